@@ -1,0 +1,1 @@
+//! Serves stdio MCP servers to many clients over Streamable HTTP.

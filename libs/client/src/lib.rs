@@ -1,0 +1,1 @@
+//! The client side of MCP's Streamable HTTP.

@@ -1,0 +1,1 @@
+//! fleet.yaml as checked types.

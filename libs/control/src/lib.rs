@@ -1,0 +1,1 @@
+//! What fleet's processes say to each other, and share.

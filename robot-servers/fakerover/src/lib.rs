@@ -1,0 +1,1 @@
+//! A simulated rover as an MCP server.

@@ -1,0 +1,1 @@
+//! A DJI Tello drone as an MCP server.

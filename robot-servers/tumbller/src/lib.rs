@@ -1,0 +1,1 @@
+//! A Tumbller rover as an MCP server.

@@ -1,0 +1,1 @@
+//! Starts, watches, logs and stops a fleet's processes.
