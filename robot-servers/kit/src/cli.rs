@@ -1,0 +1,117 @@
+//! The command line that all robot executables share.
+
+use std::io::{self, IsTerminal, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::server::Manifest;
+use crate::{Helm, Robot, lifecycle, log};
+
+const PANIC_STATUS: i32 = 101;
+
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+struct Cli<R: Robot> {
+    /// Drive a built-in simulator instead of the device
+    #[arg(long)]
+    simulate: bool,
+    /// Print the robot's metadata and tools as JSON, and exit
+    #[arg(long)]
+    describe: bool,
+    #[command(flatten)]
+    robot: R,
+    #[command(subcommand)]
+    command: Option<Command<R>>,
+}
+
+#[derive(Subcommand)]
+enum Command<R: Robot> {
+    /// Run the simulator alone, and print its address
+    Sim(R::SimFlags),
+}
+
+// Where a simulator listens. Not a doc comment, which clap would show as the subcommand's help.
+#[derive(clap::Args)]
+pub struct Listen<const DEFAULT_PORT: u16> {
+    /// Address to listen on
+    #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::LOCALHOST.into())]
+    bind: IpAddr,
+    /// Port to listen on; 0 picks a free one
+    // Not `default_value_t`, whose text is kept in one static for all values of `DEFAULT_PORT`.
+    #[arg(long, default_value = &*DEFAULT_PORT.to_string().leak())]
+    port: u16,
+}
+
+impl<const DEFAULT_PORT: u16> Listen<DEFAULT_PORT> {
+    /// Opens the simulator's socket with `bind`, and explains a failure in terms of these flags.
+    pub async fn open<T, F>(&self, bind: fn(SocketAddr) -> F) -> io::Result<T>
+    where
+        F: Future<Output = io::Result<T>>,
+    {
+        let address = SocketAddr::new(self.bind, self.port);
+        bind(address).await.map_err(|error| {
+            io::Error::other(format!("cannot listen on {address}: {error}; choose another --port or --bind"))
+        })
+    }
+}
+
+/// The whole of a robot's `main`. Exit status: 0 done, 1 failed or rest not confirmed, 2 wrong usage.
+pub fn main<R: Robot>() -> ExitCode {
+    std::panic::set_hook(Box::new(|panic| {
+        log(panic);
+        crate::log::flush();
+        std::process::exit(PANIC_STATUS);
+    }));
+    let cli = parse::<R>();
+    let result = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+        let result = runtime.block_on(run(cli));
+        // An orderly shutdown would wait for a read of stdin that may never return.
+        runtime.shutdown_background();
+        result
+    });
+    if let Err(error) = &result {
+        log(format_args!("error: {error}"));
+    }
+    crate::log::flush();
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn parse<R: Robot>() -> Cli<R> {
+    let command = Cli::<R>::command()
+        .name(&*format!("{}-mcp", R::PROFILE.key).leak())
+        .about(format!("{} Serves MCP on stdin and stdout.", R::PROFILE.description));
+    Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+}
+
+async fn run<R: Robot>(cli: Cli<R>) -> io::Result<()> {
+    if let Some(Command::Sim(flags)) = cli.command {
+        return simulate_alone::<R>(flags).await;
+    }
+    let manifest = Manifest::<R::Driver>::new(R::PROFILE, cli.simulate);
+    if cli.describe {
+        _ = writeln!(io::stdout(), "{:#}", manifest.to_json());
+        return Ok(());
+    }
+    if io::stdin().is_terminal() {
+        log("waiting for an MCP client on stdin; see --help");
+    }
+    let driver = if cli.simulate {
+        log("simulated: no real device will move");
+        cli.robot.drive_simulator().await?
+    } else {
+        cli.robot.drive_device().await?
+    };
+    lifecycle::serve(manifest, driver).await
+}
+
+async fn simulate_alone<R: Robot>(flags: R::SimFlags) -> io::Result<()> {
+    let helm = Arc::new(Helm::default());
+    lifecycle::close_on_signals(&helm)?;
+    let address = R::start_simulator(flags).await?;
+    _ = writeln!(io::stdout(), "{address}");
+    helm.closed().await;
+    Ok(())
+}

@@ -1,0 +1,183 @@
+//! Who may move the robot: one action at a time, and a stop before any of them.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Driver, Failure, Outcome, log};
+
+/// How long an action waits for the one before it. Raising it lets a robot act on an older decision.
+const TURN_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Helm {
+    turn: tokio::sync::Mutex<()>,
+    /// Shared by the actions that arrived since the last stop, and cancelled by the next.
+    next_stop: Mutex<CancellationToken>,
+    closed: CancellationToken,
+}
+
+impl Helm {
+    /// Whether no action or stop is running.
+    pub fn is_idle(&self) -> bool {
+        self.turn.try_lock().is_ok()
+    }
+
+    /// Abandons the running action and all waiting ones, then runs `stop` to its end.
+    pub async fn stop<T>(&self, stop: impl Future<Output = T>) -> T {
+        std::mem::take(&mut *self.next_stop()).cancel();
+        let _turn = self.turn.lock().await;
+        stop.await
+    }
+
+    /// Runs `action` in its turn, unless it is cancelled, overtaken or late by then.
+    pub(crate) async fn act(
+        &self,
+        driver: &impl Driver,
+        action: impl Future<Output = Outcome>,
+        cancelled: &CancellationToken,
+        deadline: Option<SystemTime>,
+    ) -> Outcome {
+        let overtaken = self.next_stop().clone();
+        let take_turn = async {
+            check_deadline(deadline)?;
+            let turn = timeout(TURN_WAIT, self.turn.lock()).await.map_err(|_| {
+                Failure::not_sent("the robot is busy with another action; try again when that has ended")
+            })?;
+            driver.prepare().await?;
+            check_deadline(deadline).map(|()| turn)
+        };
+        let _turn = tokio::select! {
+            biased;
+            () = self.closed() => return Err(Failure::not_sent("the robot is shutting down; nothing was sent")),
+            () = overtaken.cancelled() => return Err(Failure::not_sent("a stop came first; nothing was sent")),
+            () = cancelled.cancelled() => return Err(Failure::not_sent("cancelled; nothing was sent")),
+            turn = take_turn => turn?,
+        };
+
+        let run_or_halt = async {
+            if let Some(outcome) = cancelled.run_until_cancelled(action).await {
+                return outcome;
+            }
+            if let Err(failure) = driver.halt().await {
+                log(format_args!("could not halt a cancelled action: {failure}"));
+            }
+            Err(Failure::unknown("cancelled while running; check the robot's state before going on"))
+        };
+        tokio::select! {
+            biased;
+            () = overtaken.cancelled() => {
+                Err(Failure::unknown("interrupted by a stop; check the robot's state before going on"))
+            }
+            outcome = run_or_halt => outcome,
+        }
+    }
+
+    /// Refuses every action from now on. Stops still run.
+    pub(crate) fn close(&self, reason: &str) {
+        if !self.closed.is_cancelled() {
+            log(format_args!("shutting down: {reason}"));
+            self.closed.cancel();
+        }
+    }
+
+    pub(crate) async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    fn next_stop(&self) -> MutexGuard<'_, CancellationToken> {
+        self.next_stop.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn check_deadline(deadline: Option<SystemTime>) -> Result<(), Failure> {
+    match deadline {
+        Some(deadline) if SystemTime::now() > deadline => Err(Failure::not_sent(
+            "the call's deadline passed before it could run; repeat it if still wanted",
+        )),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+    use serde_json::json;
+    use tokio::join;
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+    use crate::{Delivery, Tool};
+
+    #[derive(Default)]
+    struct Arm {
+        helm: Helm,
+        cancel: CancellationToken,
+        starts: AtomicU32,
+        halts: AtomicU32,
+    }
+
+    impl Driver for Arm {
+        fn tools() -> Vec<Tool<Self>> {
+            Vec::new()
+        }
+
+        async fn halt(&self) -> Result<(), Failure> {
+            self.halts.fetch_add(1, Relaxed);
+            Ok(())
+        }
+
+        async fn rest(&self) -> Result<(), Failure> {
+            self.halt().await
+        }
+    }
+
+    impl Arm {
+        async fn swing(&self, seconds: u64, deadline: Option<SystemTime>) -> Result<(), Delivery> {
+            let action = async {
+                self.starts.fetch_add(1, Relaxed);
+                sleep(Duration::from_secs(seconds)).await;
+                Ok(json!({}))
+            };
+            let outcome = self.helm.act(self, action, &self.cancel, deadline).await;
+            outcome.map(drop).map_err(|failure| failure.delivery)
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_second_action_waits_briefly_and_is_then_refused() {
+        let (arm, start) = (Arm::default(), Instant::now());
+        assert_eq!(join!(biased; arm.swing(1, None), arm.swing(1, None)), (Ok(()), Ok(())));
+        assert_eq!(start.elapsed().as_secs(), 2);
+        assert_eq!(join!(biased; arm.swing(9, None), arm.swing(1, None)), (Ok(()), Err(Delivery::NotSent)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stop_overtakes_running_and_waiting_actions_but_not_later_ones() {
+        let (arm, start) = (Arm::default(), Instant::now());
+        let stop = arm.helm.stop(async { start.elapsed() });
+        let outcomes = join!(biased; arm.swing(9, None), arm.swing(9, None), stop, arm.swing(1, None));
+        assert_eq!(outcomes, (Err(Delivery::Unknown), Err(Delivery::NotSent), Duration::ZERO, Ok(())));
+        assert_eq!(arm.starts.load(Relaxed), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn cancelling_halts_only_what_had_started() {
+        let arm = Arm::default();
+        let outcomes = join!(biased; arm.swing(9, None), arm.swing(9, None), async { arm.cancel.cancel() });
+        assert_eq!(outcomes, (Err(Delivery::Unknown), Err(Delivery::NotSent), ()));
+        assert_eq!((arm.starts.load(Relaxed), arm.halts.load(Relaxed)), (1, 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nothing_starts_late_or_after_closing() {
+        let arm = Arm::default();
+        assert_eq!(arm.swing(1, Some(SystemTime::UNIX_EPOCH)).await, Err(Delivery::NotSent));
+        arm.helm.closed.cancel();
+        assert_eq!(arm.swing(1, None).await, Err(Delivery::NotSent));
+        assert_eq!(arm.starts.load(Relaxed), 0);
+    }
+}

@@ -1,0 +1,73 @@
+//! A robot process from its first answer to its last: serve, come to rest, exit.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::ServiceExt;
+use rmcp::service::ServerInitializeError;
+use tokio::io::DuplexStream;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
+
+use crate::server::{Manifest, Server};
+use crate::{Driver, Helm, log};
+
+const INPUT_BUFFER: usize = 64 * 1024;
+/// How long the calls still open may delay the exit of a robot that is at rest.
+const LAST_REPLIES_WAIT: Duration = Duration::from_secs(2);
+
+/// Serves MCP on stdio until told to end. Fails if the robot's rest could not be confirmed.
+pub(crate) async fn serve<D: Driver>(manifest: Manifest<D>, driver: D) -> io::Result<()> {
+    let driver = Arc::new(driver);
+    let helm = Arc::new(Helm::default());
+    close_on_signals(&helm)?;
+
+    let (feed, input) = tokio::io::duplex(INPUT_BUFFER);
+    let reading = tokio::spawn(read_input(feed, helm.clone()));
+    let serving =
+        tokio::spawn(answer(Server { manifest, driver: driver.clone(), helm: helm.clone() }, input));
+    tokio::spawn(driver.clone().watch(helm.clone()));
+
+    helm.closed().await;
+    let rest = helm.stop(driver.rest()).await;
+    reading.abort();
+    _ = timeout(LAST_REPLIES_WAIT, serving).await;
+    rest.map_err(|failure| io::Error::other(format!("rest not confirmed: {failure}")))?;
+    log("at rest");
+    Ok(())
+}
+
+/// The handlers stay installed, so a repeated signal cannot cut a landing short.
+pub(crate) fn close_on_signals(helm: &Arc<Helm>) -> io::Result<()> {
+    let signals = [
+        (SignalKind::terminate(), "SIGTERM"),
+        (SignalKind::interrupt(), "SIGINT"),
+        (SignalKind::hangup(), "SIGHUP"),
+    ];
+    for (kind, name) in signals {
+        let (mut signal, helm) = (signal(kind)?, helm.clone());
+        tokio::spawn(async move {
+            signal.recv().await;
+            helm.close(name);
+        });
+    }
+    Ok(())
+}
+
+/// Stands between stdin and rmcp, which at the end of input would let a move go on for seconds and would
+/// run a last message that has no newline. The helm is closed before rmcp sees that end.
+async fn read_input(mut feed: DuplexStream, helm: Arc<Helm>) {
+    _ = tokio::io::copy(&mut tokio::io::stdin(), &mut feed).await;
+    helm.close("end of input");
+}
+
+async fn answer<D: Driver>(server: Server<D>, input: DuplexStream) {
+    let helm = server.helm.clone();
+    match server.serve((input, tokio::io::stdout())).await {
+        Ok(service) => _ = service.waiting().await,
+        Err(ServerInitializeError::ConnectionClosed(_)) => {}
+        Err(error) => log(format_args!("the MCP handshake failed: {error}")),
+    }
+    helm.close("the MCP connection ended");
+}

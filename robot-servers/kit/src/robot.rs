@@ -1,0 +1,58 @@
+//! What a robot tells the kit.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::{Failure, Helm, Tool};
+
+/// How a robot describes itself to clients and registries.
+#[derive(Debug, Clone, Copy)]
+pub struct Profile {
+    /// Names the executable (`KEY-mcp`) and starts each tool's name (`KEY_`).
+    pub key: &'static str,
+    pub name: &'static str,
+    pub description: &'static str,
+    pub robot_type: &'static str,
+    pub fleet_provider: &'static str,
+    pub fleet_domain: &'static str,
+    pub image: &'static str,
+}
+
+/// A robot executable. The implementing type holds its command-line flags.
+pub trait Robot: clap::Args {
+    const PROFILE: Profile;
+    type Driver: Driver;
+    /// The flags of the `sim` subcommand.
+    type SimFlags: clap::Args;
+
+    /// Builds a driver for the device that the flags name, without waiting for that device.
+    fn drive_device(self) -> impl Future<Output = io::Result<Self::Driver>>;
+
+    /// Starts the simulator on free loopback ports and builds a driver for it.
+    fn drive_simulator(self) -> impl Future<Output = io::Result<Self::Driver>>;
+
+    /// Starts the simulator in the background and returns the address that a driver should be given.
+    fn start_simulator(flags: Self::SimFlags) -> impl Future<Output = io::Result<String>>;
+}
+
+/// A device client. Each of its futures must end within a bounded time, except [`Driver::watch`].
+pub trait Driver: Sized + Send + Sync + 'static {
+    fn tools() -> Vec<Tool<Self>>;
+
+    /// Waits until the device can take an action, and moves nothing. The action's deadline is checked
+    /// afterwards, so any waiting belongs here and not in the tool.
+    fn prepare(&self) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Ends the motion of an action that was abandoned halfway.
+    fn halt(&self) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Leaves the device safe to be left alone, and fails unless that is confirmed.
+    fn rest(&self) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Looks after the device between calls, for as long as the process lives.
+    fn watch(self: Arc<Self>, _helm: Arc<Helm>) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+}

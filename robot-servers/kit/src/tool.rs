@@ -1,0 +1,118 @@
+//! A tool: its definition for clients, and the code behind it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use rmcp::model::{JsonObject, MetaObject, ToolAnnotations};
+use serde_json::{Value, json};
+
+use crate::{Failure, Outcome, Parameters};
+
+/// A call whose arguments have been checked. It does nothing until it is awaited.
+pub(crate) type Call = Pin<Box<dyn Future<Output = Outcome> + Send>>;
+type Binder<D> = Box<dyn Fn(Arc<D>, &JsonObject) -> Result<Call, String> + Send + Sync>;
+
+/// Decides how a call is scheduled. It can depend on the arguments.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Class {
+    Read,
+    Action,
+    Stop,
+}
+
+pub struct Tool<D> {
+    pub(crate) name: &'static str,
+    description: &'static str,
+    read_only: bool,
+    stop_arguments: Option<JsonObject>,
+    properties: JsonObject,
+    binder: Binder<D>,
+}
+
+impl<D: Send + Sync + 'static> Tool<D> {
+    /// A tool that moves the robot. Its future is dropped if it is cancelled or overtaken by a stop.
+    /// The name is given without the robot's prefix.
+    pub fn action<P, F>(
+        name: &'static str,
+        description: &'static str,
+        parameters: P,
+        run: fn(Arc<D>, P::Values) -> F,
+    ) -> Self
+    where
+        P: Parameters,
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        let mut properties = JsonObject::new();
+        parameters.describe(&mut properties);
+        let binder: Binder<D> = Box::new(move |driver, arguments| {
+            let values = parameters.read(arguments)?;
+            Ok(Box::pin(async move { run(driver, values).await }))
+        });
+        Self { name, description, read_only: false, stop_arguments: None, properties, binder }
+    }
+
+    /// A tool that changes nothing, and so may run beside an action.
+    pub fn read<P, F>(
+        name: &'static str,
+        description: &'static str,
+        parameters: P,
+        run: fn(Arc<D>, P::Values) -> F,
+    ) -> Self
+    where
+        P: Parameters,
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        Self { read_only: true, ..Self::action(name, description, parameters, run) }
+    }
+
+    /// Makes a stop of each call that has these arguments; with none, of every call.
+    pub fn stops_with(mut self, arguments: &[(&str, &str)]) -> Self {
+        self.stop_arguments =
+            Some(arguments.iter().map(|&(name, word)| (name.into(), word.into())).collect());
+        self
+    }
+
+    pub(crate) fn class(&self, arguments: &JsonObject) -> Class {
+        match &self.stop_arguments {
+            Some(stop) if stop.iter().all(|(name, value)| arguments.get(name) == Some(value)) => Class::Stop,
+            _ if self.read_only => Class::Read,
+            _ => Class::Action,
+        }
+    }
+
+    pub(crate) fn bind(&self, driver: Arc<D>, arguments: &JsonObject) -> Result<Call, Failure> {
+        if let Some(extra) = arguments.keys().find(|name| !self.properties.contains_key(*name)) {
+            let known: Vec<&str> = self.properties.keys().map(String::as_str).collect();
+            let known = if known.is_empty() { "no arguments".into() } else { known.join(" and ") };
+            return Err(Failure::not_sent(format!(
+                "unknown argument '{extra:.64}'; this tool takes {known}"
+            )));
+        }
+        (self.binder)(driver, arguments).map_err(Failure::not_sent)
+    }
+
+    pub(crate) fn definition(&self, prefix: &str, simulated: bool) -> rmcp::model::Tool {
+        let schema = rmcp::model::object(json!({
+            "type": "object",
+            "properties": self.properties,
+            "required": self.properties.keys().collect::<Vec<_>>(),
+            "additionalProperties": false,
+        }));
+        let harmless = self.class(&JsonObject::new()) != Class::Action;
+        let annotations = ToolAnnotations::new()
+            .read_only(self.read_only)
+            .destructive(!harmless)
+            .idempotent(harmless)
+            .open_world(false);
+        let note = if simulated { " This robot is simulated." } else { "" };
+        let description = format!("{}{note}", self.description);
+        let mut definition = rmcp::model::Tool::new(format!("{prefix}{}", self.name), description, schema)
+            .with_annotations(annotations);
+        definition.meta = self.stop_arguments.clone().map(|arguments| meta("fleet/stop", arguments.into()));
+        definition
+    }
+}
+
+pub(crate) fn meta(key: &str, value: Value) -> MetaObject {
+    MetaObject(JsonObject::from_iter([(key.to_owned(), value)]))
+}
