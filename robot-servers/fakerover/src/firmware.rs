@@ -1,0 +1,110 @@
+//! The fake rover's endpoints and motor timer.
+
+use std::time::Instant;
+
+use fleet_kit::Word;
+use fleet_tumbller::Direction;
+use fleet_tumbller::sim::{Climate, Firmware, Response};
+use serde_json::{Value, json};
+
+pub(crate) struct FakeFirmware {
+    started: Instant,
+    last_move: Direction,
+    stops_at: Instant,
+    climate: Climate,
+}
+
+impl FakeFirmware {
+    pub fn new(now: Instant) -> Self {
+        Self { started: now, last_move: Direction::Stop, stops_at: now, climate: Climate::default() }
+    }
+
+    fn direction(&self, now: Instant) -> Direction {
+        if now < self.stops_at { self.last_move } else { Direction::Stop }
+    }
+
+    fn motor(&mut self, word: &str, now: Instant) -> Response {
+        let Some(direction) = Direction::from_word(word) else {
+            return json_response(json!({"error": format!("Unknown direction: {word}")}));
+        };
+        // Unlike on a Tumbller, repeating a direction does not restart its timer.
+        if direction != self.direction(now) {
+            self.last_move = direction;
+            self.stops_at = now + direction.duration();
+        }
+        response("200 OK", "text/html; charset=utf-8", &format!("<h1>Motor: {word}</h1>"))
+    }
+}
+
+impl Firmware for FakeFirmware {
+    const CONNECTIONS: usize = 64;
+
+    fn respond(&mut self, path: &str, now: Instant) -> Response {
+        if let Some(word) = path.strip_prefix("/motor/") {
+            return self.motor(word, now);
+        }
+        match path {
+            "/info" => json_response(json!({
+                "name": "Fake Rover",
+                "firmware": "simulator-1.0.0",
+                "uptime_seconds": now.duration_since(self.started).as_secs(),
+                "direction": self.direction(now).word(),
+            })),
+            "/sensor/ht" => {
+                let (temperature, humidity) = self.climate.read();
+                json_response(json!({"temperature": temperature, "humidity": humidity}))
+            }
+            _ => response("404 Not Found", "application/json", r#"{"detail":"Not Found"}"#),
+        }
+    }
+}
+
+fn json_response(body: Value) -> Response {
+    response("200 OK", "application/json", &body.to_string())
+}
+
+fn response(status: &str, content_type: &str, body: &str) -> Response {
+    let length = body.len();
+    let headers = format!("Content-Type: {content_type}\r\nContent-Length: {length}\r\nConnection: close");
+    Response { text: format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}"), holds_socket: false }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// Plays requests at their times in milliseconds, and returns the last response.
+    fn play(requests: &[(u64, &str)]) -> String {
+        let start = Instant::now();
+        let mut rover = FakeFirmware::new(start);
+        let mut text = String::new();
+        for &(time, path) in requests {
+            text = rover.respond(path, start + Duration::from_millis(time)).text;
+        }
+        text
+    }
+
+    #[test]
+    fn a_move_ends_by_itself() {
+        for (word, lasts) in [("forward", 2000), ("back", 2000), ("left", 1000), ("right", 1000)] {
+            let path = format!("/motor/{word}");
+            assert!(play(&[(0, &path), (lasts - 1, "/info")]).contains(word));
+            assert!(play(&[(0, &path), (lasts, "/info")]).contains("stop"));
+        }
+    }
+
+    #[test]
+    fn only_another_direction_restarts_the_timer() {
+        assert!(play(&[(0, "/motor/left"), (900, "/motor/left"), (1000, "/info")]).contains("stop"));
+        assert!(play(&[(0, "/motor/left"), (900, "/motor/right"), (1800, "/info")]).contains("right"));
+        assert!(play(&[(0, "/motor/left"), (1, "/motor/stop"), (2, "/info")]).contains("stop"));
+    }
+
+    #[test]
+    fn unknown_directions_and_paths_are_named() {
+        assert!(play(&[(0, "/motor/up")]).ends_with(r#"{"error":"Unknown direction: up"}"#));
+        assert!(play(&[(0, "/nowhere")]).starts_with("HTTP/1.1 404"));
+    }
+}

@@ -1,0 +1,28 @@
+//! What a model can ask of a rover.
+
+use fleet_kit::{Choice, Tool};
+use serde_json::json;
+
+use crate::{Direction, Rover};
+
+pub(crate) fn all() -> Vec<Tool<Rover>> {
+    vec![
+        Tool::<Rover>::action(
+            "move",
+            "Drive forward or back for 2 s, spin left or right on the spot for 1 s, or stop. Returns as the \
+             move begins, and the rover then stops by itself. The next move waits for this one; stop does not.",
+            Choice::<Direction>::new("direction", "Where to go, or stop to halt at once"),
+            |rover, direction| async move { Ok(json!({"status": "ok", "body": rover.drive(direction).await?})) },
+        )
+        .stops_with(&[("direction", "stop")]),
+        Tool::<Rover>::read("is_online", "Check whether the rover answers.", (), |rover, ()| async move {
+            Ok(json!({"online": rover.is_online().await}))
+        }),
+        Tool::<Rover>::read(
+            "get_temperature_humidity",
+            "Read the air temperature (°C) and relative humidity (%) at the rover.",
+            (),
+            |rover, ()| async move { rover.temperature_and_humidity().await },
+        ),
+    ]
+}
