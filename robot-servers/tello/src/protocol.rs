@@ -1,0 +1,189 @@
+//! The text SDK's commands and replies. It has no request ids, so a reply is matched by its shape.
+
+use std::fmt;
+use std::time::Duration;
+
+use fleet_kit::{Word, words};
+
+pub const COMMAND_PORT: u16 = 8889;
+pub const STATE_PORT: u16 = 8890;
+/// In cm/s: the least that a drone can be set to.
+pub const SLOWEST_SPEED: f64 = 10.0;
+/// In degrees a second: well below a real drone's.
+const SLOWEST_TURN: f64 = 45.0;
+const MAX_REPLY_BYTES: usize = 128;
+
+words! {
+    pub enum Direction {
+        Forward = "forward", Back = "back", Left = "left", Right = "right", Up = "up", Down = "down",
+    }
+}
+words! {
+    pub enum Turn { Clockwise = "clockwise", CounterClockwise = "counter_clockwise" }
+}
+words! {
+    pub enum Flip { Forward = "forward", Back = "back", Left = "left", Right = "right" }
+}
+words! {
+    pub enum Query { Sdk = "sdk?", Serial = "sn?", Wifi = "wifi?", Speed = "speed?" }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Command {
+    /// Starts SDK mode and the state stream. Harmless to repeat, so it is also the keep-alive.
+    Hello,
+    Takeoff,
+    Move(Direction, i32),
+    Rotate(Turn, i32),
+    Flip(Flip),
+    Hover,
+    Land,
+    Ask(Query),
+}
+
+impl Command {
+    /// Whether it starts a motion that must never be sent twice.
+    pub fn is_motion(self) -> bool {
+        matches!(self, Self::Takeoff | Self::Move(..) | Self::Rotate(..) | Self::Flip(_))
+    }
+
+    pub fn is_stop(self) -> bool {
+        matches!(self, Self::Hover | Self::Land)
+    }
+
+    /// How long to wait for the reply, which comes when the action ends. `speed` is in cm/s.
+    pub fn patience(self, speed: f64) -> Duration {
+        const SETTLING: f64 = 7.0;
+        Duration::from_secs_f64(match self {
+            Self::Hover => 0.3,
+            Self::Hello => 0.5,
+            Self::Ask(_) => 1.0,
+            Self::Land => 2.5,
+            Self::Takeoff => 20.0,
+            Self::Flip(_) => SETTLING,
+            Self::Rotate(_, degrees) => SETTLING + f64::from(degrees) / SLOWEST_TURN,
+            Self::Move(_, distance) => SETTLING + 2.0 * f64::from(distance) / speed.max(SLOWEST_SPEED),
+        })
+    }
+
+    pub fn is_answered_by(self, reply: &Reply) -> bool {
+        let is_query = matches!(self, Self::Ask(_));
+        match reply {
+            Reply::Done => !is_query,
+            Reply::Value(_) => is_query,
+            Reply::Error(_) => true,
+            Reply::ForcedStop => self.is_motion() || self == Self::Hover,
+            Reply::Unknown(named) => named.split(' ').next() == self.to_string().split(' ').next(),
+        }
+    }
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Hello => f.write_str("command"),
+            Self::Takeoff => f.write_str("takeoff"),
+            Self::Move(direction, distance) => write!(f, "{} {distance}", direction.word()),
+            Self::Rotate(Turn::Clockwise, degrees) => write!(f, "cw {degrees}"),
+            Self::Rotate(Turn::CounterClockwise, degrees) => write!(f, "ccw {degrees}"),
+            Self::Flip(direction) => write!(f, "flip {:.1}", direction.word()),
+            Self::Hover => f.write_str("stop"),
+            Self::Land => f.write_str("land"),
+            Self::Ask(query) => f.write_str(query.word()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reply {
+    Done,
+    ForcedStop,
+    /// The drone's own words.
+    Error(String),
+    /// The command that it does not know.
+    Unknown(String),
+    Value(String),
+}
+
+impl Reply {
+    /// `None` for what is not text, such as the phone app's binary protocol.
+    pub fn parse(datagram: &[u8]) -> Option<Self> {
+        let text = str::from_utf8(datagram).ok()?.trim_matches(|c: char| c.is_whitespace() || c == '\0');
+        if text.is_empty() || text.len() > MAX_REPLY_BYTES || !text.chars().all(|c| matches!(c, ' '..='~')) {
+            return None;
+        }
+        let lowercase = text.to_ascii_lowercase();
+        if let Some(command) = lowercase.strip_prefix("unknown command:") {
+            return Some(Self::Unknown(command.trim().into()));
+        }
+        Some(match lowercase.as_str() {
+            "ok" => Self::Done,
+            "forced stop" => Self::ForcedStop,
+            other if other.starts_with("error") || other == "out of range" => Self::Error(text.into()),
+            _ => Self::Value(text.into()),
+        })
+    }
+}
+
+impl fmt::Display for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Done => f.write_str("ok"),
+            Self::ForcedStop => f.write_str("forced stop"),
+            Self::Unknown(command) => write!(f, "unknown command: {command}"),
+            Self::Error(text) | Self::Value(text) => f.write_str(text),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MOVE: Command = Command::Move(Direction::Forward, 500);
+    const SDK: Command = Command::Ask(Query::Sdk);
+
+    #[test]
+    fn commands_are_spelled_as_the_sdk_spells_them() {
+        let commands =
+            [MOVE, Command::Rotate(Turn::CounterClockwise, 90), Command::Flip(Flip::Back), Command::Hover];
+        assert_eq!(commands.map(|command| command.to_string()), ["forward 500", "ccw 90", "flip b", "stop"]);
+    }
+
+    #[test]
+    fn a_reply_answers_only_commands_of_its_shape() {
+        let cases: [(&[u8], [bool; 3]); 8] = [
+            (b"OK\r\n", [true, true, false]),
+            (b"30\r\n", [false, false, true]),
+            (b"error No valid imu", [true, true, true]),
+            (b"out of range", [true, true, true]),
+            (b"forced stop", [true, false, false]),
+            (b"unknown command: sdk?", [false, false, true]),
+            (b"unknown command: keepalive", [false, false, false]),
+            (b"\xcc\x18\x01\xb9\x88\x56\x00", [false, false, false]),
+        ];
+        for (datagram, expected) in cases {
+            let reply = Reply::parse(datagram);
+            let answers =
+                |command: Command| reply.as_ref().is_some_and(|reply| command.is_answered_by(reply));
+            assert_eq!([MOVE, Command::Land, SDK].map(answers), expected, "{reply:?}");
+        }
+    }
+
+    #[test]
+    fn noise_never_answers_a_move() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let noise: Vec<u8> = (0..random.usize(4..40)).map(|_| random.u8(..130)).collect();
+            assert!(Reply::parse(&noise).is_none_or(|reply| !MOVE.is_answered_by(&reply)));
+        }
+    }
+
+    #[test]
+    fn a_slow_move_is_given_longer_whatever_speed_is_reported() {
+        assert!(MOVE.patience(100.0) < Duration::from_secs(20));
+        for speed in [10.0, 0.0, -1.0, f64::NAN] {
+            assert_eq!(MOVE.patience(speed), Duration::from_secs(107));
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! One packet of the drone's state stream.
+
+/// The distance sensor's range begins here, in cm. It reads less on the ground.
+const TOF_MINIMUM: i32 = 30;
+/// Above what any model reads on the ground, in cm.
+const TOF_ALOFT: i32 = 40;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct State {
+    pub pitch: i32,
+    pub roll: i32,
+    pub yaw: i32,
+    pub velocity: [i32; 3],
+    pub temperature_c: f64,
+    pub tof_cm: i32,
+    /// Above the takeoff point. Reads low, so it can be 0 or less in flight.
+    pub height_cm: i32,
+    pub battery: i32,
+    pub barometer_m: f64,
+    /// Counts only while the motors run.
+    pub motor_seconds: i32,
+}
+
+impl State {
+    /// Reads by key. Those that say whether the drone flies must be there; others default to 0.
+    pub fn parse(datagram: &[u8]) -> Option<Self> {
+        let text = str::from_utf8(datagram).ok()?;
+        let field =
+            |key: &str| text.split(';').find_map(|pair| pair.trim().strip_prefix(key)?.strip_prefix(':'));
+        let integer = |key| field(key)?.parse::<i32>().ok();
+        let or_zero = |key| integer(key).unwrap_or(0);
+        let barometer = field("baro").and_then(|text| text.parse::<f64>().ok());
+        Some(Self {
+            pitch: or_zero("pitch"),
+            roll: or_zero("roll"),
+            yaw: or_zero("yaw"),
+            velocity: ["vgx", "vgy", "vgz"].map(or_zero),
+            temperature_c: f64::from(or_zero("templ")).midpoint(or_zero("temph").into()),
+            tof_cm: integer("tof")?,
+            height_cm: integer("h")?,
+            battery: integer("bat")?,
+            barometer_m: barometer.filter(|metres| metres.is_finite()).unwrap_or(0.0),
+            motor_seconds: integer("time")?,
+        })
+    }
+
+    /// Whether both height readings put it in the air. It may be flying even when they do not.
+    pub fn is_aloft(&self) -> bool {
+        self.height_cm > 0 && self.tof_cm > TOF_ALOFT
+    }
+
+    pub fn is_at_floor(&self) -> bool {
+        self.tof_cm < TOF_MINIMUM
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PACKET: &str = "mid:-1;x:-100;mpry:-1,-1,-1;pitch:2;roll:0;yaw:-90;vgx:0;vgy:4;vgz:0;templ:66;temph:69;\
+                          tof:6553;h:0;bat:5;baro:-8.25;time:17;agz:-997.00;\r\n";
+
+    #[test]
+    fn fields_are_read_by_key() {
+        let state = State::parse(PACKET.as_bytes()).unwrap();
+        assert_eq!((state.pitch, state.yaw, state.velocity), (2, -90, [0, 4, 0]));
+        assert_eq!((state.temperature_c, state.barometer_m), (67.5, -8.25));
+        assert_eq!((state.height_cm, state.battery, state.motor_seconds), (0, 5, 17));
+        assert!(!state.is_aloft() && !state.is_at_floor());
+    }
+
+    #[test]
+    fn a_packet_that_lacks_a_flight_field_is_dropped() {
+        for key in [";tof:", ";h:", ";bat:", ";time:"] {
+            assert_eq!(State::parse(PACKET.replace(key, ";other:").as_bytes()), None);
+        }
+    }
+}
