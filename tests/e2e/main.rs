@@ -1,0 +1,1 @@
+mod robots_alone;
