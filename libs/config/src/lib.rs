@@ -1,1 +1,22 @@
-//! fleet.yaml as checked types.
+//! `fleet.yaml` as checked types. A file is read once, here, and later code does not check it again.
+//!
+//! Bytes become a tree that remembers its lines (`yaml`), the tree becomes the types of the file as it
+//! is written (`typed`, `file`), and those become a [`Config`] with every default filled in.
+
+mod config;
+mod dotenv;
+mod file;
+mod forms;
+mod launch;
+mod mistake;
+mod typed;
+mod values;
+mod variables;
+mod yaml;
+
+pub use config::{Config, Gateway, Limits, Member, Overrides, Robot};
+pub use file::{Metadata, Restart, StopTool, json_schema};
+pub use launch::{Launch, REMOTE_HEADERS_VARIABLE, executables_folder, is_executable};
+pub use mistake::{ConfigError, did_you_mean};
+pub use values::Name;
+pub use variables::Variables;

@@ -1,0 +1,271 @@
+//! A whole fleet, with every default filled in.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fleet_mcp::Revision;
+use serde::{Deserialize, Serialize};
+
+use crate::file::{Checked, FleetFile, LimitsEntry, Metadata, RobotEntry, StopTool};
+use crate::launch::{Launch, REMOTE_HEADERS_VARIABLE};
+use crate::mistake::{ConfigError, Mistake, did_you_mean};
+use crate::values::{Name, Time};
+use crate::variables::Variables;
+use crate::yaml::{Node, Value};
+use crate::{dotenv, typed, yaml};
+
+const MAX_FILE: u64 = 1 << 20;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    /// The absolute path of the file.
+    pub file: PathBuf,
+    pub listen: SocketAddr,
+    pub gateway: Gateway,
+    /// Services first, then robots, each in the order of the file.
+    pub members: Vec<Member>,
+}
+
+/// A supervised process: a robot, or a service.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Member {
+    pub name: Name,
+    pub launch: Launch,
+    /// `None` for a service.
+    pub robot: Option<Robot>,
+}
+
+/// What the proxy needs to know of the fleet as a whole.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gateway {
+    pub bearer_token: Option<String>,
+    pub public_url: Option<String>,
+    pub limits: Limits,
+}
+
+/// How a member is spoken to over MCP. `docs/configuration.md` describes each field.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Robot {
+    pub start_timeout: Duration,
+    pub call_timeout: Duration,
+    pub health_timeout: Duration,
+    pub protocol: Option<Revision>,
+    pub relay_requests: bool,
+    pub allowed_tools: Option<Vec<String>>,
+    pub read_only_tools: Vec<String>,
+    pub stop_tool: Option<StopTool>,
+    pub metadata: Metadata,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub max_request: usize,
+    pub max_reply: usize,
+    pub max_depth: usize,
+    pub header_timeout: Duration,
+    pub max_connections: usize,
+    pub max_open_calls: usize,
+    pub max_queue: usize,
+    pub restart_wait: Duration,
+}
+
+/// What the command line changes about the file.
+#[derive(Debug, Clone, Default)]
+pub struct Overrides {
+    pub port: Option<u16>,
+    /// The only robots to run; empty for all.
+    pub robots: Vec<String>,
+}
+
+impl Config {
+    /// Reads `file`, and the `.env` beside it if there is one.
+    pub fn load(file: &Path, mut variables: Variables, overrides: &Overrides) -> Result<Self, ConfigError> {
+        let absolute = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
+        let dotenv = file.with_file_name(".env");
+        // A Python virtual environment is often a folder called .env.
+        if dotenv.is_file() {
+            let added = read_text(&dotenv).and_then(|text| dotenv::add(&text, &mut variables));
+            added.map_err(|mistake| mistake.in_file(&dotenv))?;
+        }
+        read_text(file)
+            .and_then(|text| Self::parse(&text, absolute, &variables))
+            .and_then(|config| config.with(overrides))
+            .map_err(|mistake| mistake.in_file(file))
+    }
+
+    pub(crate) fn parse(text: &str, file: PathBuf, variables: &Variables) -> Result<Self, Mistake> {
+        let root = yaml::parse(text)?;
+        let written: FleetFile = typed::read(&root, variables)?;
+        let folder = file.parent().unwrap_or(&file);
+        let services = written.services.0.into_iter().map(|(name, Checked(mut entry))| Member {
+            name,
+            launch: Launch::new(entry.take_process(), folder, variables),
+            robot: None,
+        });
+        let robots =
+            written.robots.0.into_iter().map(|(name, Checked(entry))| robot(name, entry, folder, variables));
+        let config = Self {
+            members: services.chain(robots).collect(),
+            listen: written.listen.map_or((Ipv4Addr::LOCALHOST, 8000).into(), |listen| listen.0),
+            gateway: Gateway {
+                bearer_token: bearer_token(variables)?,
+                public_url: written.public_url.map(|url| url.0),
+                limits: written.limits.unwrap_or_default().into(),
+            },
+            file,
+        };
+        config.check_names(&root)?;
+        config.check_closed(&root)?;
+        Ok(config)
+    }
+
+    fn with(mut self, overrides: &Overrides) -> Result<Self, Mistake> {
+        self.listen.set_port(overrides.port.unwrap_or(self.listen.port()));
+        let robots: Vec<&str> = self.robots().map(|member| member.name.as_str()).collect();
+        if let Some(unknown) = overrides.robots.iter().find(|name| !robots.contains(&name.as_str())) {
+            return Err(Mistake::new(format!(
+                "no robot is named {unknown:?}; {}",
+                did_you_mean(unknown, &robots)
+            )));
+        }
+        let is_chosen = |name: &Name| overrides.robots.iter().any(|chosen| chosen == name.as_str());
+        self.members.retain(|member| {
+            member.robot.is_none() || overrides.robots.is_empty() || is_chosen(&member.name)
+        });
+        Ok(self)
+    }
+
+    pub fn robots(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.robot.is_some())
+    }
+
+    /// Names become log files, and some file systems ignore case.
+    fn check_names(&self, root: &Node) -> Result<(), Mistake> {
+        let mut seen = std::collections::HashSet::new();
+        let Some(again) =
+            self.members.iter().find(|member| !seen.insert(member.name.as_str().to_lowercase()))
+        else {
+            return Ok(());
+        };
+        let section = if again.robot.is_some() { "robots" } else { "services" };
+        let message = format!("another robot or service is already named \"{}\"; rename one", again.name);
+        Err(Mistake::at(line_of(root, &[section, again.name.as_str()]), message))
+    }
+
+    fn check_closed(&self, root: &Node) -> Result<(), Mistake> {
+        let (key, alternative) = match &self.gateway {
+            Gateway { bearer_token: Some(_), .. } => return Ok(()),
+            _ if !self.listen.ip().is_loopback() => ("listen", "listen on 127.0.0.1"),
+            Gateway { public_url: Some(_), .. } => ("public_url", "remove public_url"),
+            _ => return Ok(()),
+        };
+        let message = format!(
+            "{key} would open the robots to other machines with no credential; \
+             set MCP_BEARER_TOKEN in the environment or in .env, or {alternative}"
+        );
+        Err(Mistake::at(line_of(root, &[key]), message))
+    }
+}
+
+fn line_of(node: &Node, path: &[&str]) -> usize {
+    let (Value::Map(entries), [key, deeper @ ..]) = (&node.value, path) else { return node.line };
+    match entries.iter().find(|entry| entry.key == *key) {
+        Some(entry) if deeper.is_empty() => entry.line,
+        Some(entry) => line_of(&entry.node, deeper),
+        None => node.line,
+    }
+}
+
+fn read_text(path: &Path) -> Result<String, Mistake> {
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
+        Mistake::new(match error.kind() {
+            ErrorKind::NotFound => {
+                "no such file; create one with `fleet init`, or name yours with -f".to_owned()
+            }
+            ErrorKind::IsADirectory => "this is a folder; name the fleet.yaml in it".to_owned(),
+            _ => format!("cannot read it: {error}; check its permissions"),
+        })
+    })?;
+    if bytes.len() as u64 > MAX_FILE {
+        return Err(Mistake::new("the file is over the limit of 1 MiB; check that it is the right one"));
+    }
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    match text.lines().position(|line| line.contains('\0') || (is_damaged && line.contains('\u{fffd}'))) {
+        Some(index) => Err(Mistake::at(index + 1, "this is not UTF-8 text; save the file as UTF-8")),
+        None => Ok(text.into_owned()),
+    }
+}
+
+fn bearer_token(variables: &Variables) -> Result<Option<String>, Mistake> {
+    match variables.get("MCP_BEARER_TOKEN").map(str::trim) {
+        None | Some("") => Ok(None),
+        Some(token) if token.chars().all(|c| matches!(c, ' '..='~')) => Ok(Some(token.to_owned())),
+        Some(_) => Err(Mistake::new("MCP_BEARER_TOKEN cannot be sent in a header; use printable ASCII only")),
+    }
+}
+
+fn robot(name: Name, mut entry: RobotEntry, folder: &Path, variables: &Variables) -> Member {
+    let mut launch = Launch::new(entry.take_process(), folder, variables);
+    if let Some(url) = entry.url.take() {
+        // A remote robot is a child like any other: one that forwards its stdio to the URL.
+        let headers = serde_json::json!(entry.headers.take().unwrap_or_default());
+        launch.env.insert(REMOTE_HEADERS_VARIABLE.to_owned(), headers.to_string());
+        launch.program = "fleet".into();
+        launch.args = vec!["connect".to_owned(), url.0];
+    }
+    Member { name, launch, robot: Some(entry.into()) }
+}
+
+fn time_or(time: Option<Time>, default_seconds: u64) -> Duration {
+    time.map_or(Duration::from_secs(default_seconds), |time| time.0)
+}
+
+impl From<RobotEntry> for Robot {
+    fn from(entry: RobotEntry) -> Self {
+        Self {
+            start_timeout: time_or(entry.start_timeout, 30),
+            call_timeout: time_or(entry.call_timeout, 120),
+            health_timeout: time_or(entry.health_timeout, 18),
+            protocol: entry.protocol.and_then(|protocol| protocol.0),
+            relay_requests: entry.relay_requests.unwrap_or(false),
+            allowed_tools: entry.allowed_tools,
+            read_only_tools: entry.read_only_tools.0.unwrap_or_default(),
+            stop_tool: entry.stop_tool,
+            metadata: entry.metadata.unwrap_or_default(),
+        }
+    }
+}
+
+impl Default for Robot {
+    fn default() -> Self {
+        RobotEntry::default().into()
+    }
+}
+
+impl From<LimitsEntry> for Limits {
+    fn from(entry: LimitsEntry) -> Self {
+        let count_or =
+            |count: Option<NonZeroU32>, default| count.map_or(default, |count| count.get() as usize);
+        Self {
+            max_request: entry.max_request.map_or(16 << 20, |size| size.0),
+            max_reply: entry.max_reply.map_or(64 << 20, |size| size.0),
+            max_depth: count_or(entry.max_depth, 100),
+            header_timeout: time_or(entry.header_timeout, 10),
+            max_connections: count_or(entry.max_connections, 4096),
+            max_open_calls: count_or(entry.max_open_calls, 1024),
+            max_queue: entry.max_queue.map_or(1 << 20, |size| size.0),
+            restart_wait: time_or(entry.restart_wait, 5),
+        }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        LimitsEntry::default().into()
+    }
+}

@@ -1,0 +1,240 @@
+//! `fleet.yaml` as it is written. The comments on these types are what editors show, through the
+//! JSON Schema.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::forms::{Assignments, Names, Ordered, Words};
+use crate::values::{Listen, Name, Protocol, Size, Time, Url};
+
+/// The JSON Schema of `fleet.yaml`.
+pub fn json_schema() -> String {
+    let allow_own_keys = |schema: &mut schemars::Schema| {
+        if schema.get("properties").is_some() {
+            schema.insert("patternProperties".into(), serde_json::json!({"^x-": true}));
+        }
+    };
+    let settings = schemars::generate::SchemaSettings::draft07()
+        .with_transform(schemars::transform::RecursiveTransform(allow_own_keys));
+    format!("{:#}\n", settings.into_generator().into_root_schema_for::<FleetFile>().to_value())
+}
+
+/// A fleet of robots, each a stdio MCP server, served on one port.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "fleet.yaml")]
+pub(crate) struct FleetFile {
+    /// Where to serve. Default 127.0.0.1:8000; port 0 picks a free one. Beyond loopback needs MCP_BEARER_TOKEN.
+    pub listen: Option<Listen>,
+    /// How the world reaches this gateway. Needs MCP_BEARER_TOKEN.
+    pub public_url: Option<Url>,
+    /// The MCP servers to run, by name. Each is served at /NAME/mcp.
+    #[schemars(with = "Option<BTreeMap<String, RobotEntry>>")]
+    pub robots: Ordered<Name, Checked<RobotEntry>>,
+    /// Programs that are supervised like robots but speak no MCP, such as a simulator.
+    #[serde(default)]
+    #[schemars(with = "Option<BTreeMap<String, ServiceEntry>>")]
+    pub services: Ordered<Name, Checked<ServiceEntry>>,
+    /// Bounds on what clients and robots may send.
+    pub limits: Option<LimitsEntry>,
+}
+
+/// Robots and services start the same way, and serde cannot both flatten and name unknown keys.
+macro_rules! entry_with_process_keys {
+    ($(#[$doc:meta])* struct $name:ident { $($own:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Default, Deserialize, JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        pub(crate) struct $name {
+            /// The program: a path, or a name that is looked for beside `fleet` and then on PATH.
+            command: Words,
+            /// Its arguments.
+            args: Words,
+            /// Variables to set for it.
+            env: Assignments,
+            /// Variables to pass on beyond the base set; `true` passes all but fleet's own secrets.
+            inherit_env: Names,
+            /// Its working folder. Default: the folder of this file.
+            cwd: Option<String>,
+            /// When to start it again after it exits. Default always.
+            restart: Option<Restart>,
+            /// How long it may take to stop before it is killed. Default 20s.
+            stop_timeout: Option<Time>,
+            $($own)*
+        }
+
+        impl $name {
+            pub fn take_process(&mut self) -> ProcessKeys {
+                ProcessKeys {
+                    command: std::mem::take(&mut self.command),
+                    args: std::mem::take(&mut self.args),
+                    env: std::mem::take(&mut self.env),
+                    inherit_env: std::mem::take(&mut self.inherit_env),
+                    cwd: self.cwd.take(),
+                    restart: self.restart.take(),
+                    stop_timeout: self.stop_timeout.take(),
+                }
+            }
+        }
+    };
+}
+
+pub(crate) struct ProcessKeys {
+    pub command: Words,
+    pub args: Words,
+    pub env: Assignments,
+    pub inherit_env: Names,
+    pub cwd: Option<String>,
+    pub restart: Option<Restart>,
+    pub stop_timeout: Option<Time>,
+}
+
+entry_with_process_keys! {
+    /// A program that speaks no MCP.
+    struct ServiceEntry {}
+}
+
+entry_with_process_keys! {
+    /// An MCP server: a `command` that speaks stdio, or the `url` of a remote one.
+    struct RobotEntry {
+        /// A remote Streamable HTTP server, instead of `command`.
+        pub url: Option<Url>,
+        /// HTTP headers to send to `url`.
+        pub headers: Option<BTreeMap<String, String>>,
+        /// How long it may take to answer for the first time. Default 30s.
+        pub start_timeout: Option<Time>,
+        /// How long a call may take; each progress report restarts the clock. Default 120s.
+        pub call_timeout: Option<Time>,
+        /// How long it may stay silent, with no call to work on, before it is replaced. Default 18s.
+        pub health_timeout: Option<Time>,
+        /// The MCP revision to speak to it. Default auto, which asks.
+        pub protocol: Option<Protocol>,
+        /// For older servers that sample or elicit: run one call at a time, and ask its caller.
+        pub relay_requests: Option<bool>,
+        /// The tools that clients may see and call. Absent: all. Empty: none. Stops always pass.
+        #[serde(deserialize_with = "allowed_tools")]
+        #[schemars(with = "Option<Vec<String>>")]
+        pub allowed_tools: Option<Vec<String>>,
+        /// Tools that only read, for a server that does not say so itself.
+        pub read_only_tools: Names,
+        /// The call that brings it to rest, for a server that does not say so itself.
+        pub stop_tool: Option<StopTool>,
+        /// Overrides what the robot says about itself.
+        pub metadata: Option<Metadata>,
+    }
+}
+
+fn allowed_tools<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+    let Names(names) = Names::deserialize(deserializer)?;
+    let ambiguous =
+        || D::Error::custom("this could mean all or none; write [] for none, or remove the key for all");
+    names.map(Some).ok_or_else(ambiguous)
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Restart {
+    #[default]
+    #[serde(alias = "unless-stopped")]
+    Always,
+    OnFailure,
+    #[serde(alias = "no")]
+    Never,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StopTool {
+    pub name: String,
+    #[serde(default)]
+    pub arguments: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Metadata {
+    pub name: Option<String>,
+    pub description: Option<String>,
+    pub robot_type: Option<String>,
+    pub fleet_provider: Option<String>,
+    pub fleet_domain: Option<String>,
+    pub image: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct LimitsEntry {
+    /// The largest request body. Default 16MiB.
+    pub max_request: Option<Size>,
+    /// The largest message from a robot. Default 64MiB.
+    pub max_reply: Option<Size>,
+    /// How deeply a request's JSON may nest. Default 100.
+    pub max_depth: Option<NonZeroU32>,
+    /// How long a client may take to send its headers, or pause within its body. Default 10s.
+    pub header_timeout: Option<Time>,
+    /// Open HTTP connections. Default 4096.
+    pub max_connections: Option<NonZeroU32>,
+    /// Open calls for each robot. Stops are not counted. Default 1024.
+    pub max_open_calls: Option<NonZeroU32>,
+    /// Notifications held for a client that is not reading them. Default 1MiB.
+    pub max_queue: Option<Size>,
+    /// How long a call waits for a robot that is starting, before it fails as not sent. Default 5s.
+    pub restart_wait: Option<Time>,
+}
+
+/// An entry whose keys agree with each other. Checking while reading gives a mistake its line.
+pub(crate) struct Checked<T>(pub T);
+
+pub(crate) trait Check {
+    fn check(&self) -> Result<(), String>;
+}
+
+impl<'de, T: Deserialize<'de> + Check> Deserialize<'de> for Checked<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let entry = T::deserialize(deserializer)?;
+        entry.check().map(|()| Self(entry)).map_err(D::Error::custom)
+    }
+}
+
+impl Check for ServiceEntry {
+    fn check(&self) -> Result<(), String> {
+        has_program(&self.command)
+    }
+}
+
+impl Check for RobotEntry {
+    fn check(&self) -> Result<(), String> {
+        if self.url.is_none() {
+            return match self.headers {
+                Some(_) => Err("\"headers\" go with \"url\"; give a command its secrets in \"env\"".into()),
+                None => has_program(&self.command),
+            };
+        }
+        if !self.command.words.is_empty() || !self.args.words.is_empty() {
+            return Err("\"url\" stands instead of \"command\" and \"args\"; keep one or the other".into());
+        }
+        let is_valid = |name: &str, value: &str| {
+            http::HeaderName::try_from(name).is_ok() && http::HeaderValue::try_from(value).is_ok()
+        };
+        match self.headers.iter().flatten().find(|(name, value)| !is_valid(name, value)) {
+            Some((name, _)) => Err(format!(
+                "the header {name:?} cannot be sent; remove spaces from its name and line breaks from its value"
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+fn has_program(command: &Words) -> Result<(), String> {
+    match command.words.first() {
+        Some(program) if !program.is_empty() => Ok(()),
+        _ => {
+            Err("the key \"command\" is missing or empty; add the program to run, indented under the name"
+                .into())
+        }
+    }
+}

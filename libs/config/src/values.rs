@@ -1,0 +1,175 @@
+//! Single values that cannot be wrong once they exist.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::str::FromStr;
+use std::time::Duration;
+
+use fleet_mcp::Revision;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The name of a robot or a service: safe in a URL, a file name and a terminal.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Name(String);
+
+impl Name {
+    const RESERVED: [&str; 9] =
+        ["fleet", "proxy", "tunnel", "mcp", "tools", "health", "metrics", "console", "v0"];
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        if !(1..=32).contains(&name.len()) || !name.chars().all(allowed) || name.starts_with('-') {
+            Err(format!("{name:?} cannot be a name; use 1 to 32 letters, digits, - and _, with no - first"))
+        } else if Self::RESERVED.iter().any(|reserved| reserved.eq_ignore_ascii_case(&name)) {
+            Err(format!(
+                "the name {name:?} is reserved for fleet itself; choose another, such as \"my-{name}\""
+            ))
+        } else {
+            Ok(Self(name))
+        }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl AsRef<str> for Name {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Makes a type that is written as one scalar, and read by its `FromStr`.
+macro_rules! scalar {
+    ($(#[$doc:meta])* $name:ident($inner:ty), $schema:tt) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Deserialize)]
+        #[serde(try_from = "String")]
+        pub(crate) struct $name(pub $inner);
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.trim().parse()
+            }
+        }
+
+        has_schema!($name, $schema);
+    };
+}
+
+macro_rules! has_schema {
+    ($name:ident, $schema:tt) => {
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    };
+}
+pub(crate) use has_schema;
+
+scalar!(Time(Duration), {"type": ["string", "number"], "examples": ["30s", "500ms", "2m", 30]});
+
+impl FromStr for Time {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const ALLOWED: std::ops::RangeInclusive<Duration> =
+            Duration::from_millis(1)..=Duration::from_secs(365 * 86_400);
+        let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        match seconds.or_else(|| humantime::parse_duration(text).ok()) {
+            Some(time) if ALLOWED.contains(&time) => Ok(Self(time)),
+            _ => Err(format!("{text:?} is not a time from 1ms to 365d; write it like 30s, 500ms or 2m")),
+        }
+    }
+}
+
+scalar!(Size(usize), {"type": ["string", "integer"], "examples": ["16MiB", "512kB", 4096]});
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let scale: Option<u32> = match unit.to_ascii_lowercase().as_str() {
+            "" | "b" => Some(1),
+            "k" | "ki" | "kib" => Some(1 << 10),
+            "m" | "mi" | "mib" => Some(1 << 20),
+            "g" | "gi" | "gib" => Some(1 << 30),
+            "kb" => Some(1_000),
+            "mb" => Some(1_000_000),
+            "gb" => Some(1_000_000_000),
+            _ => None,
+        };
+        match number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * f64::from(scale)) {
+            Some(bytes) if (1e3..=f64::from(1 << 30)).contains(&bytes) => Ok(Self(bytes as usize)),
+            _ => Err(format!("{text:?} is not a size from 1kB to 1GiB; write it like 16MiB")),
+        }
+    }
+}
+
+scalar!(Listen(SocketAddr), {"type": ["string", "integer"], "examples": ["127.0.0.1:8000"]});
+
+impl FromStr for Listen {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
+        let address = port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse());
+        address
+            .map(Self)
+            .map_err(|_| format!("{text:?} is not an IP address and port; write it like 127.0.0.1:8000"))
+    }
+}
+
+scalar!(Url(String), {"type": "string", "examples": ["https://lab.example"]});
+
+impl FromStr for Url {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse::<http::Uri>() {
+            Ok(url) if matches!(url.scheme_str(), Some("http" | "https")) => Ok(Self(text.to_owned())),
+            _ => Err("this is not a web address; write it like https://lab.example".to_owned()),
+        }
+    }
+}
+
+scalar!(
+    /// `None` stands for `auto`.
+    Protocol(Option<Revision>),
+    {"enum": ["auto", "2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]}
+);
+
+impl FromStr for Protocol {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match Revision::named(text) {
+            None if !text.eq_ignore_ascii_case("auto") => {
+                let known = Revision::NEWEST_FIRST.map(Revision::as_str).join(", ");
+                Err(format!("{text:?} is not an MCP revision; choose from auto, {known}"))
+            }
+            revision => Ok(Self(revision)),
+        }
+    }
+}

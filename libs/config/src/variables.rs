@@ -1,0 +1,111 @@
+//! The variables that `${VAR}` can name: the environment first, then `.env`.
+
+use std::collections::BTreeMap;
+
+use crate::mistake::Mistake;
+
+/// Linux passes no longer argument or variable to a program.
+const MAX_VALUE: usize = 128 << 10;
+
+#[derive(Debug, Clone, Default)]
+pub struct Variables(BTreeMap<String, String>);
+
+impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Variables {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+impl Variables {
+    pub fn of_this_process() -> Self {
+        std::env::vars_os()
+            .map(|(name, value)| (name.display().to_string(), value.display().to_string()))
+            .collect()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.0.iter()
+    }
+
+    pub(crate) fn set_if_unset(&mut self, name: &str, value: String) {
+        self.0.entry(name.to_owned()).or_insert(value);
+    }
+
+    /// Replaces `${VAR}`, `${VAR:-default}` and `$$`. A bare `$VAR` stays, for `sh -c` to read.
+    pub(crate) fn expand(&self, text: &str) -> Result<String, Mistake> {
+        let (mut expanded, mut rest) = (String::new(), text);
+        // Defaults nest. Each open one is copied to `expanded`, and cut off again if its variable is set.
+        let mut open_defaults: Vec<(usize, Option<&str>)> = Vec::new();
+        while let Some(next) = rest.chars().next() {
+            if let Some(after) = rest.strip_prefix("$$") {
+                expanded.push('$');
+                rest = after;
+            } else if let Some(after) = rest.strip_prefix("${") {
+                let (name, after) = after.split_at(after.find(|c| !is_name_char(c)).unwrap_or(after.len()));
+                if let Some(after) = after.strip_prefix(":-") {
+                    open_defaults.push((expanded.len(), self.get(name).filter(|value| !value.is_empty())));
+                    rest = after;
+                } else {
+                    rest = after.strip_prefix('}').filter(|_| !name.is_empty()).ok_or_else(malformed)?;
+                    if open_defaults.iter().all(|(_, value)| value.is_none()) {
+                        expanded.push_str(self.get(name).ok_or_else(|| unset(name))?);
+                    }
+                }
+            } else {
+                rest = &rest[next.len_utf8()..];
+                match open_defaults.pop_if(|_| next == '}') {
+                    Some((start, Some(value))) => expanded.replace_range(start.., value),
+                    Some((_, None)) => {}
+                    None => expanded.push(next),
+                }
+            }
+            if expanded.len() > MAX_VALUE || open_defaults.len() > 16 {
+                return Err(Mistake::new("this value is over 128 KiB or nests over 16 defaults; shorten it"));
+            }
+        }
+        if open_defaults.is_empty() { Ok(expanded) } else { Err(malformed()) }
+    }
+}
+
+pub(crate) fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+fn malformed() -> Mistake {
+    Mistake::new("a variable is written ${VAR} or ${VAR:-default}; write $$ for a plain $")
+}
+
+fn unset(name: &str) -> Mistake {
+    Mistake::new(format!(
+        "the variable {name} is not set; export it, add it to .env, or write ${{{name}:-default}}"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn expands_variables_defaults_and_dollars() {
+        let variables = Variables::from_iter([("A", "1"), ("EMPTY", ""), ("RAW", "${A}")]);
+        for (text, expected) in [
+            ("x${A}y", "x1y"),
+            ("${B:-two words}", "two words"),
+            ("${EMPTY:-d}|${EMPTY}", "d|"),
+            ("${B:-${A}}", "1"),
+            ("${A:-${UNSET}}", "1"),
+            ("$${A} $A {é} $", "${A} $A {é} $"),
+            ("${RAW}", "${A}"),
+        ] {
+            assert_eq!(variables.expand(text).unwrap(), expected);
+        }
+        assert_eq!(variables.expand("${B}"), Err(unset("B")));
+        for broken in ["${A", "${}", "${A:?x}", "${A:-x"] {
+            assert_eq!(variables.expand(broken), Err(malformed()));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What both sides of MCP must agree on: revisions, reserved keys, error codes, failures and mirrored headers.
+
+mod failure;
+pub mod mirror;
+mod revision;
+
+pub use failure::{Delivery, Failure};
+pub use revision::Revision;
+
+/// Keys of `_meta`, and of capabilities.
+pub mod key {
+    pub const MCP_PREFIX: &str = "io.modelcontextprotocol/";
+    pub const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+    pub const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+    pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+    pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+    pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+    pub const TASKS: &str = "io.modelcontextprotocol/tasks";
+    pub const PROGRESS_TOKEN: &str = "progressToken";
+
+    /// On a request, only the proxy may set these.
+    pub const FLEET_PREFIX: &str = "fleet/";
+    /// On a request: `{name, role}`.
+    pub const CALLER: &str = "fleet/caller";
+    /// On an action for a kit robot: the Unix time in milliseconds after which it must not begin.
+    pub const DEADLINE: &str = "fleet/deadline";
+    /// On a failure: `not_sent` or `unknown`.
+    pub const DELIVERY: &str = "fleet/delivery";
+    /// In a kit robot's experimental capabilities: its metadata.
+    pub const ROBOT: &str = "fleet/robot";
+    /// On a tool: the arguments that make a call of it a stop.
+    pub const STOP: &str = "fleet/stop";
+    /// On a tool: `admin`, if only an admin may see and call it.
+    pub const ROLE: &str = "fleet/role";
+}
+
+pub mod header {
+    pub const PROTOCOL_VERSION: &str = "mcp-protocol-version";
+    pub const SESSION_ID: &str = "mcp-session-id";
+    pub const METHOD: &str = "mcp-method";
+    pub const NAME: &str = "mcp-name";
+}
+
+/// JSON-RPC error codes.
+pub mod code {
+    pub const PARSE_ERROR: i64 = -32700;
+    pub const INVALID_REQUEST: i64 = -32600;
+    pub const METHOD_NOT_FOUND: i64 = -32601;
+    pub const INVALID_PARAMS: i64 = -32602;
+    pub const INTERNAL_ERROR: i64 = -32603;
+    /// Old era only.
+    pub const RESOURCE_NOT_FOUND: i64 = -32002;
+    /// Old era only.
+    pub const URL_ELICITATION_REQUIRED: i64 = -32042;
+    pub const HEADER_MISMATCH: i64 = -32020;
+    pub const MISSING_CAPABILITY: i64 = -32021;
+    pub const UNSUPPORTED_VERSION: i64 = -32022;
+}
