@@ -1,1 +1,13 @@
-//! What fleet's processes say to each other, and share.
+//! What fleet's processes say to each other, and what they share: pipes, process records, the state
+//! folder and the log format. The supervisor and the proxy know each other only through this crate.
+
+pub mod channel;
+pub mod command;
+pub mod input;
+pub mod link;
+pub mod logs;
+pub mod os;
+pub mod processes;
+pub mod signer;
+pub mod state_dir;
+pub mod text;

@@ -1,0 +1,148 @@
+//! What the command line, and the admin tools, ask of the supervisor.
+
+use std::fmt;
+
+use fleet_config::Name;
+use serde::{Deserialize, Serialize};
+
+/// Rises whenever a message in this crate changes in a way that an older peer would misread.
+const PROTOCOL: u32 = 1;
+
+/// The supervisor's first line on every control connection. Its shape never changes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Greeting {
+    pub protocol: u32,
+    pub version: String,
+    pub pid: u32,
+    pub file: String,
+}
+
+impl Greeting {
+    pub fn new(file: &std::path::Path) -> Self {
+        let version = env!("CARGO_PKG_VERSION").to_owned();
+        Self { protocol: PROTOCOL, version, pid: std::process::id(), file: file.display().to_string() }
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        if self.protocol == PROTOCOL {
+            return Ok(());
+        }
+        Err(format!(
+            "the running supervisor is fleet {} (control protocol {}) and this executable is {} (protocol {PROTOCOL}); \
+             stop the fleet with `kill {}`, install all of fleet's executables together, and run `fleet up`",
+            self.version,
+            self.protocol,
+            env!("CARGO_PKG_VERSION"),
+            self.pid,
+        ))
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Command {
+    Status,
+    /// Answered when the member is ready, or has failed to start.
+    Start(String),
+    Restart(String),
+    /// Answered when none of the member's processes is left.
+    Stop(String),
+    Down,
+    Reload {
+        dry_run: bool,
+    },
+    /// Asks where the proxy is, and for a short-lived admin token.
+    Access,
+    /// Answered when all that has happened so far is in the log files.
+    FlushLogs,
+}
+
+pub type Answer = Result<Reply, Refusal>;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Reply {
+    Done(String),
+    Status(Box<Status>),
+    Reloaded(Changes),
+    Access { url: String, token: String },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Refusal {
+    /// The command or the file is wrong, and nothing was done.
+    Mistaken(String),
+    Failed(String),
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Mistaken(message) | Self::Failed(message)) = self;
+        f.write_str(message)
+    }
+}
+
+/// What `fleet status --json` prints.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub url: String,
+    pub file: String,
+    pub supervisor: ProcessStatus,
+    pub proxy: ProcessStatus,
+    pub robots: Vec<MemberStatus>,
+    pub services: Vec<MemberStatus>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ProcessStatus {
+    pub pid: Option<i32>,
+    pub uptime_seconds: Option<u64>,
+    /// Resident memory, of the whole process group.
+    pub memory_bytes: Option<u64>,
+    /// Starts that nobody asked for.
+    pub restarts: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct MemberStatus {
+    pub name: Name,
+    pub state: State,
+    #[serde(flatten)]
+    pub process: ProcessStatus,
+    pub estop: bool,
+    pub endpoint: Option<String>,
+    /// Why it last ended, or could not start.
+    pub last_exit: Option<String>,
+    /// What it wrote to stderr just before that.
+    pub last_stderr: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Starting,
+    Ready,
+    Backoff,
+    Stopping,
+    Stopped,
+    Failed,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What a reload does.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Changes {
+    pub added: Vec<Name>,
+    pub removed: Vec<Name>,
+    pub restarted: Vec<Name>,
+    /// Changed in ways that need no restart.
+    pub updated: Vec<Name>,
+    /// Whether the token, `public_url` or `limits` changed.
+    pub gateway: bool,
+    /// What was tried and went wrong.
+    pub failures: Vec<String>,
+}

@@ -1,0 +1,132 @@
+//! The conversation between the supervisor and its proxy, which opens with a
+//! [`Greeting`](crate::command::Greeting). A new proxy is told everything; it assumes nothing.
+
+use std::ffi::OsString;
+
+use fleet_config::{Gateway, Name, Robot};
+use serde::{Deserialize, Serialize};
+
+use crate::command::{Answer, Command, State};
+use crate::processes::Group;
+use crate::signer::Signer;
+
+/// The first message after the greeting.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub gateway: Gateway,
+    pub signer: Signer,
+    pub state_dir: OsString,
+    /// How many proxies came before, so that this one's request ids cannot repeat theirs.
+    pub generation: u64,
+    /// See [`Run::mark`](crate::processes::Run::mark).
+    pub mark: String,
+    /// What earlier proxies asked to [`FromProxy::Keep`].
+    pub kept: Vec<(String, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ToProxy {
+    /// Comes with the listening socket, once the proxy knows every robot.
+    Serve,
+    Configure(Gateway),
+    /// Adds a robot or changes its settings. `profile` is what a proxy last reported of it.
+    Declare {
+        name: Name,
+        robot: Box<Robot>,
+        profile: Option<String>,
+    },
+    Remove(Name),
+    /// `returning` says whether it will be ready again without being asked.
+    State {
+        name: Name,
+        state: State,
+        returning: bool,
+        last_exit: Option<String>,
+    },
+    /// Comes with the robot's stdin and stdout.
+    Attach {
+        name: Name,
+        group: Group,
+        opening: Opening,
+    },
+    /// Closes the gate, calls the robot's `stop_tool` if `rest`, and lets go of its pipes.
+    Release {
+        name: Name,
+        group: Group,
+        rest: bool,
+    },
+    /// Comes with the group's stderr. The proxy ends the group if the supervisor dies.
+    Watch(Group),
+    Unwatch(Group),
+    Ping(u64),
+    Answer(u64, Answer),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Opening {
+    Handshake {
+        /// Whether to ask which era the robot speaks.
+        probe: bool,
+        /// Whether its `stop_tool` must come before any other call.
+        stop_first: bool,
+    },
+    /// An earlier proxy did the handshake.
+    Resume,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromProxy {
+    /// What the robot said about itself. Only a proxy reads it.
+    Profile {
+        name: Name,
+        profile: String,
+    },
+    /// `rests_itself` is true of a kit robot, which comes to rest when its input ends.
+    Ready {
+        name: Name,
+        group: Group,
+        rests_itself: bool,
+    },
+    /// It failed its handshake, stopped answering, or closed a pipe.
+    Unusable {
+        name: Name,
+        group: Group,
+        fault: Fault,
+    },
+    Released {
+        name: Name,
+        group: Group,
+        release: Release,
+    },
+    /// Finished lines for a robot's log.
+    Log {
+        name: String,
+        lines: String,
+    },
+    /// Holds a value for later proxies; the oldest are forgotten past [`MAX_KEPT`].
+    Keep {
+        key: String,
+        value: String,
+    },
+    Pong(u64),
+    Ask(u64, Command),
+}
+
+/// How many values the supervisor keeps for proxies.
+pub const MAX_KEPT: usize = 4096;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Fault {
+    /// It may be frozen with commands in hand, so it must not be given the chance to run them.
+    Wedged(String),
+    /// It cannot be spoken to, but can be stopped in the ordinary way.
+    Broken(String),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    /// Why the robot's `stop_tool` did not succeed.
+    pub stop_failure: Option<String>,
+    /// It read the era probe and never answered again.
+    pub died_on_probe: bool,
+}

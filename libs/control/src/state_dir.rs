@@ -1,0 +1,143 @@
+//! Where a fleet keeps its state, and how a user's running fleets are found.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sha2::Digest;
+
+use crate::os;
+
+const SOCKET: &str = "control.sock";
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StateDir(PathBuf);
+
+impl StateDir {
+    pub fn at(path: impl AsRef<Path>) -> Self {
+        Self(std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().to_owned()))
+    }
+
+    /// The folder that `FLEET_STATE_DIR` names, if it is set.
+    pub fn moved() -> Option<Self> {
+        std::env::var_os("FLEET_STATE_DIR").filter(|path| !path.is_empty()).map(Self::at)
+    }
+
+    pub fn of(file: &Path) -> Self {
+        Self::moved().unwrap_or_else(|| Self::at(file.with_file_name(".fleet")))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    /// Creates the folder and takes it for this process. `None` if another process has it.
+    pub fn lock(&self) -> io::Result<Option<File>> {
+        private_folder(&self.0)?;
+        let lock = File::options().create(true).append(true).open(self.0.join("lock"))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Some(lock)),
+            Err(fs::TryLockError::WouldBlock) => Ok(None),
+            Err(fs::TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// For the holder of the lock.
+    pub fn listen(&self) -> io::Result<UnixListener> {
+        self.remove(SOCKET);
+        self.with_socket_path(|path| UnixListener::bind(path))
+    }
+
+    pub fn stop_listening(&self) {
+        self.remove(SOCKET);
+    }
+
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        self.with_socket_path(|path| UnixStream::connect(path))
+    }
+
+    /// A socket's path may have about 100 bytes, so it goes through the open folder.
+    fn with_socket_path<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let folder = File::open(&self.0)?;
+        act(&os::path_of(&folder).unwrap_or_else(|| self.0.clone()).join(SOCKET))
+    }
+
+    pub fn load<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.0.join(name)).ok()?).ok()
+    }
+
+    /// Replaces a file in one step, so that a reader never finds half of it.
+    pub fn store(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        let draft = self.0.join(format!("{name}.new"));
+        let mut file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(&serde_json::to_vec(value)?)?;
+        fs::rename(draft, self.0.join(name))
+    }
+
+    pub fn remove(&self, name: &str) {
+        let _ = fs::remove_file(self.0.join(name));
+    }
+
+    /// Lists this fleet among the user's, for commands that are run from another folder.
+    pub fn register(&self) -> io::Result<()> {
+        let link = self.registration().ok_or_else(|| io::Error::other("there is no home folder"))?;
+        private_folder(link.parent().unwrap_or(&link))?;
+        self.unregister();
+        std::os::unix::fs::symlink(&self.0, link)
+    }
+
+    pub fn unregister(&self) {
+        let _ = self.registration().map(fs::remove_file);
+    }
+
+    /// This user's running fleets. Those that were killed stay listed, but do not answer.
+    pub fn running() -> Vec<Self> {
+        let links = registry().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+        let listed = links.filter_map(|link| fs::read_link(link.path()).ok()).map(Self);
+        listed.filter(|state| state.connect().is_ok()).collect()
+    }
+
+    fn registration(&self) -> Option<PathBuf> {
+        let path = self.0.canonicalize().unwrap_or_else(|_| self.0.clone());
+        Some(registry()?.join(format!("{:.16x}", sha2::Sha256::digest(path.as_os_str().as_bytes()))))
+    }
+}
+
+/// Under the home folder, which a login shell, cron and systemd agree on, and no cleaner empties.
+fn registry() -> Option<PathBuf> {
+    let base = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(base.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("fleet/running"))
+}
+
+fn private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o700))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn one_holder_listens_however_long_the_path() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = StateDir::at(folder.path().join("deep/".repeat(60)));
+        let _lock = state.lock().unwrap().unwrap();
+        assert!(state.lock().unwrap().is_none());
+        assert_eq!(state.path().metadata().unwrap().permissions().mode() & 0o777, 0o700);
+
+        let listener = state.listen().unwrap();
+        state.connect().unwrap().write_all(b"hello").unwrap();
+        assert_eq!(io::read_to_string(listener.accept().unwrap().0).unwrap(), "hello");
+    }
+}

@@ -1,0 +1,50 @@
+//! Text from a robot or a client, made safe to show.
+
+use std::borrow::Cow;
+
+/// One line that cannot drive a terminal: colours are dropped, and other controls are spelled out.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_control) {
+        return text.into();
+    }
+    let (mut safe, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some(next) = rest.chars().next() {
+        let parameters = rest
+            .strip_prefix("\x1b[")
+            .map(|after| after.trim_start_matches(|c| matches!(c, '0'..='9' | ';')));
+        if let Some(after_colour) = parameters.and_then(|after| after.strip_prefix('m')) {
+            rest = after_colour;
+            continue;
+        }
+        if is_control(next) {
+            safe.extend(next.escape_default())
+        } else {
+            safe.push(next)
+        }
+        rest = &rest[next.len_utf8()..];
+    }
+    safe.into()
+}
+
+/// The start of some bytes, as printable text.
+pub fn excerpt(bytes: &[u8], most: usize) -> String {
+    let start = String::from_utf8_lossy(&bytes[..bytes.len().min(most)]);
+    printable(&start).into_owned() + if bytes.len() > most { "…" } else { "" }
+}
+
+/// Controls, line separators, and the marks that reorder text.
+pub fn is_control(c: char) -> bool {
+    (c.is_control() && c != '\t') || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_spelled_out_and_colours_dropped() {
+        assert_eq!(printable("\x1b[1;31mred\x1b[0m\té"), "red\té");
+        assert_eq!(printable("\x1b]0;title\x07\r\n\u{9b}\u{202e}"), r"\u{1b}]0;title\u{7}\r\n\u{9b}\u{202e}");
+        assert_eq!(excerpt(b"ab\xffcdef", 4), "ab\u{fffd}c…");
+    }
+}

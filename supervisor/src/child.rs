@@ -1,0 +1,88 @@
+//! A spawned process group, and the supervisor's ends of its pipes.
+
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use fleet_config::Member;
+use fleet_control::input::Input;
+use fleet_control::os;
+use fleet_control::processes::{Group, MARK_VARIABLE};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use tokio::net::unix::pipe;
+
+use crate::lifecycle::Exit;
+use crate::log::Log;
+use crate::output::Output;
+
+pub struct Child {
+    pub group: Group,
+    pub started: Instant,
+    pub stderr: Output,
+    pub has_exited: bool,
+    /// A robot's stdin and stdout. Holding them is what lets a robot outlive a proxy.
+    pipes: Option<(Input, PipeReader)>,
+}
+
+impl Child {
+    /// The child's own ends of the pipes close here, with the `Command`; a copy would hide end of file.
+    pub fn spawn(member: &Member, program: &Path, mark: &str, log: &Log) -> io::Result<Self> {
+        let launch = &member.launch;
+        let (stderr, its_stderr) = io::pipe()?;
+        let stderr = Output::capture(member.name.as_str(), stderr, log)?;
+        let mut command = Command::new(program);
+        command
+            .args(&launch.args)
+            .env_clear()
+            .envs(&launch.env)
+            .env(MARK_VARIABLE, mark)
+            .current_dir(&launch.cwd);
+        let pipes = if member.robot.is_some() {
+            let ((its_stdin, stdin), (stdout, its_stdout)) = (io::pipe()?, io::pipe()?);
+            command.stdin(its_stdin).stdout(its_stdout);
+            Some((Input::new(stdin.into())?, stdout))
+        } else {
+            command.stdin(Stdio::null()).stdout(its_stderr.try_clone()?);
+            None
+        };
+        let process = os::in_own_session(command.stderr(its_stderr)).spawn()?;
+        let group = Group::led_by(&process, launch.stop_timeout, member.robot.is_none());
+        Ok(Self { group, started: Instant::now(), stderr, has_exited: false, pipes })
+    }
+
+    /// Copies of stdin and stdout, for a proxy.
+    pub fn lend_pipes(&self) -> io::Result<Vec<OwnedFd>> {
+        let (stdin, stdout) = self.pipes.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok(vec![stdin.as_fd().try_clone_to_owned()?, stdout.as_fd().try_clone_to_owned()?])
+    }
+
+    pub fn discard_abandoned_commands(&self) {
+        if let Some((stdin, _)) = &self.pipes {
+            stdin.discard_abandoned();
+        }
+    }
+
+    /// Closes stdin. Stdout is read on, so that a robot on its way out neither blocks nor meets SIGPIPE.
+    pub fn end_input(&mut self) {
+        self.discard_abandoned_commands();
+        let stdout =
+            self.pipes.take().and_then(|(_, stdout)| pipe::Receiver::from_owned_fd(stdout.into()).ok());
+        if let Some(mut stdout) = stdout {
+            tokio::task::spawn_local(
+                async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await },
+            );
+        }
+    }
+}
+
+/// Collects every child that has ended, adopted orphans included.
+pub fn reap() -> Vec<(i32, Exit)> {
+    let next = || match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+        Ok(WaitStatus::Exited(pid, code)) => Some((pid.as_raw(), Exit::Code(code))),
+        Ok(WaitStatus::Signaled(pid, signal, _)) => Some((pid.as_raw(), Exit::Signal(signal))),
+        _ => None,
+    };
+    std::iter::from_fn(next).collect()
+}

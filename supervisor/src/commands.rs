@@ -1,0 +1,176 @@
+//! What each command does. A command takes effect at once, inside the loop; only its answer waits.
+
+use std::time::{Duration, SystemTime};
+
+use fleet_config::{Config, Variables, did_you_mean};
+use fleet_control::command::{Answer, Changes, Command, Refusal, Reply, State};
+use fleet_control::link::ToProxy;
+use fleet_control::logs::PROXY;
+use fleet_control::processes::Process;
+use tokio::sync::oneshot;
+
+use crate::fleet::{Fleet, Phase, Responder};
+use crate::member::{Member, Outcome, failures};
+use crate::reload;
+
+/// How long an answer waits for the proxy to catch up.
+const PONG_PATIENCE: Duration = Duration::from_millis(500);
+
+/// An answer that may not be known yet.
+type Later = std::pin::Pin<Box<dyn Future<Output = Answer>>>;
+
+impl Fleet {
+    pub fn obey(&mut self, command: Command, responder: Responder) {
+        let is_running = self.phase == Phase::Running;
+        let later = match command {
+            Command::Down => {
+                if is_running {
+                    self.go_down("fleet down");
+                }
+                return self.awaiting_down.push(responder);
+            }
+            Command::Status => {
+                Ok(at_once(Reply::Status(self.status(&Process::all().collect::<Vec<_>>()).into())))
+            }
+            Command::Access => Ok(at_once(Reply::Access {
+                url: self.url.clone(),
+                token: self.signer.admin_token(SystemTime::now()),
+            })),
+            Command::FlushLogs => Ok(self.flush_logs()),
+            Command::Stop(name) => self.stop(&name),
+            _ if !is_running => {
+                Err(Refusal::Failed("the fleet is going down; run `fleet up` when it has".to_owned()))
+            }
+            Command::Start(name) => self.start(&name),
+            Command::Restart(name) => self.restart(&name),
+            Command::Reload { dry_run } => self.reload(dry_run),
+        };
+        tokio::task::spawn_local(async move { responder.send(async { later?.await }.await) });
+    }
+
+    fn find(&self, name: &str) -> Result<usize, Refusal> {
+        let is_named = |member: &Member| !member.is_leaving && member.name().as_str() == name;
+        self.members.iter().position(is_named).ok_or_else(|| {
+            let names: Vec<_> =
+                self.members.iter().filter(|member| !member.is_leaving).map(Member::name).collect();
+            let next_step = match self.read_file() {
+                Ok(config) if config.members.iter().any(|member| member.name.as_str() == name) => {
+                    "it is new in the file, so run `fleet reload`".to_owned()
+                }
+                _ => did_you_mean(name, &names),
+            };
+            Refusal::Mistaken(format!("this fleet has no robot named {name:?}; {next_step}"))
+        })
+    }
+
+    fn start(&mut self, name: &str) -> Result<Later, Refusal> {
+        let index = self.find(name)?;
+        Ok(when_done([self.members[index].start(&mut self.context)], format!("{name} is ready")))
+    }
+
+    fn stop(&mut self, name: &str) -> Result<Later, Refusal> {
+        let index = self.find(name)?;
+        Ok(when_done([self.members[index].stop(&mut self.context)], format!("{name} is stopped")))
+    }
+
+    fn restart(&mut self, name: &str) -> Result<Later, Refusal> {
+        let index = self.find(name)?;
+        let pending = match self.read_file() {
+            Ok(config) if config == self.config => "",
+            _ => "\nthe file has pending edits, which a restart does not apply; `fleet reload` does",
+        };
+        self.context.log.note(name, "restart requested");
+        Ok(when_done(self.members[index].restart(&mut self.context), format!("{name} is ready{pending}")))
+    }
+
+    fn flush_logs(&mut self) -> Later {
+        self.members
+            .iter()
+            .filter_map(|member| member.child.as_ref())
+            .for_each(|child| child.stderr.catch_up());
+        let (pong, log) = (self.context.proxy.ping(), self.context.log.clone());
+        Box::pin(async move {
+            caught_up(pong).await;
+            log.flush().await;
+            Ok(Reply::Done(String::new()))
+        })
+    }
+
+    fn read_file(&self) -> Result<Config, Refusal> {
+        let loaded = Config::load(&self.config.file, Variables::of_this_process(), &self.overrides);
+        loaded.map_err(|error| Refusal::Mistaken(format!("{error}\nnothing was changed")))
+    }
+
+    fn reload(&mut self, dry_run: bool) -> Result<Later, Refusal> {
+        let config = self.read_file()?;
+        let is_stopped =
+            |name: &_| self.members.iter().any(|member| member.name() == name && is_meant_to_rest(member));
+        let mut changes = reload::plan(&self.config, &config, is_stopped).map_err(Refusal::Mistaken)?;
+        if dry_run {
+            return Ok(at_once(Reply::Reloaded(changes)));
+        }
+        let outcomes = self.apply(config, &changes);
+        let pong = self.context.proxy.ping();
+        Ok(Box::pin(async move {
+            changes.failures = failures(outcomes).await;
+            caught_up(pong).await;
+            Ok(Reply::Reloaded(changes))
+        }))
+    }
+
+    fn apply(&mut self, config: Config, changes: &Changes) -> Vec<Outcome> {
+        let Self { members, context, .. } = self;
+        context.log.note(PROXY, "reloading the file");
+        if changes.gateway {
+            context.proxy.send(&ToProxy::Configure(config.gateway.clone()));
+        }
+        let mut outcomes = Vec::new();
+        for member in members.iter_mut().filter(|member| changes.removed.contains(member.name())) {
+            member.is_leaving = true;
+            outcomes.push(member.stop(context));
+        }
+        for wanted in &config.members {
+            let index =
+                members.iter().position(|member| *member.name() == wanted.name).unwrap_or_else(|| {
+                    members.push(Member::new(wanted.clone(), false));
+                    members.len() - 1
+                });
+            let member = &mut members[index];
+            // One that is added may be one that an earlier reload is still stopping.
+            let needs_restart =
+                changes.added.contains(&wanted.name) || changes.restarted.contains(&wanted.name);
+            if needs_restart || changes.updated.contains(&wanted.name) {
+                member.is_leaving = false;
+                member.configure(wanted.clone(), needs_restart, context);
+            }
+            if needs_restart {
+                outcomes.extend(member.restart(context));
+            }
+        }
+        members.sort_by_cached_key(|member| {
+            config.members.iter().position(|wanted| wanted.name == *member.name())
+        });
+        self.config = config;
+        outcomes
+    }
+}
+
+/// A reload does not start what a person has stopped, but does retry what has failed.
+fn is_meant_to_rest(member: &Member) -> bool {
+    matches!(member.life.state(), State::Stopped | State::Stopping) && !member.life.is_returning()
+}
+
+async fn caught_up(pong: oneshot::Receiver<()>) {
+    let _ = tokio::time::timeout(PONG_PATIENCE, pong).await;
+}
+
+fn at_once(reply: Reply) -> Later {
+    Box::pin(std::future::ready(Ok(reply)))
+}
+
+fn when_done<const N: usize>(outcomes: [Outcome; N], message: String) -> Later {
+    Box::pin(async move {
+        let failures = failures(outcomes).await;
+        if failures.is_empty() { Ok(Reply::Done(message)) } else { Err(Refusal::Failed(failures.join("\n"))) }
+    })
+}

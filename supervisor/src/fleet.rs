@@ -1,0 +1,352 @@
+//! The loop that owns every process.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::net::TcpListener;
+use std::os::fd::AsFd;
+use std::sync::mpsc::SyncSender;
+use std::time::{Duration, Instant};
+
+use fleet_config::{Config, Name, Overrides};
+use fleet_control::command::{Answer, Command, Greeting, Refusal, Reply};
+use fleet_control::link::{FromProxy, Setup, ToProxy};
+use fleet_control::logs::PROXY;
+use fleet_control::processes::{Group, Run};
+use fleet_control::signer::Signer;
+use fleet_control::state_dir::StateDir;
+use nix::sys::signal::Signal;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::TaskTracker;
+
+use crate::log::Log;
+use crate::member::{Member, Outcome, failures};
+use crate::proxy::Proxy;
+use crate::{Notice, child, lifecycle, systemd};
+
+/// Exists from `up` to the end of `down`.
+pub const RUN_FILE: &str = "run.json";
+const LAST_ANSWERS_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub type Events = mpsc::UnboundedSender<Event>;
+pub type Responder = oneshot::Sender<Answer>;
+
+pub enum Event {
+    Command(Command, Responder),
+    Signal(Signal),
+    FromProxy(FromProxy),
+    ProxyHungUp,
+    /// The answer to what the proxy of this generation asked.
+    Answered {
+        generation: u64,
+        id: u64,
+        answer: Answer,
+    },
+}
+
+/// Going down, robots stop before the services that they may need, and the proxy last of all.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Phase {
+    Running,
+    StoppingRobots,
+    StoppingServices,
+    StoppingProxy,
+}
+
+pub struct Fleet {
+    pub members: Vec<Member>,
+    pub context: Context,
+    pub config: Config,
+    pub overrides: Overrides,
+    pub state: StateDir,
+    pub lock: File,
+    pub listener: TcpListener,
+    pub url: String,
+    pub signer: Signer,
+    pub started: Instant,
+    pub phase: Phase,
+    pub stops: Vec<Outcome>,
+    pub awaiting_down: Vec<Responder>,
+    /// Why the fleet could not come up.
+    pub failure: Option<String>,
+    pub events: Events,
+    pub inbox: mpsc::UnboundedReceiver<Event>,
+    pub conversations: TaskTracker,
+}
+
+/// What a member needs of the fleet around it.
+pub struct Context {
+    pub proxy: Proxy,
+    pub log: Log,
+    pub notices: SyncSender<Notice>,
+    pub run: Run,
+    pub is_run_stored: bool,
+    pub is_up: bool,
+}
+
+impl Context {
+    /// Logs news, and shows it at the terminal once the opening table no longer will.
+    pub fn announce(&self, name: &str, news: impl Display) {
+        self.log.note(name, &news);
+        if self.is_up {
+            self.show(format!("{name}: {news}"));
+        }
+    }
+
+    fn show(&self, line: String) {
+        let _ = self.notices.try_send(Notice::Line(line));
+    }
+
+    pub fn record(&mut self, group: Group) {
+        self.run.groups.push(group);
+        self.is_run_stored = false;
+    }
+
+    pub fn forget(&mut self, group: Group) {
+        self.proxy.send(&ToProxy::Unwatch(group));
+        self.run.groups.retain(|recorded| *recorded != group);
+    }
+}
+
+impl Fleet {
+    pub async fn run(mut self) -> Result<(), Refusal> {
+        self.context
+            .log
+            .note(PROXY, format_args!("supervisor {} is listening at {}", std::process::id(), self.url));
+        self.start_proxy();
+        for index in 0..self.members.len() {
+            if self.phase == Phase::Running {
+                self.members[index].handle(lifecycle::Event::Start, &mut self.context);
+            }
+            // Lets the pipes through, so that the first robots need not wait for the last.
+            tokio::task::yield_now().await;
+        }
+        let mut events = Vec::new();
+        while self.settle() {
+            let members = self.members.iter().filter_map(|member| member.life.deadline());
+            let deadline = members.fold(self.context.proxy.deadline(), Instant::min);
+            if deadline > Instant::now() {
+                let _ =
+                    tokio::time::timeout_at(deadline.into(), self.inbox.recv_many(&mut events, 256)).await;
+            }
+            events.drain(..).for_each(|event| self.handle(event));
+            self.handle_deadlines();
+        }
+        self.finish().await
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Command(command, responder) => self.obey(command, responder),
+            Event::FromProxy(message) => self.hear(message),
+            Event::ProxyHungUp => self.context.proxy.on_hang_up(),
+            Event::Answered { generation, id, answer } if generation == self.context.proxy.generation => {
+                self.context.proxy.send(&ToProxy::Answer(id, answer));
+            }
+            Event::Answered { .. } | Event::Signal(Signal::SIGXFSZ) => {}
+            Event::Signal(Signal::SIGCHLD) => self.reap(),
+            Event::Signal(signal) if self.phase == Phase::Running => self.go_down(signal.as_str()),
+            Event::Signal(Signal::SIGINT) => {
+                self.context.show("hurrying; a robot that is coming to rest is left to finish".to_owned());
+                self.members
+                    .iter_mut()
+                    .for_each(|member| member.handle(lifecycle::Event::Hurry, &mut self.context));
+            }
+            Event::Signal(_) => {}
+        }
+    }
+
+    fn hear(&mut self, message: FromProxy) {
+        use lifecycle::Event::{Ready, Released, Unusable};
+        match message {
+            FromProxy::Ready { name, group, rests_itself } => self.tell(&name, group, Ready { rests_itself }),
+            FromProxy::Unusable { name, group, fault } => {
+                // A closed pipe is mostly a death, and then the exit status says more.
+                self.reap();
+                self.tell(&name, group, Unusable(fault));
+            }
+            FromProxy::Released { name, group, release } => self.tell(&name, group, Released(release)),
+            FromProxy::Profile { name, profile } => {
+                if let Some(member) = self.members.iter_mut().find(|member| *member.name() == name) {
+                    member.profile = Some(profile);
+                }
+            }
+            FromProxy::Log { name, lines } => self.context.log.append(&name, lines),
+            FromProxy::Keep { key, value } => self.context.proxy.keep(key, value),
+            FromProxy::Pong(ping) => self.context.proxy.on_pong(ping),
+            FromProxy::Ask(id, command) => {
+                let (responder, answer) = oneshot::channel();
+                let (generation, events) = (self.context.proxy.generation, self.events.clone());
+                self.obey(command, responder);
+                tokio::task::spawn_local(async move {
+                    answer.await.map(|answer| drop(events.send(Event::Answered { generation, id, answer })))
+                });
+            }
+        }
+    }
+
+    /// News of a process that has since been replaced is dropped.
+    fn tell(&mut self, name: &Name, group: Group, event: lifecycle::Event) {
+        if let Some(member) =
+            self.members.iter_mut().find(|member| member.group() == Some(group) && member.name() == name)
+        {
+            member.handle(event, &mut self.context);
+        }
+    }
+
+    fn reap(&mut self) {
+        for (pid, exit) in child::reap() {
+            self.context.proxy.on_exit(pid, exit);
+            let is_leader = |member: &&mut Member| member.group().is_some_and(|group| group.pid == pid);
+            if let Some(member) = self.members.iter_mut().find(is_leader) {
+                member.on_exit(exit, &mut self.context);
+            }
+        }
+        self.members.iter_mut().for_each(|member| member.check_group(&mut self.context));
+    }
+
+    fn handle_deadlines(&mut self) {
+        let now = Instant::now();
+        let is_due = |member: &Member| member.life.deadline().is_some_and(|deadline| deadline <= now);
+        for member in self.members.iter_mut().filter(|member| is_due(member)) {
+            // A group whose last process was not our child empties without a SIGCHLD.
+            member.check_group(&mut self.context);
+            if is_due(member) {
+                member.handle(lifecycle::Event::Timeout, &mut self.context);
+            }
+        }
+        if self.context.proxy.deadline() <= now {
+            if self.context.proxy.is_running() {
+                self.context.proxy.check(&self.context.log)
+            } else {
+                self.start_proxy()
+            }
+        }
+    }
+
+    fn start_proxy(&mut self) {
+        let Context { proxy, log, run, .. } = &mut self.context;
+        let setup = Setup {
+            gateway: self.config.gateway.clone(),
+            signer: self.signer.clone(),
+            state_dir: self.state.path().into(),
+            generation: proxy.generation,
+            mark: run.mark.clone(),
+            kept: proxy.kept(),
+        };
+        let spawned = proxy.spawn(&Greeting::new(&self.config.file), &setup, log, &self.events);
+        match spawned.and_then(|group| Ok((group, self.listener.as_fd().try_clone_to_owned()?))) {
+            Ok((group, listener)) => {
+                log.note(PROXY, format_args!("starting the proxy as pid {}", group.pid));
+                self.context.record(group);
+                self.members.iter_mut().for_each(|member| member.introduce(&mut self.context));
+                self.context.proxy.send_with(&ToProxy::Serve, vec![listener]);
+                self.context.proxy.ping();
+            }
+            Err(error) => self.on_proxy_failure(format!("cannot start fleet-proxy: {error}")),
+        }
+    }
+
+    fn on_proxy_failure(&mut self, failure: String) {
+        if self.context.proxy.has_answered {
+            self.context.announce(PROXY, format_args!("{failure}; replacing it"));
+        } else if self.phase == Phase::Running {
+            self.go_down(&failure);
+            self.failure = Some(failure);
+        }
+    }
+
+    pub fn go_down(&mut self, cause: &str) {
+        systemd::notify("STOPPING=1");
+        self.context.log.note(PROXY, format_args!("going down: {cause}"));
+        if self.context.is_up {
+            self.context.show("stopping every robot".to_owned());
+        }
+        self.enter(Phase::StoppingRobots);
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        let its_turn = |member: &&mut Member| member.is_robot() == (phase == Phase::StoppingRobots);
+        self.stops.extend(
+            self.members.iter_mut().rev().filter(its_turn).map(|member| member.stop(&mut self.context)),
+        );
+    }
+
+    /// Draws the conclusions from a batch of events. Returns whether anything still runs.
+    fn settle(&mut self) -> bool {
+        if let Some((group, exit, last_words)) = self.context.proxy.take_remains() {
+            self.context.forget(group);
+            self.members.iter_mut().for_each(|member| member.on_proxy_lost(&mut self.context));
+            if self.phase != Phase::StoppingProxy {
+                let said = last_words.last().map(|line| format!(" ({line})")).unwrap_or_default();
+                self.on_proxy_failure(format!("fleet-proxy {exit}{said}"));
+            }
+        }
+        for left in self.members.extract_if(.., |member| member.is_leaving && member.child.is_none()) {
+            self.context.proxy.send(&ToProxy::Remove(left.name().clone()));
+        }
+        if !std::mem::replace(&mut self.context.is_run_stored, true) {
+            let _ = self.state.store(RUN_FILE, &self.context.run);
+        }
+        self.advance();
+        self.phase != Phase::StoppingProxy || self.context.proxy.is_running()
+    }
+
+    fn advance(&mut self) {
+        let has_running = |robots: bool| {
+            self.members.iter().any(|member| member.is_robot() == robots && member.child.is_some())
+        };
+        let has_settled = |member: &Member| member.has_settled || !member.life.is_returning();
+        match self.phase {
+            Phase::Running if !self.context.is_up && self.context.proxy.has_answered => {
+                if self.members.iter().all(has_settled) {
+                    self.context.is_up = true;
+                    systemd::notify(&format!("READY=1\nSTATUS=Serving at {}", self.url));
+                    let _ = self.context.notices.try_send(Notice::Up(self.status(&[]).into()));
+                }
+            }
+            Phase::StoppingRobots if !has_running(true) => {
+                self.enter(Phase::StoppingServices);
+                self.advance();
+            }
+            Phase::StoppingServices if !has_running(false) => {
+                self.phase = Phase::StoppingProxy;
+                self.context.proxy.dismiss();
+            }
+            _ => {}
+        }
+    }
+
+    async fn finish(mut self) -> Result<(), Refusal> {
+        drop(self.listener);
+        let mut failures: Vec<String> = self.failure.into_iter().chain(failures(self.stops).await).collect();
+        // What left its process group.
+        let stuck = self.context.run.end(Duration::ZERO).await;
+        failures.extend(
+            stuck.iter().map(|process| format!("process {} survives SIGKILL; end it by hand", process.pid)),
+        );
+        child::reap();
+        if failures.is_empty() {
+            self.state.remove(RUN_FILE);
+        }
+        self.context.log.note(PROXY, "the fleet is down");
+        self.context.log.flush().await;
+        self.state.stop_listening();
+        self.state.unregister();
+        drop(self.lock);
+
+        let outcome = if failures.is_empty() { Ok(()) } else { Err(Refusal::Failed(failures.join("\n"))) };
+        self.inbox.close();
+        while let Ok(event) = self.inbox.try_recv() {
+            if let Event::Command(Command::Down, responder) = event {
+                self.awaiting_down.push(responder);
+            }
+        }
+        for responder in self.awaiting_down {
+            let _ = responder.send(outcome.clone().map(|()| Reply::Done("the fleet is down".to_owned())));
+        }
+        self.conversations.close();
+        let _ = tokio::time::timeout(LAST_ANSWERS_TIMEOUT, self.conversations.wait()).await;
+        outcome
+    }
+}

@@ -1,0 +1,280 @@
+//! One member's life as a state machine: events and the time go in, actions come out.
+//!
+//! It promises that a process is spawned only when the group before it is empty, and that every stop
+//! reaches SIGKILL within `stop_timeout`.
+
+mod stopping;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use fleet_config::Restart;
+use fleet_control::command::State;
+use fleet_control::link::{Fault, Opening, Release};
+use nix::sys::signal::Signal;
+
+use crate::backoff::Backoff;
+use stopping::{Cause, Past, Stopping, Then};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Policy {
+    pub restart: Restart,
+    /// `None` for a service, which is ready as soon as it runs.
+    pub start_timeout: Option<Duration>,
+    pub stop_timeout: Duration,
+    pub has_stop_tool: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Exit {
+    Code(i32),
+    Signal(Signal),
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with status {code}"),
+            Self::Signal(signal) => write!(f, "was killed by {signal}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    Start,
+    Stop,
+    Restart,
+    /// A second Ctrl-C.
+    Hurry,
+    /// `is_missing`: the command or its folder is not there, which only a person can mend.
+    SpawnFailed {
+        reason: String,
+        is_missing: bool,
+    },
+    Ready {
+        rests_itself: bool,
+    },
+    Unusable(Fault),
+    /// The group's leader has ended.
+    Exited(Exit),
+    /// So has the rest of the group.
+    Emptied,
+    Released(Release),
+    ProxyLost,
+    /// [`Lifecycle::deadline`] has come.
+    Timeout,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    Spawn(Opening),
+    Release {
+        rest: bool,
+    },
+    EndInput,
+    Signal(Signal),
+    /// The processes are gone, and their pipes can be closed.
+    Ended {
+        how: String,
+        not_at_rest: Option<String>,
+    },
+    /// It ended unasked, or never became ready. `retry` is the delay before the next start.
+    Down {
+        reason: String,
+        retry: Option<Duration>,
+    },
+    Up,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Stopped,
+    Failed,
+    Backoff { until: Instant },
+    Starting { deadline: Instant },
+    Ready { since: Instant, rests_itself: bool },
+    Stopping(Stopping),
+}
+
+#[derive(Debug)]
+pub struct Lifecycle {
+    pub policy: Policy,
+    pub restarts: u64,
+    phase: Phase,
+    backoff: Backoff,
+    /// Some servers die of the era probe; they get one more start without it.
+    probe: bool,
+    /// The device may still be doing what the last process told it.
+    unclean: bool,
+    has_been_ready: bool,
+}
+
+impl Lifecycle {
+    pub fn new(policy: Policy, unclean: bool, seed: u64) -> Self {
+        let backoff = Backoff::new(seed);
+        Self {
+            policy,
+            restarts: 0,
+            phase: Phase::Stopped,
+            backoff,
+            probe: true,
+            unclean,
+            has_been_ready: false,
+        }
+    }
+
+    pub fn state(&self) -> State {
+        match self.phase {
+            Phase::Stopped => State::Stopped,
+            Phase::Failed => State::Failed,
+            Phase::Backoff { .. } => State::Backoff,
+            Phase::Starting { .. } => State::Starting,
+            Phase::Ready { .. } => State::Ready,
+            Phase::Stopping(_) => State::Stopping,
+        }
+    }
+
+    /// Whether it is on its way to ready without being asked, so that a call does well to wait.
+    pub fn is_returning(&self) -> bool {
+        match &self.phase {
+            Phase::Stopped | Phase::Failed => false,
+            Phase::Backoff { .. } | Phase::Starting { .. } | Phase::Ready { .. } => true,
+            Phase::Stopping(stopping) => match stopping.then {
+                Then::Rest => false,
+                Then::Start => true,
+                Then::FollowPolicy => self.policy.restart != Restart::Never,
+            },
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        match &self.phase {
+            Phase::Stopped | Phase::Failed | Phase::Ready { .. } => None,
+            Phase::Backoff { until } => Some(*until),
+            Phase::Starting { deadline } => Some(*deadline),
+            Phase::Stopping(stopping) => Some(stopping.deadline),
+        }
+    }
+
+    /// Whether a proxy still owes this member its `stop_tool` call.
+    pub fn awaits_stop_call(&self) -> bool {
+        matches!(&self.phase, Phase::Stopping(stopping) if stopping.awaits_stop_call())
+    }
+
+    pub fn handle(&mut self, event: Event, now: Instant) -> Vec<Action> {
+        if matches!(event, Event::Start | Event::Restart)
+            && !matches!((&self.phase, &event), (Phase::Ready { .. }, Event::Start))
+        {
+            self.backoff.reset();
+        }
+        match (&mut self.phase, event) {
+            (Phase::Stopped | Phase::Failed | Phase::Backoff { .. }, Event::Start | Event::Restart) => {
+                self.spawn(now)
+            }
+            (Phase::Failed | Phase::Backoff { .. }, Event::Stop) => {
+                self.phase = Phase::Stopped;
+                vec![]
+            }
+            (Phase::Backoff { .. }, Event::Timeout) => {
+                self.restarts += 1;
+                self.spawn(now)
+            }
+            (Phase::Stopped | Phase::Failed | Phase::Backoff { .. }, _) => vec![],
+
+            (Phase::Starting { .. }, Event::Ready { rests_itself }) => {
+                self.phase = Phase::Ready { since: now, rests_itself };
+                (self.unclean, self.has_been_ready) = (false, true);
+                vec![Action::Up]
+            }
+            // An executable that has worked may be missing only while it is replaced.
+            (Phase::Starting { .. }, Event::SpawnFailed { reason, is_missing: true })
+                if !self.has_been_ready =>
+            {
+                self.phase = Phase::Failed;
+                vec![Action::Down { reason, retry: None }]
+            }
+            (Phase::Starting { .. }, Event::SpawnFailed { reason, .. }) => {
+                vec![self.follow_policy(reason, true, Duration::ZERO, now)]
+            }
+            (Phase::Starting { .. }, Event::Timeout) => {
+                let limit = humantime::format_duration(self.policy.start_timeout.unwrap_or_default());
+                let reason = format!(
+                    "did not answer over MCP within {limit}; check that it is a stdio MCP server, or raise start_timeout"
+                );
+                self.stop(Cause::Fault(Fault::Broken(reason)), Then::FollowPolicy, now)
+            }
+            // Half a handshake cannot be handed to the next proxy.
+            (Phase::Starting { .. }, Event::ProxyLost) => self.stop(Cause::Asked, Then::Start, now),
+
+            (Phase::Starting { .. } | Phase::Ready { .. }, event) => match event {
+                Event::Stop => self.stop(Cause::Asked, Then::Rest, now),
+                Event::Restart => self.stop(Cause::Asked, Then::Start, now),
+                Event::Exited(exit) => self.stop(Cause::Exited(exit), Then::FollowPolicy, now),
+                Event::Unusable(fault) => self.stop(Cause::Fault(fault), Then::FollowPolicy, now),
+                Event::Start | Event::Hurry | Event::Ready { .. } | Event::ProxyLost => vec![],
+                Event::SpawnFailed { .. } | Event::Emptied | Event::Released(_) | Event::Timeout => vec![],
+            },
+
+            (Phase::Stopping(stopping), event) => {
+                let mut actions = stopping.handle(event, now);
+                if stopping.is_over()
+                    && let Phase::Stopping(over) = std::mem::replace(&mut self.phase, Phase::Stopped)
+                {
+                    actions.extend(self.after(&over, now));
+                }
+                actions
+            }
+        }
+    }
+
+    fn spawn(&mut self, now: Instant) -> Vec<Action> {
+        self.phase = Phase::Starting { deadline: now + self.policy.start_timeout.unwrap_or_default() };
+        vec![Action::Spawn(Opening::Handshake { probe: self.probe, stop_first: self.unclean })]
+    }
+
+    fn stop(&mut self, cause: Cause, then: Then, now: Instant) -> Vec<Action> {
+        let past = match self.phase {
+            Phase::Ready { since, rests_itself } => Some(Past { ready_for: now - since, rests_itself }),
+            _ => None,
+        };
+        let (stopping, actions) = Stopping::begin(cause, then, past, self.policy, now);
+        self.phase = Phase::Stopping(stopping);
+        actions
+    }
+
+    fn after(&mut self, over: &Stopping, now: Instant) -> Vec<Action> {
+        let not_at_rest = over.not_at_rest();
+        self.unclean |= over.past.is_some() && (over.cause != Cause::Asked || not_at_rest.is_some());
+        let mut actions = vec![Action::Ended { how: over.how(), not_at_rest }];
+        match over.then {
+            Then::Rest => {}
+            Then::Start => actions.extend(self.spawn(now)),
+            Then::FollowPolicy if self.probe && over.died_on_probe() => {
+                self.probe = false;
+                actions.extend(self.spawn(now));
+            }
+            Then::FollowPolicy => {
+                self.probe |= over.past.is_none();
+                let ran = over.past.map_or(Duration::ZERO, |past| past.ready_for);
+                actions.push(self.follow_policy(over.how(), over.is_failure(), ran, now));
+            }
+        }
+        actions
+    }
+
+    fn follow_policy(&mut self, reason: String, is_failure: bool, ran: Duration, now: Instant) -> Action {
+        let retry = match (self.policy.restart, is_failure) {
+            (Restart::Always, _) | (Restart::OnFailure, true) => Some(self.backoff.after(ran)),
+            (Restart::OnFailure, false) | (Restart::Never, _) => None,
+        };
+        self.phase = match retry {
+            Some(delay) => Phase::Backoff { until: now + delay },
+            None if is_failure => Phase::Failed,
+            None => Phase::Stopped,
+        };
+        Action::Down { reason, retry }
+    }
+}

@@ -1,0 +1,313 @@
+//! One robot or service: carries out what its lifecycle decides, and answers those who wait for it.
+
+use std::collections::VecDeque;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use fleet_config::Name;
+use fleet_control::command::State;
+use fleet_control::link::{Fault, Opening, Release, ToProxy};
+use fleet_control::processes::Group;
+use tokio::sync::oneshot;
+
+use crate::child::Child;
+use crate::fleet::Context;
+use crate::lifecycle::{Action, Event, Exit, Lifecycle, Policy};
+
+/// How a start or a stop turned out.
+pub type Outcome = oneshot::Receiver<Result<(), String>>;
+type Waiters = Vec<oneshot::Sender<Result<(), String>>>;
+
+pub struct Member {
+    pub config: fleet_config::Member,
+    pub life: Lifecycle,
+    pub child: Option<Child>,
+    /// What a proxy last learned of the robot; it answers lists from this during a restart.
+    pub profile: Option<String>,
+    pub last_exit: Option<String>,
+    pub last_stderr: Vec<String>,
+    /// A reload has removed it; it is forgotten once it has stopped.
+    pub is_leaving: bool,
+    /// Whether its first start has succeeded or failed.
+    pub has_settled: bool,
+    /// Takes effect when the running process has been stopped, by the rules that it was started with.
+    next_config: Option<fleet_config::Member>,
+    /// A handshake that waits for there to be a proxy.
+    unopened: Option<Opening>,
+    /// The state, and whether it is returning, as the proxy last heard.
+    told: Option<(State, bool)>,
+    starters: Waiters,
+    stoppers: Waiters,
+}
+
+impl Member {
+    pub fn new(config: fleet_config::Member, unclean: bool) -> Self {
+        Self {
+            life: Lifecycle::new(policy(&config), unclean, fastrand::u64(..)),
+            config,
+            child: None,
+            profile: None,
+            last_exit: None,
+            last_stderr: Vec::new(),
+            is_leaving: false,
+            has_settled: false,
+            next_config: None,
+            unopened: None,
+            told: None,
+            starters: Vec::new(),
+            stoppers: Vec::new(),
+        }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.config.name
+    }
+
+    pub fn is_robot(&self) -> bool {
+        self.config.robot.is_some()
+    }
+
+    pub fn group(&self) -> Option<Group> {
+        self.child.as_ref().map(|child| child.group)
+    }
+
+    pub fn start(&mut self, context: &mut Context) -> Outcome {
+        let ready = wait(&mut self.starters);
+        self.handle(Event::Start, context);
+        ready
+    }
+
+    pub fn stop(&mut self, context: &mut Context) -> Outcome {
+        answer(&mut self.starters, &Err(format!("{} was stopped before it was ready", self.config.name)));
+        let stopped = wait(&mut self.stoppers);
+        self.handle(Event::Stop, context);
+        stopped
+    }
+
+    /// The outcomes of the stop and of the start.
+    pub fn restart(&mut self, context: &mut Context) -> [Outcome; 2] {
+        let outcomes = [wait(&mut self.stoppers), wait(&mut self.starters)];
+        if self.child.is_none() {
+            answer(&mut self.stoppers, &Ok(()));
+        }
+        self.handle(Event::Restart, context);
+        outcomes
+    }
+
+    /// Takes new settings: at once, unless they are for a process that has yet to be started.
+    pub fn configure(&mut self, config: fleet_config::Member, needs_restart: bool, context: &Context) {
+        if self.child.is_some() && (needs_restart || self.next_config.is_some()) {
+            self.next_config = Some(config);
+            return;
+        }
+        if self.is_robot() && config.robot.is_none() {
+            context.proxy.send(&ToProxy::Remove(config.name.clone()));
+        }
+        self.life.policy = policy(&config);
+        self.config = config;
+        self.declare(context);
+    }
+
+    /// Tells a new proxy all that it needs to take over.
+    pub fn introduce(&mut self, context: &mut Context) {
+        self.declare(context);
+        self.have_watched(context);
+        let awaits_stop_call = self.life.awaits_stop_call();
+        let resume = (self.life.state() == State::Ready || awaits_stop_call).then_some(Opening::Resume);
+        if let Some(event) = self.unopened.take().or(resume).and_then(|opening| self.attach(opening, context))
+        {
+            self.handle(event, context);
+        }
+        if awaits_stop_call {
+            self.release(true, context);
+        }
+    }
+
+    pub fn on_proxy_lost(&mut self, context: &mut Context) {
+        self.child.iter().for_each(Child::discard_abandoned_commands);
+        self.handle(Event::ProxyLost, context);
+    }
+
+    pub fn on_exit(&mut self, exit: Exit, context: &mut Context) {
+        if let Some(child) = &mut self.child {
+            child.has_exited = true;
+            self.handle(Event::Exited(exit), context);
+        }
+    }
+
+    pub fn check_group(&mut self, context: &mut Context) {
+        if self.child.as_ref().is_some_and(|child| child.has_exited && child.group.is_empty()) {
+            self.handle(Event::Emptied, context);
+        }
+    }
+
+    pub fn handle(&mut self, event: Event, context: &mut Context) {
+        let mut events = VecDeque::from([event]);
+        while let Some(event) = events.pop_front() {
+            let actions = self.life.handle(event, Instant::now());
+            // Ahead of the actions: a proxy must know whether to hold calls before it gets a release.
+            self.tell_state(context);
+            events.extend(actions.into_iter().filter_map(|action| self.perform(action, context)));
+        }
+        self.tell_state(context);
+        if self.child.is_none() {
+            answer(&mut self.stoppers, &Ok(()));
+        } else if self.life.state() == State::Ready {
+            answer(&mut self.starters, &Ok(()));
+        }
+    }
+
+    /// Returns the event that the action leads to at once, if any.
+    fn perform(&mut self, action: Action, context: &mut Context) -> Option<Event> {
+        match action {
+            Action::Spawn(opening) => return self.spawn(opening, context),
+            Action::Release { rest } => {
+                context.log.note(self.name().as_str(), "stopping");
+                return self.release(rest, context);
+            }
+            Action::EndInput => self.child.as_mut()?.end_input(),
+            Action::Signal(signal) => {
+                context.log.note(self.name().as_str(), format_args!("sending {signal}"));
+                self.group()?.signal(signal);
+            }
+            Action::Ended { how, not_at_rest } => self.bury(how, not_at_rest, context),
+            Action::Down { reason, retry } => self.report_down(reason, retry, context),
+            Action::Up => {
+                self.has_settled = true;
+                context.announce(self.config.name.as_str(), "ready");
+            }
+        }
+        None
+    }
+
+    fn spawn(&mut self, opening: Opening, context: &mut Context) -> Option<Event> {
+        let program = match self.config.launch.locate() {
+            Ok(program) => program,
+            Err(reason) => return Some(Event::SpawnFailed { reason, is_missing: true }),
+        };
+        let child = match Child::spawn(&self.config, &program, &context.run.mark, &context.log) {
+            Ok(child) => self.child.insert(child),
+            Err(error) => {
+                let reason =
+                    format!("cannot start {program:?}: {error}; try it by hand, and check any #! line");
+                return Some(Event::SpawnFailed { reason, is_missing: false });
+            }
+        };
+        context.log.note(
+            self.config.name.as_str(),
+            format_args!("starting {} as pid {}", program.display(), child.group.pid),
+        );
+        context.record(child.group);
+        self.have_watched(context);
+        if self.is_robot() {
+            self.attach(opening, context)
+        } else {
+            Some(Event::Ready { rests_itself: false })
+        }
+    }
+
+    fn attach(&mut self, opening: Opening, context: &Context) -> Option<Event> {
+        let child = self.child.as_ref().filter(|_| self.is_robot())?;
+        if !context.proxy.is_running() {
+            self.unopened = Some(opening);
+            return None;
+        }
+        let message = ToProxy::Attach { name: self.name().clone(), group: child.group, opening };
+        let lent = child.lend_pipes().map(|pipes| context.proxy.send_with(&message, pipes));
+        lent.err()
+            .map(|error| Event::Unusable(Fault::Broken(format!("could not be handed to the proxy: {error}"))))
+    }
+
+    fn release(&mut self, rest: bool, context: &Context) -> Option<Event> {
+        self.unopened = None;
+        if self.is_robot() && context.proxy.is_running() {
+            context.proxy.send(&ToProxy::Release { name: self.name().clone(), group: self.group()?, rest });
+            return None;
+        }
+        (!rest).then(|| Event::Released(Release::default()))
+    }
+
+    fn bury(&mut self, how: String, not_at_rest: Option<String>, context: &mut Context) {
+        let Some(child) = self.child.take() else { return };
+        context.forget(child.group);
+        self.last_stderr = child.stderr.finish();
+        context.log.note(self.name().as_str(), format_args!("stopped: pid {} {how}", child.group.pid));
+        self.last_exit = Some(how);
+        let doubt = not_at_rest
+            .map(|why| format!("{} is not confirmed at rest: {why}; check the device", self.name()));
+        doubt.iter().for_each(|doubt| context.log.note(self.name().as_str(), doubt));
+        answer(&mut self.stoppers, &doubt.map_or(Ok(()), Err));
+        if let Some(config) = self.next_config.take() {
+            self.configure(config, false, context);
+        }
+    }
+
+    fn report_down(&mut self, reason: String, retry: Option<Duration>, context: &Context) {
+        let name = self.config.name.as_str();
+        let next = match retry {
+            Some(Duration::ZERO) => "restarting now".to_owned(),
+            Some(delay) => format!("restarting in {:.1} s", delay.as_secs_f64()),
+            None => format!("`fleet start {name}` starts it again"),
+        };
+        context.announce(name, format_args!("{reason}; {next}"));
+        let last_words: String = self.last_stderr.iter().flat_map(|line| ["\n  | ", line]).collect();
+        answer(&mut self.starters, &Err(format!("{name}: {reason}; see `fleet logs {name}`{last_words}")));
+        self.last_exit = Some(reason);
+        self.has_settled = true;
+        self.told = None;
+    }
+
+    fn declare(&mut self, context: &Context) {
+        let Some(robot) = self.config.robot.clone() else { return };
+        let (name, profile) = (self.name().clone(), self.profile.clone());
+        context.proxy.send(&ToProxy::Declare { name, robot: robot.into(), profile });
+        self.told = None;
+        self.tell_state(context);
+    }
+
+    fn tell_state(&mut self, context: &Context) {
+        let (state, returning) = (self.life.state(), self.life.is_returning());
+        if self.is_robot() && self.told.replace((state, returning)) != Some((state, returning)) {
+            let (name, last_exit) = (self.name().clone(), self.last_exit.clone());
+            context.proxy.send(&ToProxy::State { name, state, returning, last_exit });
+        }
+    }
+
+    fn have_watched(&self, context: &Context) {
+        if let Some(child) = &self.child
+            && let Ok(stderr) = child.stderr.as_fd().try_clone_to_owned()
+        {
+            context.proxy.send_with(&ToProxy::Watch(child.group), vec![stderr]);
+        }
+    }
+}
+
+fn policy(config: &fleet_config::Member) -> Policy {
+    Policy {
+        restart: config.launch.restart,
+        start_timeout: config.robot.as_ref().map(|robot| robot.start_timeout),
+        stop_timeout: config.launch.stop_timeout,
+        has_stop_tool: config.robot.as_ref().is_some_and(|robot| robot.stop_tool.is_some()),
+    }
+}
+
+fn wait(waiters: &mut Waiters) -> Outcome {
+    let (waiter, outcome) = oneshot::channel();
+    waiters.push(waiter);
+    outcome
+}
+
+fn answer(waiters: &mut Waiters, outcome: &Result<(), String>) {
+    for waiter in waiters.drain(..) {
+        let _ = waiter.send(outcome.clone());
+    }
+}
+
+/// Waits for all of the outcomes, and returns the failures.
+pub async fn failures(outcomes: impl IntoIterator<Item = Outcome>) -> Vec<String> {
+    let mut failures = Vec::new();
+    for outcome in outcomes {
+        failures.extend(outcome.await.unwrap_or_else(|_| Err("the fleet went down".to_owned())).err());
+    }
+    failures
+}

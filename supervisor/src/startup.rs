@@ -1,0 +1,173 @@
+//! All that must be true before the first robot is spawned.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener};
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use fleet_config::{Config, Overrides};
+use fleet_control::command::Greeting;
+use fleet_control::processes::Run;
+use fleet_control::signer::{Signer, random_word};
+use fleet_control::state_dir::StateDir;
+use fleet_control::{logs, os};
+use nix::sys::signal::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::task::TaskTracker;
+
+use crate::fleet::{Context, Event, Events, Fleet, Phase, RUN_FILE};
+use crate::log::Log;
+use crate::member::Member;
+use crate::proxy::Proxy;
+use crate::{Notice, control};
+
+const SIGNER_FILE: &str = "signer.json";
+/// How long a client may take no data, or not acknowledge any, before it loses its connection.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn prepare(
+    config: Config,
+    overrides: Overrides,
+    notices: SyncSender<Notice>,
+) -> Result<Fleet, String> {
+    os::raise_file_limit();
+    os::adopt_orphans();
+    let proxy = Proxy::locate()?;
+    let state = StateDir::of(&config.file);
+    let unusable = |error: io::Error| {
+        format!(
+            "cannot use {}: {error}; make it writable, or move it with FLEET_STATE_DIR",
+            state.path().display()
+        )
+    };
+    let lock = state.lock().map_err(unusable)?.ok_or_else(|| {
+        format!(
+            "a fleet is already running from {}; see it with `fleet status` or stop it with `fleet down` \
+             (a second fleet in one folder needs its own FLEET_STATE_DIR)",
+            state.path().display()
+        )
+    })?;
+    let log = Log::start(state.logs());
+    let unclean = end_survivors(&state, |news| {
+        log.note(logs::PROXY, &news);
+        let _ = notices.try_send(Notice::Line(news));
+    });
+    let unclean = unclean.await?;
+    let listener = listen(config.listen)?;
+
+    let (events, inbox) = tokio::sync::mpsc::unbounded_channel();
+    forward_signals(&events).map_err(|error| format!("cannot handle signals: {error}"))?;
+    let (greeting, conversations) = (Greeting::new(&config.file), TaskTracker::new());
+    let socket = state.listen().and_then(|socket| {
+        socket.set_nonblocking(true)?;
+        tokio::net::UnixListener::from_std(socket)
+    });
+    tokio::task::spawn_local(control::serve(
+        socket.map_err(unusable)?,
+        greeting,
+        events.clone(),
+        conversations.clone(),
+    ));
+    if let Err(error) = state.register() {
+        log.note(logs::PROXY, format_args!("commands run from other folders will need -f: {error}"));
+    }
+    let run = Run::new(random_word().map_err(|error| error.to_string())?);
+    // Before any child exists: the mark alone lets the next `fleet up` find them all.
+    let _ = state.store(RUN_FILE, &run);
+
+    Ok(Fleet {
+        members: config.members.iter().map(|member| Member::new(member.clone(), unclean)).collect(),
+        context: Context { proxy, log, notices, run, is_run_stored: true, is_up: false },
+        url: url_of(listener.local_addr().map_err(|error| error.to_string())?),
+        signer: signer(&state).map_err(|error| error.to_string())?,
+        started: std::time::Instant::now(),
+        phase: Phase::Running,
+        stops: Vec::new(),
+        awaiting_down: Vec::new(),
+        failure: None,
+        config,
+        overrides,
+        state,
+        lock,
+        listener,
+        events,
+        inbox,
+        conversations,
+    })
+}
+
+/// Ends what a killed fleet left behind; the caller holds the lock. Returns whether the last run ended
+/// without bringing every robot to rest.
+pub async fn end_survivors(state: &StateDir, tell: impl FnOnce(String)) -> Result<bool, String> {
+    let Some(run) = state.load::<Run>(RUN_FILE) else { return Ok(false) };
+    if let count @ 1.. = run.survivors().len() {
+        tell(format!("ending {count} process(es) that the last run left behind"));
+    }
+    match run.end(Duration::ZERO).await.first() {
+        None => Ok(true),
+        Some(stuck) => Err(format!(
+            "process {} of the last run survives SIGKILL and may still drive a robot; end it, or restart the machine",
+            stuck.pid
+        )),
+    }
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener, String> {
+    let listener = TcpListener::bind(address).map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => format!(
+            "cannot listen on {address}: the port is already in use; stop the program that has it, or choose another with --port"
+        ),
+        _ => format!("cannot listen on {address}: {error}; correct `listen` in fleet.yaml, or use --port"),
+    })?;
+    os::tune_listener(&listener, CLIENT_PATIENCE)
+        .map_err(|error| format!("cannot listen on {address}: {error}"))?;
+    Ok(listener)
+}
+
+/// The address at which this machine reaches the listener.
+fn url_of(mut address: SocketAddr) -> String {
+    match address {
+        SocketAddr::V4(any) if any.ip().is_unspecified() => {
+            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into())
+        }
+        SocketAddr::V6(any) if any.ip().is_unspecified() => {
+            address.set_ip(std::net::Ipv6Addr::LOCALHOST.into())
+        }
+        _ => {}
+    }
+    format!("http://{address}")
+}
+
+/// Kept on disk so that sessions outlive `fleet down`; with a full disk they only outlive a proxy.
+fn signer(state: &StateDir) -> io::Result<Signer> {
+    state
+        .load(SIGNER_FILE)
+        .map_or_else(|| Signer::random().inspect(|new| drop(state.store(SIGNER_FILE, new))), Ok)
+}
+
+fn forward_signals(events: &Events) -> io::Result<()> {
+    // SIGXFSZ is caught only so that a log over `ulimit -f` is an error and not the end.
+    for kind in
+        [Signal::SIGCHLD, Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGXFSZ]
+    {
+        if kind == Signal::SIGHUP && os::is_ignored(kind) {
+            continue;
+        }
+        let (mut arrivals, events) = (signal(SignalKind::from_raw(kind as i32))?, events.clone());
+        tokio::task::spawn_local(async move {
+            while arrivals.recv().await.is_some() && events.send(Event::Signal(kind)).is_ok() {}
+        });
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wildcard_address_is_reached_through_loopback() {
+        assert_eq!(url_of("0.0.0.0:8000".parse().unwrap()), "http://127.0.0.1:8000");
+        assert_eq!(url_of("[::]:8000".parse().unwrap()), "http://[::1]:8000");
+    }
+}

@@ -1,0 +1,63 @@
+//! The fleet as `fleet status` shows it.
+
+use std::time::Instant;
+
+use fleet_control::command::{MemberStatus, ProcessStatus, Status};
+use fleet_control::processes::Process;
+
+use crate::fleet::Fleet;
+use crate::member::Member;
+
+impl Fleet {
+    /// `processes` are those whose memory is counted.
+    pub fn status(&self, processes: &[Process]) -> Status {
+        let memory = |counts: &dyn Fn(&Process) -> bool| {
+            processes
+                .iter()
+                .filter(|process| counts(process))
+                .map(Process::resident_bytes)
+                .reduce(|a, b| a + b)
+        };
+        let of_group = |running: Option<(i32, Instant)>, restarts| ProcessStatus {
+            pid: running.map(|(pid, _)| pid),
+            uptime_seconds: running.map(|(_, started)| started.elapsed().as_secs()),
+            memory_bytes: running.and_then(|(pid, _)| memory(&|process| process.group == pid)),
+            restarts,
+        };
+        let of_member = |member: &Member| MemberStatus {
+            name: member.name().clone(),
+            state: member.life.state(),
+            process: of_group(
+                member.child.as_ref().map(|child| (child.group.pid, child.started)),
+                member.life.restarts,
+            ),
+            estop: false,
+            endpoint: member.is_robot().then(|| format!("/{}/mcp", member.name())),
+            last_exit: member.last_exit.clone(),
+            last_stderr: member.last_stderr.clone(),
+        };
+        let (robots, services) =
+            self.members.iter().map(of_member).partition(|member| member.endpoint.is_some());
+        let (proxy, own_pid) = (&self.context.proxy, std::process::id().cast_signed());
+        let upgrade = proxy.was_replaced_on_disk().then(|| {
+            "fleet's executables were replaced on disk; the supervisor and the proxy stay at the old version \
+             until `fleet down` and `fleet up`"
+                .to_owned()
+        });
+        Status {
+            url: self.url.clone(),
+            file: self.config.file.display().to_string(),
+            supervisor: ProcessStatus {
+                memory_bytes: memory(&|process| process.pid == own_pid),
+                ..of_group(Some((own_pid, self.started)), 0)
+            },
+            proxy: of_group(
+                proxy.group_and_start().map(|(group, started)| (group.pid, started)),
+                proxy.generation,
+            ),
+            robots,
+            services,
+            warnings: upgrade.into_iter().chain(self.context.log.troubles()).collect(),
+        }
+    }
+}
