@@ -1,1 +1,38 @@
 //! Serves stdio MCP servers to many clients over Streamable HTTP.
+//!
+//! Every call takes one path: decode (`wire`), identify the caller and judge the call (`gate`), share
+//! the robot (`bridge`), record. `http` walks it from top to bottom. All runs on one thread, so state
+//! is shared through `Rc` and nothing is locked. The proxy owns nothing that must outlive it: see
+//! [`fleet_control::link`].
+
+mod bridge;
+mod directory;
+mod fleet_tools;
+mod gate;
+mod http;
+mod orders;
+mod profile;
+mod proxy;
+mod supervisor;
+mod wire;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+/// Runs the proxy, whose stdin is its link to the supervisor.
+pub fn main() -> ExitCode {
+    fleet_control::os::set_process_name(c"fleet-proxy");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.and_then(|runtime| tokio::task::LocalSet::new().block_on(&runtime, orders::follow())) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(std::io::stderr(), "fleet-proxy: {error}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// How fleet introduces itself to a robot.
+fn identity() -> serde_json::Value {
+    serde_json::json!({"name": "fleet", "version": env!("CARGO_PKG_VERSION")})
+}

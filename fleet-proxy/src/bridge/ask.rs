@@ -1,0 +1,51 @@
+//! A client's request, with all that is known of who is asking.
+
+use std::rc::Rc;
+
+use fleet_mcp::{Revision, key};
+
+use super::session::{Level, Session};
+use crate::gate::{Caller, Class};
+use crate::wire::{Json, Request};
+
+#[derive(Debug, Clone)]
+pub struct Client {
+    pub caller: Caller,
+    /// `None` in the new era.
+    pub session: Option<Rc<Session>>,
+    /// Whether it reads an event stream, and so can be sent anything before its reply.
+    pub streams: bool,
+}
+
+impl Client {
+    pub fn revision(&self) -> Revision {
+        self.session.as_ref().map_or(Revision::NEWEST, |session| session.revision)
+    }
+
+    pub fn is_in(&self, session: &Rc<Session>) -> bool {
+        self.session.as_ref().is_some_and(|own| Rc::ptr_eq(own, session))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Ask {
+    pub request: Request,
+    pub client: Client,
+    /// The tool that the gate judged, if this is a `tools/call`.
+    pub tool: Option<String>,
+    pub class: Class,
+}
+
+impl Ask {
+    pub fn progress_token(&self) -> Option<&Json> {
+        self.request.meta.get(key::PROGRESS_TOKEN).filter(|token| token.is_string_or_number())
+    }
+
+    /// The level that the client has asked for.
+    pub fn log_level(&self) -> Option<Level> {
+        match &self.client.session {
+            Some(session) => session.choices.borrow().level,
+            None => self.request.meta.get(key::LOG_LEVEL)?.read(),
+        }
+    }
+}

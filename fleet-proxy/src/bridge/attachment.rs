@@ -1,0 +1,166 @@
+//! One process of a robot: the task that reads and writes its pipes, from attach to release.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use fleet_control::input::Input;
+use fleet_control::link::{Fault, FromProxy, Opening, Release};
+use fleet_control::processes::Group;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::sync::Mutex;
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::Bridge;
+use super::upkeep::Subscribed;
+use crate::wire::Lines;
+
+/// A closed pipe mostly means a death, which the supervisor will notice and can say more about.
+const DEATH_NOTICE: Duration = Duration::from_millis(500);
+/// After this much of a robot's output, the other robots get their turn.
+const FAIR_SHARE: usize = 64 << 10;
+
+pub struct Attachment {
+    /// `None` for the server inside the proxy.
+    pub group: Option<Group>,
+    /// Locked while it is being brought in line with what clients want.
+    pub subscribed: Mutex<Subscribed>,
+    /// From the era probe to the end of the handshake.
+    pub is_probing: Cell<bool>,
+    died_on_probe: Cell<bool>,
+    tasks: RefCell<Vec<JoinHandle<()>>>,
+}
+
+impl Bridge {
+    pub fn attach(
+        self: &Rc<Self>,
+        group: Option<Group>,
+        opening: Opening,
+        stdin: OwnedFd,
+        stdout: OwnedFd,
+    ) -> io::Result<()> {
+        self.detach();
+        let (stdin, stdout) = (Rc::new(Input::new(stdin)?), pipe::Receiver::from_owned_fd(stdout)?);
+        self.board().connect(stdin.clone(), Instant::now());
+        if opening == Opening::Resume {
+            self.board().open(Instant::now());
+        }
+        let attachment = Rc::new(Attachment {
+            group,
+            subscribed: Mutex::default(),
+            is_probing: Cell::default(),
+            died_on_probe: Cell::default(),
+            tasks: RefCell::default(),
+        });
+        attachment.tasks.replace(vec![
+            spawn_local(Rc::clone(self).carry(Rc::clone(&attachment), stdin, stdout)),
+            spawn_local(Rc::clone(self).open_and_keep_up(Rc::clone(&attachment), opening)),
+        ]);
+        self.attachment.replace(Some(attachment));
+        Ok(())
+    }
+
+    /// Closes the gate at once; then brings the robot to rest if asked, and lets go of its pipes.
+    pub fn release(self: &Rc<Self>, rest: bool) -> impl Future<Output = Release> + use<> {
+        let (bridge, attachment) = (Rc::clone(self), self.attachment.borrow().clone());
+        let revision =
+            self.profile().map(|profile| profile.revision).filter(|_| rest && self.board().is_open());
+        if rest {
+            self.board().close("was stopped", Instant::now());
+        }
+        async move {
+            let Some(attachment) = attachment else { return Release::default() };
+            let stop_failure = match (revision, attachment.group) {
+                (Some(revision), Some(group)) => {
+                    bridge.call_stop_tool(revision, group.stop_timeout * 2 / 5).await.err()
+                }
+                _ => rest.then(|| "the robot could no longer be spoken to".to_owned()),
+            };
+            // Lets a reply that was written just before the robot died be read, and cancellations be sent.
+            tokio::task::yield_now().await;
+            if bridge.attachment.borrow().as_ref().is_some_and(|current| Rc::ptr_eq(current, &attachment)) {
+                bridge.detach();
+            }
+            Release { stop_failure, died_on_probe: attachment.died_on_probe.get() }
+        }
+    }
+
+    pub(super) fn detach(&self) {
+        if let Some(attachment) = self.attachment.take() {
+            attachment.tasks.take().iter().for_each(JoinHandle::abort);
+            self.disconnect(&attachment);
+        }
+    }
+
+    fn disconnect(&self, attachment: &Attachment) {
+        if self.board().disconnect(Instant::now()) && attachment.is_probing.get() {
+            attachment.died_on_probe.set(true);
+        }
+    }
+
+    pub(super) async fn report_broken(&self, attachment: &Attachment, why: String) {
+        tokio::time::sleep(DEATH_NOTICE).await;
+        if let Some(group) = attachment.group {
+            self.tell(|name| FromProxy::Unusable { name, group, fault: Fault::Broken(why) });
+        }
+    }
+
+    async fn carry(self: Rc<Self>, attachment: Rc<Attachment>, stdin: Rc<Input>, stdout: pipe::Receiver) {
+        let closed = tokio::select! {
+            biased;
+            _ = self.read(stdout) => "stdout",
+            _ = self.write(&stdin) => "stdin",
+        };
+        self.disconnect(&attachment);
+        self.report_broken(&attachment, format!("closed its {closed}")).await;
+    }
+
+    async fn read(&self, mut stdout: pipe::Receiver) -> io::Result<()> {
+        let (mut lines, mut share) = (Lines::default(), 0);
+        loop {
+            let count = stdout.read_buf(lines.room()).await?;
+            if count == 0 {
+                // Ends a last line that has no newline.
+                lines.room().extend_from_slice(b"\n");
+            }
+            self.hear(&mut lines);
+            share += count;
+            if count == 0 {
+                return Ok(());
+            } else if share >= FAIR_SHARE {
+                share = 0;
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    fn hear(&self, lines: &mut Lines) {
+        let (mut board, now) = (self.board(), Instant::now());
+        while let Some(line) = lines.next(board.limits.max_reply) {
+            board.hear(line, now);
+        }
+    }
+
+    /// Runs after the connections that are ready have had their turn, so that their calls share a write.
+    async fn write(&self, stdin: &Input) -> io::Result<()> {
+        let bells = Rc::clone(&self.board().bells);
+        loop {
+            let flushed = self.board().flush();
+            match flushed {
+                Ok(()) => bells.write.notified().await,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    // Watched only while it is full, or each read by the robot would wake the proxy.
+                    let room = pipe::Sender::from_owned_fd_unchecked(stdin.as_fd().try_clone_to_owned()?)?;
+                    tokio::select! {
+                        ready = room.writable() => ready?,
+                        () = bells.write.notified() => {}
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}

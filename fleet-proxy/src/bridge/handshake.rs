@@ -1,0 +1,212 @@
+//! Opens a new process: finds its era, learns what it offers, and only then lets calls through.
+//! One era is spoken to a process for all its life.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use fleet_control::link::{FromProxy, Opening};
+use fleet_control::text::excerpt;
+use fleet_mcp::{Revision, code};
+use futures_util::FutureExt;
+use serde_json::json;
+
+use super::Bridge;
+use super::attachment::Attachment;
+use super::mailbox::{Mail, Receiver};
+use crate::profile::{List, Profile};
+use crate::wire::{Json, Object, Outcome};
+
+/// How long a robot that has read the probe may be silent before it is taken for an old one.
+const PROBE_SILENCE: Duration = Duration::from_secs(1);
+const PROBE_POLL: Duration = Duration::from_millis(100);
+/// For what a robot can be served without.
+pub(super) const COURTESY: Duration = Duration::from_secs(2);
+
+type Asked = Result<Object, Miss>;
+
+/// Why one of the bridge's own requests has no result.
+pub(super) enum Miss {
+    Refused(Outcome),
+    Unanswered(String),
+}
+
+impl std::fmt::Display for Miss {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Refused(refusal) => {
+                f.write_str(&excerpt(refusal.complaint().unwrap_or_default().as_bytes(), 300))
+            }
+            Self::Unanswered(why) => f.write_str(why),
+        }
+    }
+}
+
+impl Bridge {
+    pub(super) async fn open_and_keep_up(self: Rc<Self>, attachment: Rc<Attachment>, opening: Opening) {
+        if let Opening::Handshake { probe, stop_first } = opening
+            && let Err(why) = self.open(&attachment, probe, stop_first).await
+        {
+            return self.report_broken(&attachment, why).await;
+        }
+        self.keep_up().await;
+    }
+
+    async fn open(&self, attachment: &Attachment, probe: bool, stop_first: bool) -> Result<(), String> {
+        let (robot, is_known) = (self.robot(), self.profile().is_some());
+        let greeted = match robot.protocol {
+            Some(revision) if revision.is_old() => self.initialize(revision).await,
+            Some(_) => self.discover().await,
+            None => {
+                attachment.is_probing.set(probe);
+                self.find_era(probe).await
+            }
+        };
+        let mut profile = greeted.map_err(|miss| format!("failed the MCP handshake: {miss}"))?;
+        attachment.is_probing.set(false);
+        let revision = profile.revision;
+
+        if stop_first && let Err(why) = self.call_stop_tool(revision, robot.start_timeout).await {
+            self.board().journal.note(&format!("the stop_tool after an unclean exit failed: {why}"));
+        }
+        // Servers written by hand may have tools that they do not declare, or ignore the question.
+        let patience = if profile.offers(List::Tools) { robot.start_timeout } else { COURTESY };
+        if let Some(tools) = self.fetch(List::Tools, revision, patience).await {
+            profile.set_list(List::Tools, tools);
+        }
+        if revision.is_old() && !profile.capabilities["logging"].is_null() {
+            // Each client's own level is applied by the bridge.
+            self.board().request("logging/setLevel", Object::of(&json!({"level": "debug"})), revision);
+        }
+        if !self.board().is_connected() {
+            return Err("ended during the MCP handshake".to_owned());
+        }
+
+        let (rests_itself, offered) =
+            (profile.is_kit(), List::ALL.into_iter().filter(|list| profile.offers(*list)));
+        self.board().stale = offered.filter(|list| *list != List::Tools).collect();
+        let announced: Vec<_> =
+            List::ANNOUNCED.into_iter().filter(|list| is_known && profile.offers(*list)).collect();
+        self.set_profile(profile);
+        self.subscribe(attachment).await;
+        self.board().open(Instant::now());
+        announced.into_iter().for_each(|list| self.board().announce_change(list));
+        if let Some(group) = attachment.group {
+            self.tell(|name| FromProxy::Ready { name, group, rests_itself });
+        }
+        Ok(())
+    }
+
+    async fn find_era(&self, probe: bool) -> Result<Profile, Miss> {
+        let mut late = None;
+        if probe {
+            let (id, answer) = self.board().request("server/discover", Object::default(), Revision::NEWEST);
+            match self.await_probe(id, &answer).await {
+                Some(Ok(result)) if is_discovery(&result) => {
+                    return Ok(self.profile_of(Revision::NEWEST, &result));
+                }
+                Some(_) => {}
+                None => late = Some(answer),
+            }
+        }
+        // Whatever the probe may yet say, a robot that accepts `initialize` is now in the old era.
+        let refusal = match self.initialize(Revision::NEWEST_WITH_HANDSHAKE).await {
+            Ok(profile) => return Ok(profile),
+            Err(Miss::Refused(refusal)) => refusal,
+            Err(silence) => return Err(silence),
+        };
+        match late.and_then(|answer| answered(&answer).now_or_never()) {
+            Some(Ok(result)) if is_discovery(&result) => Ok(self.profile_of(Revision::NEWEST, &result)),
+            _ if !probe || refusal.error_code() == Some(code::UNSUPPORTED_VERSION) => self.discover().await,
+            _ => Err(Miss::Refused(refusal)),
+        }
+    }
+
+    /// A slow start is not silence: the clock runs from when the robot has read the probe.
+    async fn await_probe(&self, id: u64, answer: &Receiver) -> Option<Asked> {
+        while !self.board().has_robot_read(id) {
+            if let Ok(asked) = tokio::time::timeout(PROBE_POLL, answered(answer)).await {
+                return Some(asked);
+            }
+        }
+        tokio::time::timeout(PROBE_SILENCE, answered(answer)).await.ok()
+    }
+
+    async fn discover(&self) -> Result<Profile, Miss> {
+        let result =
+            self.ask("server/discover", json!({}), Revision::NEWEST, self.robot().start_timeout).await?;
+        Ok(self.profile_of(Revision::NEWEST, &result))
+    }
+
+    async fn initialize(&self, asked: Revision) -> Result<Profile, Miss> {
+        let robot = self.robot();
+        let capabilities = if robot.relay_requests {
+            json!({"sampling": {}, "elicitation": {}, "roots": {}})
+        } else {
+            json!({})
+        };
+        let params = json!({"protocolVersion": asked.as_str(), "capabilities": capabilities, "clientInfo": crate::identity()});
+        let result = self.ask("initialize", params, asked, robot.start_timeout).await?;
+        self.board().announce_initialized();
+        let agreed = result
+            .text("protocolVersion")
+            .and_then(|name| Revision::named(&name))
+            .filter(|agreed| agreed.is_old());
+        Ok(self.profile_of(agreed.unwrap_or(asked), &result))
+    }
+
+    fn profile_of(&self, revision: Revision, result: &Object) -> Profile {
+        Profile::new(revision, result, &self.name)
+    }
+
+    /// Succeeds at once for a robot that has no `stop_tool`.
+    pub(super) async fn call_stop_tool(&self, revision: Revision, patience: Duration) -> Result<(), String> {
+        let Some(stop) = &self.robot().stop_tool else { return Ok(()) };
+        let ending = match self.ask("tools/call", json!(stop), revision, patience).await.map(Outcome::Result)
+        {
+            Ok(result) => result.complaint().map(|_| Miss::Refused(result).to_string()),
+            Err(miss) => Some(miss.to_string()),
+        };
+        self.board().journal.note(&format!(
+            "called the stop_tool {}: {}",
+            stop.name,
+            ending.as_deref().unwrap_or("ok")
+        ));
+        ending.map_or(Ok(()), Err)
+    }
+
+    pub(super) async fn ask(
+        &self,
+        method: &str,
+        params: serde_json::Value,
+        revision: Revision,
+        patience: Duration,
+    ) -> Asked {
+        let (_, answer) = self.board().request(method, Object::of(&params), revision);
+        let silence =
+            |_| Err(Miss::Unanswered(format!("no answer within {}", humantime::format_duration(patience))));
+        tokio::time::timeout(patience, answered(&answer)).await.unwrap_or_else(silence)
+    }
+}
+
+async fn answered(answer: &Receiver) -> Asked {
+    match answer.next().await {
+        Some(Mail::Reply(response)) => match response.outcome {
+            Outcome::Result(result) => Ok(result),
+            Outcome::Bare(_) => Ok(Object::default()),
+            refusal => Err(Miss::Refused(refusal)),
+        },
+        // The acknowledgement of a listen.
+        Some(Mail::Interim(message)) => Ok(Object::parse(&message)
+            .ok()
+            .and_then(|message| message.get("params")?.object())
+            .unwrap_or_default()),
+        Some(Mail::Failed(failure)) => Err(Miss::Unanswered(failure.why)),
+        None => Err(Miss::Unanswered("its process ended".to_owned())),
+    }
+}
+
+/// A server written by hand may answer any unknown method with `{}`.
+fn is_discovery(result: &Object) -> bool {
+    let versions: Option<Vec<String>> = result.get("supportedVersions").and_then(Json::read);
+    versions.is_some_and(|versions| versions.iter().any(|version| version == Revision::NEWEST.as_str()))
+}

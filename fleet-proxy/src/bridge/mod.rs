@@ -1,0 +1,214 @@
+//! One robot, shared by all clients. A bridge lives as long as the robot is in the fleet, across any
+//! number of its processes.
+//!
+//! `switchboard` makes every routing decision; `attachment` moves the bytes of one process, for which
+//! `handshake` and `upkeep` speak on the bridge's own behalf.
+
+mod ask;
+mod attachment;
+mod audience;
+pub mod dialect;
+mod handshake;
+mod health;
+mod journal;
+pub mod mailbox;
+mod outbox;
+mod session;
+mod switchboard;
+mod upkeep;
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use fleet_config::{Name, Robot};
+use fleet_control::command::State;
+use fleet_control::link::{Fault, FromProxy};
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+
+pub use ask::{Ask, Client};
+pub use audience::Interest;
+pub use session::{Choices, Level, Session};
+pub use switchboard::Ticket;
+
+use crate::profile::{List, Profile};
+use crate::proxy::Proxy;
+use crate::supervisor::Supervisor;
+use crate::wire::Json;
+use attachment::Attachment;
+use fleet_mcp::Failure;
+use journal::Journal;
+use session::Sessions;
+use switchboard::{Silence, Switchboard};
+
+pub struct Bridge {
+    pub name: String,
+    pub sessions: RefCell<Sessions>,
+    board: RefCell<Switchboard>,
+    state: Cell<State>,
+    attachment: RefCell<Option<Rc<Attachment>>>,
+    /// The profile has arrived, or the state has changed.
+    news: Notify,
+    supervisor: Rc<Supervisor>,
+    clock: RefCell<Option<JoinHandle<()>>>,
+}
+
+impl Bridge {
+    pub fn start(name: &str, robot: Robot, proxy: &Proxy) -> Rc<Self> {
+        let journal = Journal::new(Rc::clone(&proxy.has_log_lines), Instant::now());
+        let bridge = Rc::new(Self {
+            name: name.to_owned(),
+            sessions: RefCell::new(Sessions::new(proxy.signer.clone(), name)),
+            board: RefCell::new(Switchboard::new(name, robot, proxy.limits.get(), proxy.generation, journal)),
+            state: Cell::new(State::Starting),
+            attachment: RefCell::default(),
+            news: Notify::new(),
+            supervisor: Rc::clone(&proxy.supervisor),
+            clock: RefCell::default(),
+        });
+        bridge.clock.replace(Some(tokio::task::spawn_local(Rc::clone(&bridge).keep_time())));
+        bridge
+    }
+
+    /// Takes over what an earlier proxy knew.
+    pub fn restore(&self, profile: Option<&str>, kept: &[(String, String)]) {
+        self.board().profile = profile.and_then(Profile::restore).map(Rc::new);
+        for (key, choices) in kept {
+            let id = key.split_once(' ').filter(|(robot, _)| *robot == self.name).map(|(_, id)| id);
+            if let Some(session) = id.and_then(|id| self.sessions.borrow_mut().find(id.as_bytes())) {
+                session.choices.replace(serde_json::from_str(choices).unwrap_or_default());
+            }
+        }
+    }
+
+    /// Never held across an `await`.
+    pub fn board(&self) -> RefMut<'_, Switchboard> {
+        self.board.borrow_mut()
+    }
+
+    pub fn robot(&self) -> Rc<Robot> {
+        Rc::clone(&self.board().robot)
+    }
+
+    pub fn profile(&self) -> Option<Rc<Profile>> {
+        self.board().profile.clone()
+    }
+
+    pub fn state(&self) -> State {
+        // The supervisor's word that it is ready comes a moment after the first calls can pass.
+        if self.board().is_open() { State::Ready } else { self.state.get() }
+    }
+
+    /// Waits, up to `patience`, for a robot that has never yet been ready.
+    pub async fn first_profile(&self, patience: Duration) -> Result<Rc<Profile>, Failure> {
+        let arrival = async {
+            while self.profile().is_none() && self.board().is_returning() {
+                self.news.notified().await;
+            }
+        };
+        let _ = tokio::time::timeout(patience, arrival).await;
+        self.profile().ok_or_else(|| self.board().absence())
+    }
+
+    pub fn configure(&self, robot: Robot) {
+        let mut board = self.board();
+        if std::mem::replace(&mut board.robot, Rc::new(robot)).allowed_tools != board.robot.allowed_tools {
+            board.announce_change(List::Tools);
+        }
+        board.bells.tick.notify_one();
+    }
+
+    pub fn set_state(&self, state: State, is_returning: bool, last_exit: Option<String>) {
+        let name = &self.name;
+        let last = last_exit.map(|exit| format!(" (last: {exit})")).unwrap_or_default();
+        let absence = match state {
+            State::Starting if self.profile().is_none() => format!("{name} is still starting{last}"),
+            _ if is_returning => format!("{name} is restarting{last}"),
+            State::Failed => format!("{name} has failed{last}; a person can run `fleet start {name}`"),
+            _ => format!("{name} is {state}; a person can run `fleet start {name}`"),
+        };
+        self.state.set(state);
+        self.board().set_absence(absence, is_returning, Instant::now());
+        self.news.notify_waiters();
+    }
+
+    /// Changes what a session has chosen, in a way that outlives this proxy.
+    pub fn choose<T>(&self, session: &Session, change: impl FnOnce(&mut Choices) -> T) {
+        change(&mut session.choices.borrow_mut());
+        let (key, value) =
+            (format!("{} {}", self.name, session.id), format!("{:?}", Json::of(&session.choices)));
+        self.supervisor.tell(&FromProxy::Keep { key, value });
+    }
+
+    pub fn end_session(&self, session: &Rc<Session>) {
+        self.choose(session, |choices| *choices = Choices { has_ended: true, ..Choices::default() });
+        let mut board = self.board();
+        board.cancel(session, None, Instant::now());
+        board.audience.end_stream_of(session);
+        board.bells.upkeep.notify_one();
+    }
+
+    /// Ends every call and stream, for good.
+    pub fn retire(&self, why: &str) {
+        self.detach();
+        self.board().set_absence(format!("{} {why}", self.name), false, Instant::now());
+        self.board().announce_change(List::Tools);
+        self.board().audience.dismiss();
+        self.news.notify_waiters();
+        self.clock.take().iter().for_each(JoinHandle::abort);
+        self.flush_log();
+    }
+
+    pub fn flush_log(&self) {
+        let lines = self.board().journal.take();
+        if !lines.is_empty() {
+            self.supervisor.tell(&FromProxy::Log { name: self.name.clone(), lines });
+        }
+    }
+
+    /// Tells the supervisor something of a robot, after the log lines that came before it.
+    pub fn tell(&self, message: impl FnOnce(Name) -> FromProxy) {
+        self.flush_log();
+        // The one bridge whose name is not a robot's has no process to speak of.
+        if let Ok(name) = Name::try_from(self.name.clone()) {
+            self.supervisor.tell(&message(name));
+        }
+    }
+
+    fn set_profile(&self, profile: Profile) {
+        let stored = format!("{:?}", Json::of(&profile));
+        self.board().profile = Some(Rc::new(profile));
+        self.tell(|name| FromProxy::Profile { name, profile: stored });
+        self.news.notify_waiters();
+    }
+
+    async fn keep_time(self: Rc<Self>) {
+        let bells = Rc::clone(&self.board().bells);
+        loop {
+            let next = self.board().next_tick(Instant::now());
+            let Some(next) = next else {
+                bells.tick.notified().await;
+                continue;
+            };
+            if tokio::time::timeout_at(next.into(), bells.tick.notified()).await.is_err() {
+                let silence = self.board().tick(Instant::now());
+                silence.into_iter().for_each(|silence| self.judge(&silence));
+            }
+        }
+    }
+
+    fn judge(&self, silence: &Silence) {
+        let Some(group) = self.attachment.borrow().as_ref().and_then(|attachment| attachment.group) else {
+            return;
+        };
+        if *silence == Silence::Unexplained || group.is_frozen() {
+            let limit = humantime::format_duration(self.robot().health_timeout);
+            self.board().close("stopped answering", Instant::now());
+            let fault = Fault::Wedged(format!(
+                "answered no health probe for {limit} (health_timeout), and was killed"
+            ));
+            self.tell(|name| FromProxy::Unusable { name, group, fault });
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The lines on their way to a robot. Until the robot has read a line it can be withdrawn, even out of
+//! the pipe, so a command whose caller has gone is never run late and is known to be *not sent*.
+
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
+
+use fleet_control::input::{ATOMIC_WRITE, Input, SPOILER};
+
+/// Asking the pipe what has been read costs a system call, so this many lines share one.
+const FORGET_EVERY: usize = 64;
+
+/// A robot's stdin. [`Input`] is the real one.
+pub trait Pipe {
+    fn write(&self, bytes: &[u8]) -> io::Result<usize>;
+    fn unread(&self) -> usize;
+    /// Empties the pipe, and says how many bytes were in it.
+    fn take_back(&self) -> usize;
+    fn mark_torn(&self, torn: bool);
+}
+
+impl Pipe for Input {
+    fn write(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.write(bytes)
+    }
+
+    fn unread(&self) -> usize {
+        self.unread()
+    }
+
+    fn take_back(&self) -> usize {
+        self.take_back().len()
+    }
+
+    fn mark_torn(&self, torn: bool) {
+        self.mark_torn(torn);
+    }
+}
+
+struct Line {
+    id: Option<u64>,
+    bytes: Vec<u8>,
+}
+
+pub struct Outbox {
+    pipe: Rc<dyn Pipe>,
+    /// Written whole, and not known to have been read.
+    written: VecDeque<Line>,
+    pending: VecDeque<Line>,
+    /// How much of the first pending line is written.
+    offset: usize,
+    total_written: usize,
+    is_marked: bool,
+    batch: Vec<u8>,
+}
+
+impl Outbox {
+    pub fn new(pipe: Rc<dyn Pipe>) -> Self {
+        let (written, pending) = Default::default();
+        Self { pipe, written, pending, offset: 0, total_written: 0, is_marked: false, batch: Vec::new() }
+    }
+
+    pub fn push(&mut self, id: Option<u64>, mut bytes: Vec<u8>) {
+        bytes.push(b'\n');
+        self.pending.push_back(Line { id, bytes });
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.pending.iter().map(|line| line.bytes.len()).sum()
+    }
+
+    /// Writes until all is written or the pipe is full (`WouldBlock`). Short lines are joined into
+    /// writes that cannot tear.
+    pub fn flush(&mut self) -> io::Result<()> {
+        while let Some(first) = self.pending.front() {
+            let may_tear = self.offset > 0 || first.bytes.len() > ATOMIC_WRITE;
+            self.mark(may_tear);
+            let count = if may_tear || self.pending.len() == 1 {
+                self.pipe.write(&self.pending[0].bytes[self.offset..])?
+            } else {
+                self.batch.clear();
+                for line in &self.pending {
+                    if self.batch.len() + line.bytes.len() > ATOMIC_WRITE {
+                        break;
+                    }
+                    self.batch.extend_from_slice(&line.bytes);
+                }
+                self.pipe.write(&self.batch)?
+            };
+            self.total_written += count;
+            self.offset += count;
+            while self.pending.front().is_some_and(|line| line.bytes.len() <= self.offset) {
+                self.offset -= self.pending[0].bytes.len();
+                self.written.extend(self.pending.pop_front());
+            }
+            if may_tear || self.written.len() >= FORGET_EVERY {
+                self.forget_read();
+            }
+        }
+        self.mark(false);
+        Ok(())
+    }
+
+    fn mark(&mut self, torn: bool) {
+        if std::mem::replace(&mut self.is_marked, torn) != torn {
+            self.pipe.mark_torn(torn);
+        }
+    }
+
+    pub fn forget_read(&mut self) {
+        if self.written.is_empty() {
+            return;
+        }
+        let mut unread = self.pipe.unread().saturating_sub(self.offset);
+        let is_unread = |line: &&Line| {
+            let remaining = unread;
+            unread = unread.saturating_sub(line.bytes.len());
+            remaining > 0
+        };
+        let kept = self.written.iter().rev().take_while(is_unread).count();
+        self.written.drain(..self.written.len() - kept);
+    }
+
+    /// As of the last [`Outbox::forget_read`].
+    pub fn holds(&self, id: u64) -> bool {
+        self.written.iter().chain(&self.pending).any(|line| line.id == Some(id))
+    }
+
+    pub fn has_been_read_from(&self) -> bool {
+        self.total_written > self.pipe.unread()
+    }
+
+    /// Returns whether the robot will never run this line. The other lines need a new flush.
+    pub fn withdraw(&mut self, id: u64) -> bool {
+        self.forget_read();
+        let begun = self.pending.front().filter(|_| self.offset > 0);
+        if self.written.iter().chain(begun).any(|line| line.id == Some(id)) {
+            self.rewind();
+        }
+        let Some(index) = self.pending.iter().position(|line| line.id == Some(id)) else { return false };
+        if index > 0 || self.offset == 0 {
+            return self.pending.remove(index).is_some();
+        }
+        let line = &mut self.pending[0];
+        // A parser that needs no newline may have run a message that lacked only that.
+        let was_incomplete = self.offset < line.bytes.len() - 1;
+        line.id = None;
+        line.bytes.truncate(self.offset);
+        line.bytes.extend_from_slice(SPOILER);
+        was_incomplete
+    }
+
+    fn rewind(&mut self) {
+        self.mark(true);
+        let mut taken = self.pipe.take_back();
+        self.total_written = self.total_written.saturating_sub(taken);
+        while taken > self.offset
+            && let Some(line) = self.written.pop_back()
+        {
+            taken -= std::mem::replace(&mut self.offset, line.bytes.len());
+            self.pending.push_front(line);
+        }
+        self.offset = self.offset.saturating_sub(taken);
+    }
+}

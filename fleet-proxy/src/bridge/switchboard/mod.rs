@@ -1,0 +1,424 @@
+//! Shares one robot among all of its clients. There is no I/O here, and the time is an argument.
+//!
+//! It promises that a client gets only its own replies and progress, whatever ids it chooses; that a
+//! call reaches the robot at most once, and not after its caller has given up; and that every call
+//! ends, with a reply or with a failure that says which of *not sent* and *unknown* is true.
+
+mod asking;
+mod hearing;
+mod own;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::io;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use fleet_config::{Limits, Robot};
+use fleet_mcp::Revision;
+use serde_json::json;
+use tokio::sync::Notify;
+
+use super::ask::Ask;
+use super::audience::Audience;
+use super::dialect::{self, Envelope};
+use super::health::{Health, Step};
+use super::journal::Journal;
+use super::mailbox::{self, Mail, Receiver, Sender};
+use super::outbox::{Outbox, Pipe};
+use super::session::Session;
+use crate::gate::Class;
+use crate::profile::{List, Profile};
+use crate::wire::{Json, Object, Request};
+use asking::Question;
+use fleet_mcp::Failure;
+
+/// While calls are open, their deadlines are checked this often; no call has a timer of its own.
+const TICK: Duration = Duration::from_millis(50);
+/// Each proxy has this many ids to itself, and all stay exact in a JavaScript number.
+const IDS_PER_PROXY: u64 = 1 << 36;
+const PROXIES_BEFORE_IDS_REPEAT: u64 = 1 << 17;
+
+/// Names a call to the client side. It is also the id of the call's first trip to the robot.
+pub type Ticket = u64;
+
+/// Rung when the tasks around the switchboard have work.
+#[derive(Default)]
+pub struct Bells {
+    pub write: Notify,
+    pub tick: Notify,
+    /// Lists or subscriptions need attention.
+    pub upkeep: Notify,
+}
+
+/// What to make of a robot that answers no probe.
+#[derive(Debug, PartialEq)]
+pub enum Silence {
+    /// It may be at work on a call that somebody awaits.
+    Explained,
+    Unexplained,
+}
+
+pub struct Switchboard {
+    pub name: String,
+    pub robot: Rc<Robot>,
+    pub limits: Limits,
+    pub profile: Option<Rc<Profile>>,
+    pub audience: Audience,
+    pub journal: Journal,
+    pub bells: Rc<Bells>,
+    /// Lists that the robot has said are changed.
+    pub stale: Vec<List>,
+    /// Why the robot cannot take a call, for when it cannot.
+    absence: String,
+    is_returning: bool,
+    link: Option<Link>,
+    calls: BTreeMap<Ticket, Call>,
+    /// Who started each new-era task, newest last.
+    tasks: VecDeque<(String, &'static str)>,
+    last_id: u64,
+    is_ticking: bool,
+}
+
+/// All that ends with the robot's process.
+struct Link {
+    outbox: Outbox,
+    /// Set while clients' calls may pass.
+    open: Option<Revision>,
+    is_kit: bool,
+    health: Health,
+    /// The bridge's own requests.
+    own: HashMap<u64, Sender>,
+    /// The bridge's own `subscriptions/listen`, once it is acknowledged.
+    listening: Option<u64>,
+}
+
+struct Call {
+    ask: Rc<Ask>,
+    mailbox: Sender,
+    stage: Stage,
+    arrived: Instant,
+    /// Its id on its current trip to the robot.
+    id: u64,
+    deadline: Instant,
+    /// What the robot has asked of the client, and the client has yet to answer.
+    questions: Vec<Question>,
+    continuation: Object,
+    rounds: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Stage {
+    /// For the robot to be ready, or for its turn.
+    Waiting,
+    Sent(Instant),
+    /// Between two trips, while the client answers.
+    Asking,
+}
+
+impl Switchboard {
+    pub fn new(name: &str, robot: Robot, limits: Limits, generation: u64, journal: Journal) -> Self {
+        Self {
+            name: name.to_owned(),
+            robot: Rc::new(robot),
+            limits,
+            profile: None,
+            audience: Audience::default(),
+            journal,
+            bells: Rc::default(),
+            stale: Vec::new(),
+            absence: format!("{name} is starting"),
+            is_returning: true,
+            link: None,
+            calls: BTreeMap::new(),
+            tasks: VecDeque::new(),
+            last_id: generation % PROXIES_BEFORE_IDS_REPEAT * IDS_PER_PROXY,
+            is_ticking: false,
+        }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.link.is_some()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| link.open.is_some())
+    }
+
+    pub fn is_returning(&self) -> bool {
+        self.is_returning
+    }
+
+    pub fn absence(&self) -> Failure {
+        Failure::not_sent(&self.absence)
+    }
+
+    pub fn set_absence(&mut self, absence: String, is_returning: bool, now: Instant) {
+        (self.absence, self.is_returning) = (absence, is_returning);
+        self.dispatch_waiting(now);
+    }
+
+    pub fn connect(&mut self, pipe: Rc<dyn Pipe>, now: Instant) {
+        let (outbox, health) = (Outbox::new(pipe), Health::heard_at(now));
+        self.link =
+            Some(Link { outbox, open: None, is_kit: false, health, own: HashMap::new(), listening: None });
+    }
+
+    /// Lets calls through, now that the robot's profile is known.
+    pub fn open(&mut self, now: Instant) {
+        let (Some(link), Some(profile)) = (&mut self.link, &self.profile) else { return };
+        (link.open, link.is_kit, link.health) =
+            (Some(profile.revision), profile.is_kit(), Health::heard_at(now));
+        self.bells.tick.notify_one();
+        self.dispatch_waiting(now);
+    }
+
+    /// Lets no more calls through. Those that the robot has not read wait for its next process.
+    pub fn close(&mut self, what_happened: &str, now: Instant) {
+        let Some(link) = self.link.as_mut().filter(|link| link.open.is_some()) else { return };
+        link.open = None;
+        // Newest first, so that the robot cannot read past a call that is withdrawn.
+        for ticket in self.tickets(|call| call.stage != Stage::Waiting).into_iter().rev() {
+            match (self.recall(ticket), self.calls.get_mut(&ticket)) {
+                (true, Some(call)) => call.stage = Stage::Waiting,
+                _ => self.fail(
+                    ticket,
+                    Failure::unknown(format!("{} {what_happened} during the call", self.name)),
+                    now,
+                ),
+            }
+        }
+        self.expire(now);
+        self.dispatch_waiting(now);
+    }
+
+    /// Returns whether the robot ever read from its input.
+    pub fn disconnect(&mut self, now: Instant) -> bool {
+        self.close("ended", now);
+        // Finishes a line that had to be spoiled.
+        let _ = self.flush();
+        self.link.take().is_some_and(|link| link.outbox.has_been_read_from())
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.link.as_mut().map_or(Ok(()), |link| link.outbox.flush())
+    }
+
+    pub fn submit(&mut self, ask: Rc<Ask>, now: Instant) -> (Ticket, Receiver) {
+        let (ticket, (mailbox, receiver)) = (self.next_id(), mailbox::open());
+        let is_stop = ask.class == Class::Stop;
+        // Stops have an allowance of their own.
+        let is_full = self.calls.len() >= self.limits.max_open_calls
+            && (!is_stop
+                || self.tickets(|call| call.ask.class == Class::Stop).len() >= self.limits.max_open_calls);
+        let call = Call {
+            ask,
+            mailbox,
+            stage: Stage::Waiting,
+            arrived: now,
+            id: ticket,
+            deadline: now + self.robot.call_timeout,
+            questions: Vec::new(),
+            continuation: Object::default(),
+            rounds: 0,
+        };
+        self.calls.insert(ticket, call);
+        if !std::mem::replace(&mut self.is_ticking, true) {
+            self.bells.tick.notify_one();
+        }
+        if is_full {
+            let why = format!(
+                "{} already has {} open calls (limits.max_open_calls); wait for some",
+                self.name, self.limits.max_open_calls
+            );
+            self.fail(ticket, Failure::not_sent(why), now);
+        } else if !self.is_open() || (self.takes_turns() && !is_stop) {
+            self.dispatch_waiting(now);
+        } else {
+            // A stop does not wait its turn, and the moves that it passes must not run after it.
+            let is_overtaken = |call: &Call| call.stage == Stage::Waiting && call.ask.class == Class::Action;
+            for overtaken in if is_stop { self.tickets(is_overtaken) } else { Vec::new() } {
+                self.fail(
+                    overtaken,
+                    Failure::not_sent("a stop overtook it while it waited for its turn"),
+                    now,
+                );
+            }
+            self.dispatch(ticket, now);
+        }
+        (ticket, receiver)
+    }
+
+    /// Passes on a client's notification, unless the robot is away or behind with its reading.
+    pub fn notify(&mut self, ask: &Ask) {
+        if let Some(robot) = self.link.as_ref().and_then(|link| link.open) {
+            let envelope = Envelope { id: None, robot, deadline: None, continuation: &Object::default() };
+            self.tell_robot(dialect::for_robot(ask, &envelope));
+        }
+    }
+
+    /// The client's connection has closed. In the new era that cancels the call; in the old, a call that
+    /// the robot has read runs on.
+    pub fn hang_up(&mut self, ticket: Ticket, now: Instant) {
+        let Some(call) = self.calls.get(&ticket) else { return };
+        let runs_on = call.ask.client.session.is_some() && call.questions.is_empty();
+        match &mut self.link {
+            Some(link) if runs_on && matches!(call.stage, Stage::Sent(_)) => {
+                if link.outbox.withdraw(call.id) {
+                    self.fail(ticket, Failure::not_sent("its caller left"), now);
+                }
+                self.bells.write.notify_one();
+            }
+            _ => self.give_up(ticket, "its caller left", now),
+        }
+    }
+
+    /// Cancels the session's calls that have this id, or with `None` all of them.
+    pub fn cancel(&mut self, session: &Rc<Session>, id: Option<&Json>, now: Instant) {
+        let has_id = |call: &Call| {
+            id.is_none_or(|id| call.ask.request.id.as_ref().is_some_and(|own| own.tree() == id.tree()))
+        };
+        for ticket in self.tickets(|call| call.ask.client.is_in(session) && has_id(call)).into_iter().rev() {
+            self.give_up(ticket, "its caller cancelled it", now);
+        }
+    }
+
+    /// Whether this caller may ask about a task. One that is no longer remembered is the robot's to judge.
+    pub fn may_see_task(&self, task: &str, caller: &str) -> bool {
+        self.tasks.iter().find(|(id, _)| id == task).is_none_or(|(_, creator)| *creator == caller)
+    }
+
+    pub fn next_tick(&self, now: Instant) -> Option<Instant> {
+        let probe = self
+            .link
+            .as_ref()
+            .filter(|link| link.open.is_some())
+            .map(|link| link.health.next(self.robot.health_timeout));
+        if self.is_ticking { Some(now + TICK) } else { probe }
+    }
+
+    pub fn tick(&mut self, now: Instant) -> Option<Silence> {
+        self.is_ticking = !self.calls.is_empty();
+        self.expire(now);
+        let link = self.link.as_mut()?;
+        let revision = link.open?;
+        link.outbox.forget_read();
+        match link.health.step(now, self.robot.health_timeout)? {
+            Step::Ping if revision.is_old() => drop(self.request("ping", Object::default(), revision)),
+            Step::Ping => drop(self.request("server/discover", Object::default(), revision)),
+            Step::ListTools => drop(self.request("tools/list", Object::default(), revision)),
+            Step::Judge(pinged) => {
+                let is_at_work = |call: &Call| {
+                    matches!(call.stage, Stage::Sent(at) if at <= pinged) && !link.outbox.holds(call.id)
+                };
+                let is_explained = !link.is_kit && self.calls.values().any(is_at_work);
+                return Some(if is_explained { Silence::Explained } else { Silence::Unexplained });
+            }
+        }
+        None
+    }
+
+    fn expire(&mut self, now: Instant) {
+        if !self.is_open() {
+            let patience = self.limits.restart_wait;
+            for ticket in self.tickets(|call| call.stage == Stage::Waiting && now - call.arrived >= patience)
+            {
+                self.fail(ticket, self.absence(), now);
+            }
+        }
+        for ticket in self.tickets(|call| call.deadline <= now).into_iter().rev() {
+            let limit = humantime::format_duration(self.robot.call_timeout);
+            self.give_up(ticket, &format!("{} gave no answer within {limit} (call_timeout)", self.name), now);
+        }
+    }
+
+    /// An old robot's requests name no call, so they can be relayed only while there is just one.
+    fn takes_turns(&self) -> bool {
+        self.robot.relay_requests
+            && self.link.as_ref().and_then(|link| link.open).is_some_and(Revision::is_old)
+    }
+
+    fn dispatch_waiting(&mut self, now: Instant) {
+        for ticket in self.tickets(|call| call.stage == Stage::Waiting) {
+            let must_wait = |call: &Call| {
+                call.ask.class != Class::Stop
+                    && self.calls.values().any(|other| other.stage != Stage::Waiting)
+            };
+            if self.is_open() && !(self.takes_turns() && self.calls.get(&ticket).is_some_and(must_wait)) {
+                self.dispatch(ticket, now);
+            } else if !self.is_open() && !self.is_returning {
+                self.fail(ticket, self.absence(), now);
+            }
+        }
+    }
+
+    fn dispatch(&mut self, ticket: Ticket, now: Instant) {
+        let (Some(link), Some(call)) = (&mut self.link, self.calls.get_mut(&ticket)) else { return };
+        let Some(robot) = link.open else { return };
+        let deadline =
+            (link.is_kit && call.ask.class == Class::Action).then(|| unix_millis_in(call.deadline - now));
+        let envelope = Envelope { id: Some(call.id), robot, deadline, continuation: &call.continuation };
+        link.outbox.push(Some(call.id), dialect::for_robot(&call.ask, &envelope));
+        call.stage = Stage::Sent(now);
+        self.bells.write.notify_one();
+    }
+
+    fn give_up(&mut self, ticket: Ticket, why: &str, now: Instant) {
+        let failure = if self.recall(ticket) { Failure::not_sent(why) } else { Failure::unknown(why) };
+        self.fail(ticket, failure, now);
+    }
+
+    /// Takes a call back, or else tells the robot to drop it. Returns whether the robot never saw it.
+    fn recall(&mut self, ticket: Ticket) -> bool {
+        let Some(call) = self.calls.get(&ticket) else { return false };
+        if let (Stage::Sent(_), Some(link)) = (call.stage, &mut self.link) {
+            self.bells.write.notify_one();
+            if !link.outbox.withdraw(call.id) {
+                link.outbox.push(None, cancellation(call.id));
+                return false;
+            }
+        }
+        call.rounds == 0
+    }
+
+    fn fail(&mut self, ticket: Ticket, failure: Failure, now: Instant) {
+        let Some(call) = self.calls.remove(&ticket) else { return };
+        self.journal.call(&call.ask, &failure, now - call.arrived);
+        self.finish(call, Mail::Failed(failure), now);
+    }
+
+    fn finish(&mut self, call: Call, mail: Mail, now: Instant) {
+        self.drop_questions(&call);
+        call.mailbox.post(mail);
+        if self.takes_turns() && call.stage != Stage::Waiting {
+            self.dispatch_waiting(now);
+        }
+    }
+
+    /// For messages that have no reply. They are dropped for a robot that is not reading.
+    fn tell_robot(&mut self, message: Vec<u8>) {
+        if let Some(link) = self.link.as_mut().filter(|link| link.outbox.backlog() < self.limits.max_queue) {
+            link.outbox.push(None, message);
+            self.bells.write.notify_one();
+        }
+    }
+
+    fn tickets(&self, matches: impl Fn(&Call) -> bool) -> Vec<Ticket> {
+        self.calls.iter().filter(|(_, call)| matches(call)).map(|(ticket, _)| *ticket).collect()
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+}
+
+fn cancellation(id: u64) -> Vec<u8> {
+    Request::new(None, "notifications/cancelled", Object::of(&json!({"requestId": id}))).encode()
+}
+
+fn unix_millis_in(time: Duration) -> u64 {
+    let since_epoch = (SystemTime::now() + time).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    u64::try_from(since_epoch.as_millis()).unwrap_or(u64::MAX)
+}

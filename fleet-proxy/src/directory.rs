@@ -1,0 +1,45 @@
+//! The fleet as a whole, as `GET /`, `GET /fleet` and `fleet_list_robots` show it to one caller.
+
+use serde_json::{Map, Value, json};
+
+use crate::bridge::Bridge;
+use crate::gate::{Caller, Gate};
+use crate::profile;
+use crate::proxy::Proxy;
+
+const FLEET_ENDPOINT: &str = "/fleet/mcp";
+
+/// A caller without a credential learns only where to bring one.
+pub fn index(proxy: &Proxy, caller: Option<Caller>) -> Value {
+    let entry =
+        |bridge: &Bridge, caller| json!({"mcp_endpoint": endpoint(bridge), "tools": tools(bridge, caller)});
+    let robots: Map<String, Value> =
+        proxy.robots().filter_map(|bridge| Some((bridge.name.clone(), entry(&bridge, caller?)))).collect();
+    json!({"service": "Robot Fleet Gateway", "robots": robots, "fleet_endpoint": FLEET_ENDPOINT, "stripe_webhook": null})
+}
+
+pub fn robots(proxy: &Proxy, caller: Caller) -> Value {
+    let describe = |bridge: &Bridge| {
+        let (profile, robot) = (bridge.profile(), bridge.robot());
+        json!({
+            "name": bridge.name,
+            "state": bridge.state(),
+            "mcp_endpoint": endpoint(bridge),
+            "simulated": profile.as_ref().is_some_and(|profile| profile.is_simulated()),
+            "metadata": profile::metadata(profile.as_deref(), &robot.metadata),
+            "tools": tools(bridge, caller),
+        })
+    };
+    let robots: Vec<Value> = proxy.robots().map(|bridge| describe(&bridge)).collect();
+    json!({"count": robots.len(), "robots": robots, "fleet_endpoint": FLEET_ENDPOINT})
+}
+
+fn endpoint(bridge: &Bridge) -> String {
+    format!("/{}/mcp", bridge.name)
+}
+
+fn tools(bridge: &Bridge, caller: Caller) -> Vec<String> {
+    let Some(profile) = bridge.profile() else { return Vec::new() };
+    let gate = Gate { robot: &bridge.robot(), profile: &profile, caller };
+    profile.tools().iter().map(|tool| tool.name.clone()).filter(|name| gate.shows(name)).collect()
+}

@@ -1,0 +1,204 @@
+//! Client connections: how many there may be, and how long each may stall.
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::io::{self, IoSlice};
+use std::os::fd::{AsRawFd, RawFd};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, Sleep};
+
+use super::rejection::Rejection;
+use crate::proxy::Proxy;
+
+/// Longer than any client or reverse proxy keeps an unused connection, so that the client closes first:
+/// a call that meets a closing connection has an unknown outcome.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const MAX_HEAD: usize = 128 << 10;
+/// How many connections past the limit are told why, and how long each has to listen.
+const MAX_TURNED_AWAY: usize = 64;
+const TURN_AWAY_TIMEOUT: Duration = Duration::from_millis(500);
+/// The pause after a failed `accept`, which mostly means that descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+pub async fn serve(listener: TcpListener, proxy: Rc<Proxy>, max_files: usize) {
+    // Each connection holds a reference, so the count is the number that are open.
+    let (served, turned_away) = (Rc::new(()), Rc::new(()));
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        // Half of the descriptors stay free for the pipes of robots that restart.
+        let limit = proxy.limits.get().max_connections.min(max_files / 2);
+        if Rc::strong_count(&served) <= limit {
+            spawn_local(converse(stream, Rc::clone(&proxy), Rc::clone(&served)));
+        } else if Rc::strong_count(&turned_away) <= MAX_TURNED_AWAY {
+            spawn_local(tokio::time::timeout(
+                TURN_AWAY_TIMEOUT,
+                turn_away(stream, limit, Rc::clone(&turned_away)),
+            ));
+        }
+    }
+}
+
+async fn turn_away(mut stream: TcpStream, limit: usize, _counted: Rc<()>) -> io::Result<()> {
+    let why = format!(
+        "{limit} connections are open, and this request was not sent; close some, or raise limits.max_connections"
+    );
+    stream.write_all(&Rejection::overloaded(why).into_wire()).await?;
+    stream.shutdown().await?;
+    // Closing with the request unread would reset the connection, and lose the answer.
+    while stream.read(&mut [0; 1024]).await? > 0 {}
+    Ok(())
+}
+
+async fn converse(stream: TcpStream, proxy: Rc<Proxy>, _counted: Rc<()>) {
+    let (patience, now) = (proxy.limits.get().header_timeout, Instant::now());
+    let connection =
+        Connection(Rc::new(Shared { socket: stream.as_raw_fd(), phase: Cell::new(Phase::Head(now)) }));
+    let alarm = Box::pin(tokio::time::sleep(patience));
+    let watched = Watched { stream, connection: connection.clone(), patience, alarm };
+    let (proxy, connection) = (&proxy, &connection);
+    let service = service_fn(|request| async move {
+        connection.0.phase.set(Phase::Body(Instant::now()));
+        let mut response = super::handle(proxy, connection, request).await;
+        response.body_mut().busy = Some(connection.busy());
+        Ok::<_, Infallible>(response)
+    });
+    let mut builder = http1::Builder::new();
+    builder.max_buf_size(MAX_HEAD).header_read_timeout(None);
+    let _ = builder.serve_connection(TokioIo::new(watched), service).await;
+}
+
+#[derive(Clone)]
+pub struct Connection(Rc<Shared>);
+
+struct Shared {
+    socket: RawFd,
+    phase: Cell<Phase>,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Idle(Instant),
+    /// Since its first byte.
+    Head(Instant),
+    /// Since its latest byte.
+    Body(Instant),
+    /// It is the robot's turn, or fleet's.
+    Busy,
+}
+
+impl Connection {
+    /// A request that waited in the listen backlog is read whole although its client has left.
+    pub fn has_hung_up(&self) -> bool {
+        fleet_control::os::has_hung_up(self.0.socket)
+    }
+
+    pub fn note_body_read(&self) {
+        self.0.phase.set(Phase::Busy);
+    }
+
+    fn busy(&self) -> Busy {
+        self.note_body_read();
+        Busy(self.clone())
+    }
+}
+
+/// Goes with a response's body; when that has been sent, the connection is idle.
+pub struct Busy(Connection);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.0.phase.set(Phase::Idle(Instant::now()));
+    }
+}
+
+/// Times a connection with one timer, which a request that arrives in one piece never touches.
+struct Watched {
+    stream: TcpStream,
+    connection: Connection,
+    patience: Duration,
+    alarm: Pin<Box<Sleep>>,
+}
+
+impl Watched {
+    fn poll_stall(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let phase = self.connection.0.phase.get();
+        let deadline = match phase {
+            Phase::Head(since) | Phase::Body(since) => since + self.patience,
+            Phase::Idle(since) => since + IDLE_TIMEOUT,
+            Phase::Busy => self.alarm.deadline() + IDLE_TIMEOUT,
+        };
+        if deadline < self.alarm.deadline() || (self.alarm.is_elapsed() && deadline > self.alarm.deadline()) {
+            self.alarm.as_mut().reset(deadline);
+        }
+        std::task::ready!(self.alarm.as_mut().poll(context));
+        if deadline > self.alarm.deadline() {
+            return self.poll_stall(context);
+        }
+        if !matches!(phase, Phase::Idle(_)) {
+            let _ = self.stream.try_write(&Rejection::too_slow().into_wire());
+            let _ = nix::sys::socket::shutdown(self.connection.0.socket, nix::sys::socket::Shutdown::Both);
+        }
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+impl AsyncRead for Watched {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let read = Pin::new(&mut self.stream).poll_read(context, buffer);
+        let phase = &self.connection.0.phase;
+        match phase.get() {
+            _ if read.is_pending() => return self.poll_stall(context),
+            Phase::Idle(_) => phase.set(Phase::Head(Instant::now())),
+            Phase::Body(_) => phase.set(Phase::Body(Instant::now())),
+            Phase::Head(_) | Phase::Busy => {}
+        }
+        read
+    }
+}
+
+impl AsyncWrite for Watched {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

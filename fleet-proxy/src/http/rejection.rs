@@ -1,0 +1,134 @@
+//! Requests that are refused at the level of HTTP, each built by its meaning. The body is always a
+//! JSON-RPC error that names the cause and the next step.
+
+use fleet_mcp::{Revision, code};
+use hyper::StatusCode;
+use hyper::header::{ALLOW, HeaderName, HeaderValue, WWW_AUTHENTICATE};
+use serde_json::json;
+
+use super::reply::{self, HttpResponse};
+use crate::gate::Turned;
+use crate::wire::{Invalid, Json, Outcome, Response};
+
+#[derive(Debug)]
+pub struct Rejection(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    status: StatusCode,
+    header: Option<(HeaderName, &'static str)>,
+    response: Response,
+}
+
+impl Rejection {
+    fn new(status: StatusCode, outcome: Outcome) -> Self {
+        Self(Box::new(Details { status, header: None, response: Response::new(Json::NULL, outcome) }))
+    }
+
+    fn plain(status: StatusCode, why: impl Into<String>) -> Self {
+        Self::new(status, Outcome::error(code::INVALID_REQUEST, why))
+    }
+
+    fn with_header(mut self, name: HeaderName, value: &'static str) -> Self {
+        self.0.header = Some((name, value));
+        self
+    }
+
+    pub fn of(mut self, id: Option<&Json>) -> Self {
+        self.0.response.id = id.cloned().unwrap_or(Json::NULL);
+        self
+    }
+
+    pub fn bad_request(code: i64, why: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, Outcome::error(code, why))
+    }
+
+    pub fn unsupported_version(requested: &str) -> Self {
+        let data = json!({"supported": Revision::NEWEST_FIRST.map(Revision::as_str), "requested": requested});
+        let why = "unsupported protocol version; choose a supported one, and open with initialize if it is before 2026";
+        Self::new(StatusCode::BAD_REQUEST, Outcome::error_with(code::UNSUPPORTED_VERSION, why, data))
+    }
+
+    pub fn no_token() -> Self {
+        Self::plain(
+            StatusCode::UNAUTHORIZED,
+            "this fleet needs a credential; send the header Authorization: Bearer TOKEN",
+        )
+        .with_header(WWW_AUTHENTICATE, "Bearer")
+    }
+
+    pub fn not_found(why: String) -> Self {
+        Self::plain(StatusCode::NOT_FOUND, why)
+    }
+
+    pub fn wrong_method(allowed: &'static str, why: &str) -> Self {
+        Self::plain(StatusCode::METHOD_NOT_ALLOWED, why).with_header(ALLOW, allowed)
+    }
+
+    pub fn too_large(limit: usize) -> Self {
+        let why = format!(
+            "the request is over {limit} bytes and was not sent; send less, or raise limits.max_request"
+        );
+        Self::plain(StatusCode::PAYLOAD_TOO_LARGE, why)
+    }
+
+    pub fn too_slow() -> Self {
+        Self::plain(
+            StatusCode::REQUEST_TIMEOUT,
+            "the request stalled and was not sent; send it faster, or raise limits.header_timeout",
+        )
+    }
+
+    pub fn overloaded(why: String) -> Self {
+        Self::plain(StatusCode::SERVICE_UNAVAILABLE, why).with_header(hyper::header::RETRY_AFTER, "1")
+    }
+
+    pub fn into_message(self) -> Response {
+        self.0.response
+    }
+
+    pub fn into_response(self) -> HttpResponse {
+        let mut response = reply::json(self.0.status, self.0.response.encode().into());
+        response
+            .headers_mut()
+            .extend(self.0.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+
+    /// The whole response, for a connection that hyper is not serving.
+    pub fn into_wire(self) -> Vec<u8> {
+        let (status, body) = (self.0.status, self.0.response.encode());
+        let head = format!(
+            "HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
+            body.len()
+        );
+        [head.into_bytes(), body].concat()
+    }
+}
+
+impl From<Invalid> for Rejection {
+    fn from(invalid: Invalid) -> Self {
+        Self::bad_request(invalid.code, invalid.why).of(Some(&invalid.id))
+    }
+}
+
+impl From<Turned> for Rejection {
+    fn from(turned: Turned) -> Self {
+        let why = match turned {
+            Turned::ForeignHost => {
+                "this Host is not the fleet's; use localhost, or set public_url and MCP_BEARER_TOKEN"
+            }
+            Turned::ForeignOrigin => {
+                "pages of this Origin may not call the fleet; call it from localhost or from public_url"
+            }
+            Turned::Forwarded => {
+                "a forwarded request needs a credential; set MCP_BEARER_TOKEN and public_url"
+            }
+            Turned::WrongToken => {
+                return Self::plain(StatusCode::UNAUTHORIZED, "the bearer token is not valid; check it")
+                    .with_header(WWW_AUTHENTICATE, "Bearer error=\"invalid_token\"");
+            }
+        };
+        Self::plain(StatusCode::FORBIDDEN, why)
+    }
+}

@@ -1,0 +1,126 @@
+//! Follows the supervisor's orders, and takes its place in ending the fleet if it dies.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+use std::time::Duration;
+
+use fleet_control::channel::{self, Receiver};
+use fleet_control::command::Greeting;
+use fleet_control::link::{FromProxy, Setup, ToProxy};
+use fleet_control::processes::{Group, Run};
+use futures_util::future::join_all;
+use tokio::net::{TcpListener, UnixStream, unix::pipe};
+use tokio::task::{JoinHandle, spawn_local};
+
+use crate::proxy::Proxy;
+use crate::supervisor::Supervisor;
+use crate::{fleet_tools, http};
+
+/// How long a robot may take to leave once its input has ended, before it gets SIGTERM.
+const LEAVE_AFTER_INPUT: Duration = Duration::from_secs(2);
+/// How long the last replies get to reach their clients.
+const LAST_REPLIES: Duration = Duration::from_millis(10);
+
+struct Orders {
+    proxy: Rc<Proxy>,
+    receiver: Receiver,
+    /// Sessions' choices, as earlier proxies left them.
+    kept: Vec<(String, String)>,
+    /// Every process group of the fleet, with its stderr.
+    watched: HashMap<Group, OwnedFd>,
+    server: Option<JoinHandle<()>>,
+    max_files: usize,
+}
+
+pub async fn follow() -> io::Result<()> {
+    let link = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    link.local_addr()
+        .map_err(|_| io::Error::other("this program is started by fleet; run `fleet up` instead"))?;
+    link.set_nonblocking(true)?;
+    let (sender, mut receiver) = channel::open(UnixStream::from_std(link)?);
+    receiver.receive::<Greeting>().await?.check().map_err(io::Error::other)?;
+    let setup: Setup = receiver.receive().await?;
+
+    let proxy = Proxy::start(&setup, Supervisor::new(sender));
+    fleet_tools::mount(&proxy)?;
+    let max_files = fleet_control::os::raise_file_limit();
+    let mut orders =
+        Orders { proxy, receiver, kept: setup.kept, watched: HashMap::new(), server: None, max_files };
+    loop {
+        match orders.receiver.receive().await {
+            Ok(order) => orders.obey(order)?,
+            Err(error)
+                if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) =>
+            {
+                break;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    orders.end_the_fleet(Run::new(setup.mark)).await;
+    Ok(())
+}
+
+impl Orders {
+    fn obey(&mut self, order: ToProxy) -> io::Result<()> {
+        let proxy = &self.proxy;
+        match order {
+            ToProxy::Serve => {
+                let listener = TcpListener::from_std(self.receiver.descriptor()?.into())?;
+                self.server = Some(spawn_local(http::serve(listener, Rc::clone(proxy), self.max_files)));
+                self.kept = Vec::new();
+            }
+            ToProxy::Configure(gateway) => proxy.configure(&gateway),
+            ToProxy::Declare { name, robot, profile } => match proxy.bridge(name.as_str()) {
+                Some(bridge) => bridge.configure(*robot),
+                None => proxy.add(name.as_str(), *robot).restore(profile.as_deref(), &self.kept),
+            },
+            ToProxy::Remove(name) => proxy.remove(name.as_str()),
+            ToProxy::State { name, state, returning, last_exit } => {
+                proxy.bridge(name.as_str()).inspect(|bridge| bridge.set_state(state, returning, last_exit));
+            }
+            ToProxy::Attach { name, group, opening } => {
+                let (stdin, stdout) = (self.receiver.descriptor()?, self.receiver.descriptor()?);
+                if let Some(bridge) = proxy.bridge(name.as_str()) {
+                    bridge.attach(Some(group), opening, stdin, stdout)?;
+                }
+            }
+            ToProxy::Release { name, group, rest } => {
+                let Some(bridge) = proxy.bridge(name.as_str()) else { return Ok(()) };
+                let released = bridge.release(rest);
+                spawn_local(async move {
+                    let release = released.await;
+                    bridge.tell(|_| FromProxy::Released { name, group, release });
+                });
+            }
+            ToProxy::Watch(group) => drop(self.watched.insert(group, self.receiver.descriptor()?)),
+            ToProxy::Unwatch(group) => drop(self.watched.remove(&group)),
+            ToProxy::Ping(ping) => {
+                proxy.flush_logs();
+                proxy.supervisor.tell(&FromProxy::Pong(ping));
+            }
+            ToProxy::Answer(id, answer) => proxy.supervisor.on_answer(id, answer),
+        }
+        Ok(())
+    }
+
+    /// After an orderly `fleet down` nothing is left, and this only ends the clients' streams.
+    async fn end_the_fleet(self, mut run: Run) {
+        // Frees the port for the next `fleet up`.
+        self.server.iter().for_each(JoinHandle::abort);
+        for (group, stderr) in self.watched {
+            run.groups.push(group);
+            // A robot that is landing must be able to write to its stderr.
+            if let Ok(mut stderr) = pipe::Receiver::from_owned_fd(stderr) {
+                spawn_local(async move { tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await });
+            }
+        }
+        let bridges = self.proxy.bridges();
+        join_all(bridges.iter().map(|bridge| bridge.release(true))).await;
+        bridges.iter().for_each(|bridge| bridge.retire("is stopped, as the fleet is going down"));
+        run.end(if run.groups.is_empty() { Duration::ZERO } else { LEAVE_AFTER_INPUT }).await;
+        tokio::time::sleep(LAST_REPLIES).await;
+    }
+}

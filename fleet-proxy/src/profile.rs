@@ -1,0 +1,181 @@
+//! What a robot has said about itself. It outlives the robot's process, and through the supervisor the
+//! proxy's, so handshakes and lists can be answered while the robot restarts.
+
+use fleet_config::Metadata;
+use fleet_mcp::mirror::Parameter;
+use fleet_mcp::{Revision, key};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::wire::{Json, Object};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum List {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+impl List {
+    pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
+    /// Templates change with resources.
+    pub const ANNOUNCED: [Self; 3] = [Self::Tools, Self::Prompts, Self::Resources];
+
+    pub fn asked_by(method: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|list| list.method() == method)
+    }
+
+    pub fn method(self) -> &'static str {
+        ["tools/list", "prompts/list", "resources/list", "resources/templates/list"][self as usize]
+    }
+
+    /// The key of the items in a result.
+    pub fn key(self) -> &'static str {
+        ["tools", "prompts", "resources", "resourceTemplates"][self as usize]
+    }
+
+    pub fn capability(self) -> &'static str {
+        ["tools", "prompts", "resources", "resources"][self as usize]
+    }
+
+    pub fn changed_notification(self) -> String {
+        format!("notifications/{}/list_changed", self.capability())
+    }
+
+    /// Its key in the filter of `subscriptions/listen`.
+    pub fn filter_key(self) -> String {
+        format!("{}ListChanged", self.capability())
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Profile {
+    /// The revision that the robot is spoken to in.
+    pub revision: Revision,
+    pub server_info: Json,
+    pub capabilities: Value,
+    pub instructions: Option<String>,
+    /// Each list whole, as one array.
+    lists: [Option<Json>; 4],
+    #[serde(skip)]
+    tools: Vec<Tool>,
+}
+
+/// What fleet reads of a tool's definition.
+#[derive(Debug, Clone)]
+pub struct Tool {
+    pub name: String,
+    pub is_read_only: bool,
+    pub is_for_admins: bool,
+    pub stop_arguments: Option<Map<String, Value>>,
+    pub mirrored: Vec<Parameter>,
+}
+
+impl Profile {
+    /// From the result of `initialize` or of `server/discover`.
+    pub fn new(revision: Revision, result: &Object, name: &str) -> Self {
+        let result = result.to_json().tree();
+        let info = [&result["serverInfo"], &result["_meta"][key::SERVER_INFO]]
+            .into_iter()
+            .find_map(Value::as_object);
+        // Clients insist on both, and servers written by hand forget them.
+        let mut info = info.cloned().unwrap_or_default();
+        info.entry("name").or_insert_with(|| name.into());
+        info.entry("version").or_insert_with(|| "0".into());
+        Self {
+            revision,
+            server_info: Json::of(&info),
+            capabilities: result["capabilities"].as_object().cloned().unwrap_or_default().into(),
+            instructions: result["instructions"].as_str().map(str::to_owned),
+            lists: Default::default(),
+            tools: Vec::new(),
+        }
+    }
+
+    pub fn restore(stored: &str) -> Option<Self> {
+        let mut profile: Self = serde_json::from_str(stored).ok()?;
+        profile.index_tools();
+        Some(profile)
+    }
+
+    pub fn list(&self, list: List) -> Option<&Json> {
+        self.lists[list as usize].as_ref()
+    }
+
+    pub fn set_list(&mut self, list: List, items: Json) {
+        self.lists[list as usize] = Some(items);
+        if list == List::Tools {
+            self.index_tools();
+        }
+    }
+
+    fn index_tools(&mut self) {
+        let definitions = self.list(List::Tools).and_then(Json::items).unwrap_or_default();
+        let read = |tool: Value| {
+            Some(Tool {
+                name: tool["name"].as_str()?.to_owned(),
+                is_read_only: tool["annotations"]["readOnlyHint"] == true,
+                is_for_admins: tool["_meta"][key::ROLE] == "admin",
+                stop_arguments: tool["_meta"][key::STOP].as_object().cloned(),
+                mirrored: Parameter::all_in(&tool["inputSchema"]),
+            })
+        };
+        self.tools = definitions.iter().map(Json::tree).filter_map(read).collect();
+    }
+
+    pub fn tools(&self) -> &[Tool] {
+        &self.tools
+    }
+
+    pub fn tool(&self, name: &str) -> Option<&Tool> {
+        self.tools.iter().find(|tool| tool.name == name)
+    }
+
+    pub fn offers(&self, list: List) -> bool {
+        !self.capabilities[list.capability()].is_null() || (list == List::Tools && !self.tools.is_empty())
+    }
+
+    /// A kit robot answers while it is busy, heeds deadlines, and comes to rest when its input ends.
+    pub fn is_kit(&self) -> bool {
+        self.capabilities["experimental"][key::ROBOT].is_object()
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.capabilities["experimental"][key::ROBOT]["simulated"] == true
+    }
+
+    /// The capabilities that hold through the bridge, for a client of this revision.
+    pub fn capabilities_for(&self, client: Revision) -> Value {
+        let mut capabilities = self.capabilities.as_object().cloned().unwrap_or_default();
+        // A restart or a reload can change any list, and fleet announces that.
+        for list in List::ANNOUNCED.into_iter().filter(|list| self.offers(*list)) {
+            let mut offered = self.capabilities[list.capability()].as_object().cloned().unwrap_or_default();
+            offered.insert("listChanged".to_owned(), true.into());
+            capabilities.insert(list.capability().to_owned(), offered.into());
+        }
+        if client.is_old() || self.revision.is_old() {
+            hide_tasks(&mut capabilities);
+        }
+        capabilities.into()
+    }
+}
+
+/// Old-era tasks would show every client the tasks of all, and do not translate to the new era's.
+pub fn hide_tasks(capabilities: &mut Map<String, Value>) {
+    capabilities.shift_remove("tasks");
+    if let Some(Value::Object(extensions)) = capabilities.get_mut("extensions") {
+        extensions.shift_remove(key::TASKS);
+    }
+}
+
+/// What the robot says of itself, under what `fleet.yaml` says of it.
+pub fn metadata(profile: Option<&Profile>, overrides: &Metadata) -> Value {
+    let mut metadata = json!(overrides);
+    let own = profile.map_or(&Value::Null, |profile| &profile.capabilities["experimental"][key::ROBOT]);
+    let info = profile.map(|profile| profile.server_info.tree()).unwrap_or_default();
+    for (key, value) in metadata.as_object_mut().into_iter().flatten().filter(|(_, value)| value.is_null()) {
+        *value = own[key].as_str().or(info[key].as_str()).unwrap_or_default().into();
+    }
+    metadata
+}

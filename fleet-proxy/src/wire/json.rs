@@ -1,0 +1,345 @@
+//! JSON that is parsed one level at a time, as slices of the bytes that it came in.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use bytes::Bytes;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// One valid JSON value.
+#[derive(Clone, PartialEq)]
+pub struct Json(Bytes);
+
+impl Json {
+    pub const NULL: Self = Self::literal("null");
+
+    pub const fn literal(json: &'static str) -> Self {
+        Self(Bytes::from_static(json.as_bytes()))
+    }
+
+    pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
+        serde_json::to_vec(value).map_or(Self::NULL, |bytes| Self(bytes.into()))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Option<T> {
+        serde_json::from_slice(&self.0).ok()
+    }
+
+    /// The whole value as a tree, for what is small or rare.
+    pub fn tree(&self) -> serde_json::Value {
+        self.read().unwrap_or_default()
+    }
+
+    pub fn text(&self) -> Option<Cow<'_, str>> {
+        self.read().map(|Text(text)| text)
+    }
+
+    pub fn object(&self) -> Option<Object> {
+        Object::parse(&self.0).ok()
+    }
+
+    pub fn items(&self) -> Option<Vec<Self>> {
+        Self::parse_items(&self.0).ok()
+    }
+
+    pub fn parse_items(bytes: &Bytes) -> serde_json::Result<Vec<Self>> {
+        let items: Vec<&RawValue> = serde_json::from_slice(bytes)?;
+        Ok(items.into_iter().map(|item| Self(bytes.slice_ref(item.get().as_bytes()))).collect())
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        self.0
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.as_bytes() == b"null"
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.as_bytes() == b"true"
+    }
+
+    /// Whether it can be a request id or a progress token.
+    pub fn is_string_or_number(&self) -> bool {
+        matches!(self.0.first(), Some(b'"' | b'-' | b'0'..=b'9'))
+    }
+}
+
+impl fmt::Debug for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&String::from_utf8_lossy(&self.0))
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.read::<&RawValue>().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Bytes::copy_from_slice(<&RawValue>::deserialize(deserializer)?.get().as_bytes())))
+    }
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// An object's members in order, with keys decoded and values as they came.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Object(Vec<(Bytes, Json)>);
+
+impl Object {
+    pub fn parse(bytes: &Bytes) -> serde_json::Result<Self> {
+        struct Members<'a>(&'a Bytes);
+
+        impl<'de> Visitor<'de> for Members<'_> {
+            type Value = Object;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a JSON object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object, A::Error> {
+                let mut members = Vec::new();
+                while let Some((Text(key), value)) = map.next_entry::<_, &RawValue>()? {
+                    let key = match key {
+                        Cow::Borrowed(key) => self.0.slice_ref(key.as_bytes()),
+                        Cow::Owned(key) => key.into(),
+                    };
+                    members.push((key, Json(self.0.slice_ref(value.get().as_bytes()))));
+                }
+                Ok(Object(members))
+            }
+        }
+
+        let mut deserializer = serde_json::Deserializer::from_slice(bytes);
+        let object = deserializer.deserialize_map(Members(bytes))?;
+        deserializer.end().map(|()| object)
+    }
+
+    /// The members of a value that serializes as an object.
+    pub fn of(value: &impl Serialize) -> Self {
+        Json::of(value).object().unwrap_or_default()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Json)> {
+        self.0.iter().map(|(key, value)| (&key[..], value))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Json> {
+        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
+    pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.get(key)?.text()
+    }
+
+    pub fn take(&mut self, key: &str) -> Option<Json> {
+        self.0.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
+    }
+
+    pub fn set(&mut self, key: impl Into<Bytes>, value: Json) {
+        let key = key.into();
+        match self.0.iter_mut().find(|(name, _)| *name == key) {
+            Some((_, old)) => *old = value,
+            None => self.0.push((key, value)),
+        }
+    }
+
+    pub fn with(mut self, key: &'static str, value: Json) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    /// Changes the objects in the array at `key`, and drops those for which `edit` returns false.
+    pub fn edit_items(&mut self, key: &'static str, mut edit: impl FnMut(&mut Object) -> bool) {
+        let Some(items) = self.get(key).and_then(Json::items) else { return };
+        let edited = items.into_iter().filter_map(|item| match item.object() {
+            Some(mut object) => edit(&mut object).then(|| object.to_json()),
+            None => Some(item),
+        });
+        self.set(key, Json::of(&edited.collect::<Vec<_>>()));
+    }
+
+    /// A key that some JSON reader would take for another one here.
+    pub fn repeated_key(&self) -> Option<Cow<'_, str>> {
+        let mut keys = self.0.iter().enumerate();
+        let (_, (key, _)) =
+            keys.find(|(at, (key, _))| self.0[..*at].iter().any(|(earlier, _)| are_alike(earlier, key)))?;
+        Some(String::from_utf8_lossy(key))
+    }
+
+    pub fn size(&self) -> usize {
+        self.iter().map(|(key, value)| key.len() + value.0.len() + 4).sum()
+    }
+
+    pub fn to_json(&self) -> Json {
+        let mut writer = Writer::new(self.size());
+        writer.members(self.iter());
+        Json(writer.finish().into())
+    }
+}
+
+/// Go's JSON reader ignores the case of keys, by Unicode's rules.
+pub(super) fn are_alike(a: &[u8], b: &[u8]) -> bool {
+    let upper = |key| String::from_utf8_lossy(key).to_uppercase();
+    a.eq_ignore_ascii_case(b) || (!(a.is_ascii() && b.is_ascii()) && upper(a) == upper(b))
+}
+
+/// Writes one object as exactly one line, whatever line breaks its values came with.
+pub struct Writer(Vec<u8>);
+
+impl Writer {
+    pub fn new(size: usize) -> Self {
+        let mut bytes = Vec::with_capacity(size + 2);
+        bytes.push(b'{');
+        Self(bytes)
+    }
+
+    /// Starts a JSON-RPC message.
+    pub fn message(size: usize) -> Self {
+        let mut writer = Self::new(size + 96);
+        writer.0.extend_from_slice(br#""jsonrpc":"2.0""#);
+        writer
+    }
+
+    fn key(&mut self, key: &[u8]) {
+        if self.0.last() != Some(&b'{') {
+            self.0.push(b',');
+        }
+        if key.iter().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\')) {
+            self.0.push(b'"');
+            self.0.extend_from_slice(key);
+            self.0.push(b'"');
+        } else {
+            self.one_line(Json::of(&String::from_utf8_lossy(key)).as_bytes());
+        }
+        self.0.push(b':');
+    }
+
+    /// CR and LF can only be white space. U+2028 and U+2029, at which Node also ends a line, can only
+    /// be in a string.
+    fn one_line(&mut self, mut json: &[u8]) {
+        while let Some(at) = memchr::memchr3(b'\n', b'\r', 0xe2, json) {
+            let (replacement, length): (&[u8], _) = match json[at..] {
+                [0xe2, 0x80, 0xa8, ..] => (br"\u2028", 3),
+                [0xe2, 0x80, 0xa9, ..] => (br"\u2029", 3),
+                [0xe2, ..] => (&[0xe2], 1),
+                _ => (b" ", 1),
+            };
+            self.0.extend_from_slice(&json[..at]);
+            self.0.extend_from_slice(replacement);
+            json = &json[at + length..];
+        }
+        self.0.extend_from_slice(json);
+    }
+
+    pub fn member(&mut self, key: &str, value: &Json) -> &mut Self {
+        self.members([(key.as_bytes(), value)])
+    }
+
+    pub fn members<'a>(&mut self, members: impl IntoIterator<Item = (&'a [u8], &'a Json)>) -> &mut Self {
+        for (key, value) in members {
+            self.key(key);
+            self.one_line(value.as_bytes());
+        }
+        self
+    }
+
+    pub fn number(&mut self, key: &str, number: u64) -> &mut Self {
+        self.key(key.as_bytes());
+        let _ = serde_json::to_writer(&mut self.0, &number);
+        self
+    }
+
+    pub fn text(&mut self, key: &str, text: &str) -> &mut Self {
+        if !text.is_ascii() {
+            return self.member(key, &Json::of(text));
+        }
+        self.key(key.as_bytes());
+        let _ = serde_json::to_writer(&mut self.0, text);
+        self
+    }
+
+    pub fn object(&mut self, key: &str, fill: impl FnOnce(&mut Self)) -> &mut Self {
+        self.key(key.as_bytes());
+        self.0.push(b'{');
+        fill(self);
+        self.0.push(b'}');
+        self
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.0.push(b'}');
+        self.0
+    }
+}
+
+pub fn is_deeper_than(json: &[u8], limit: usize) -> bool {
+    if memchr::memchr2_iter(b'[', b'{', json).nth(limit).is_none() {
+        return false;
+    }
+    let (mut depth, mut in_string, mut bytes) = (0_usize, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'\\', true) => drop(bytes.next()),
+            (b'"', _) => in_string = !in_string,
+            (b'[' | b'{', false) if depth == limit => return true,
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(json: &'static str) -> Object {
+        Json::literal(json).object().unwrap()
+    }
+
+    #[test]
+    fn values_pass_untouched_but_on_one_line() {
+        let written = object(
+            "{\"n\\u0061me\": 1e999, \"\": [1.10,\r\n\"€\u{2028}\"], \"a\\\"\": 123456789012345678901}",
+        )
+        .to_json();
+        assert_eq!(
+            format!("{written:?}"),
+            r#"{"name":1e999,"":[1.10,  "€\u2028"],"a\"":123456789012345678901}"#
+        );
+    }
+
+    #[test]
+    fn keys_that_a_robot_might_confuse_are_found() {
+        assert_eq!(object(r#"{"name":1,"arguments":2}"#).repeated_key(), None);
+        for json in [r#"{"name":1,"n\u0061me":2}"#, r#"{"name":1,"NAME":2}"#, r#"{"params":1,"paramſ":2}"#] {
+            assert!(object(json).repeated_key().is_some(), "{json}");
+        }
+    }
+
+    #[test]
+    fn depth_counts_brackets_outside_strings() {
+        assert!(!is_deeper_than(br#"[{"a":"[[[\"[["},{},{}]"#, 2));
+        assert!(is_deeper_than(br#"[{"a":"\\","b":[]}]"#, 2));
+    }
+}

@@ -1,0 +1,269 @@
+//! JSON-RPC messages.
+
+use bytes::Bytes;
+use fleet_mcp::{Failure, code};
+use serde_json::json;
+
+use super::json::are_alike;
+use super::{Json, Object, Writer};
+
+/// No envelope, `params` or `_meta` needs more keys, and the search for repeats is quadratic.
+const MAX_KEYS: usize = 128;
+
+#[derive(Debug)]
+pub enum Message {
+    Request(Request),
+    Response(Response),
+}
+
+/// A request, or without an id a notification.
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    pub id: Option<Json>,
+    pub method: String,
+    /// Without `_meta`.
+    pub params: Object,
+    pub meta: Object,
+    /// Members of the envelope that JSON-RPC does not define.
+    pub extra: Object,
+}
+
+#[derive(Debug, Clone)]
+pub struct Response {
+    pub id: Json,
+    pub outcome: Outcome,
+    pub extra: Object,
+}
+
+#[derive(Debug, Clone)]
+pub enum Outcome {
+    Result(Object),
+    /// A result that is not an object. MCP has none, but a server written by hand may.
+    Bare(Json),
+    Error(Json),
+}
+
+/// Why some bytes are not a message.
+#[derive(Debug)]
+pub struct Invalid {
+    pub id: Json,
+    pub code: i64,
+    pub why: String,
+}
+
+impl From<serde_json::Error> for Invalid {
+    fn from(error: serde_json::Error) -> Self {
+        let (code, why) = match error.is_data() {
+            true => (
+                code::INVALID_REQUEST,
+                "a message must be a JSON object, with \"method\" and \"id\"".to_owned(),
+            ),
+            false => {
+                (code::PARSE_ERROR, format!("the body is not JSON ({error}); send one JSON-RPC message"))
+            }
+        };
+        Self { id: Json::NULL, code, why }
+    }
+}
+
+impl Message {
+    /// Refuses a repeated key wherever fleet reads, so that the robot reads the call that the gate judged.
+    pub fn parse(bytes: &Bytes) -> Result<Self, Invalid> {
+        let mut envelope = Object::parse(bytes)?;
+        let ambiguity = check_keys(&envelope);
+        let id = envelope.take("id");
+        let invalid = |code, why: &str| Invalid {
+            id: id.clone().filter(Json::is_string_or_number).unwrap_or(Json::NULL),
+            code,
+            why: why.to_owned(),
+        };
+        ambiguity.map_err(|why| invalid(code::INVALID_REQUEST, &why))?;
+        envelope.take("jsonrpc");
+
+        let Some(method) = envelope.take("method").filter(|method| !method.is_null()) else {
+            let outcome = Outcome::take_from(&mut envelope);
+            let outcome = outcome
+                .ok_or_else(|| invalid(code::INVALID_REQUEST, "the message has no \"method\"; add one"))?;
+            return Ok(Self::Response(Response { id: id.unwrap_or(Json::NULL), outcome, extra: envelope }));
+        };
+        let method =
+            method.text().ok_or_else(|| invalid(code::INVALID_REQUEST, "\"method\" must be a string"))?;
+        let section = |parent: &mut Object, key: &str| match parent.take(key).filter(|value| !value.is_null())
+        {
+            None => Ok(Object::default()),
+            Some(value) => {
+                let object = value
+                    .object()
+                    .ok_or_else(|| invalid(code::INVALID_PARAMS, &format!("{key:?} must be an object")))?;
+                check_keys(&object).map(|()| object).map_err(|why| invalid(code::INVALID_REQUEST, &why))
+            }
+        };
+        let mut params = section(&mut envelope, "params")?;
+        let meta = section(&mut params, "_meta")?;
+        // A robot whose parser ignores case would read these in place of what fleet has taken out.
+        let shadows = |object: &Object, keys: &[&str]| {
+            object.iter().any(|(name, _)| keys.iter().any(|key| are_alike(name, key.as_bytes())))
+        };
+        if shadows(&envelope, &["id", "params"]) || shadows(&params, &["_meta"]) {
+            return Err(invalid(
+                code::INVALID_REQUEST,
+                "write \"id\", \"params\" and \"_meta\" in lower case",
+            ));
+        }
+        Ok(Self::Request(Request { id, method: method.into_owned(), params, meta, extra: envelope }))
+    }
+}
+
+fn check_keys(object: &Object) -> Result<(), String> {
+    if object.len() > MAX_KEYS {
+        return Err(format!(
+            "a message, its params and its _meta may each have {MAX_KEYS} keys; nest the rest"
+        ));
+    }
+    object.repeated_key().map_or(Ok(()), |key| Err(format!("the key {key:?} is repeated; send it once")))
+}
+
+impl Request {
+    pub fn new(id: Option<Json>, method: &str, params: Object) -> Self {
+        Self { id, method: method.to_owned(), params, ..Self::default() }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut writer = Writer::message(self.params.size() + self.meta.size());
+        if let Some(id) = &self.id {
+            writer.member("id", id);
+        }
+        writer.text("method", &self.method).members(self.extra.iter()).object("params", |params| {
+            params.members(self.params.iter());
+            if !self.meta.is_empty() {
+                params.member("_meta", &self.meta.to_json());
+            }
+        });
+        writer.finish()
+    }
+}
+
+impl Response {
+    pub fn new(id: Json, outcome: Outcome) -> Self {
+        Self { id, outcome, extra: Object::default() }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let size = if let Outcome::Result(result) = &self.outcome { result.size() } else { 0 };
+        let mut writer = Writer::message(size);
+        writer.member("id", &self.id);
+        match &self.outcome {
+            Outcome::Result(result) => writer.object("result", |writer| {
+                writer.members(result.iter());
+            }),
+            Outcome::Bare(result) => writer.member("result", result),
+            Outcome::Error(error) => writer.member("error", error),
+        };
+        writer.members(self.extra.iter());
+        writer.finish()
+    }
+}
+
+impl Outcome {
+    pub fn empty() -> Self {
+        Self::Result(Object::default())
+    }
+
+    pub fn error(code: i64, message: impl Into<String>) -> Self {
+        Self::Error(Json::of(&json!({"code": code, "message": message.into()})))
+    }
+
+    pub fn error_with(code: i64, message: impl Into<String>, data: serde_json::Value) -> Self {
+        Self::Error(Json::of(&json!({"code": code, "message": message.into(), "data": data})))
+    }
+
+    pub fn failed(failure: &Failure, method: &str) -> Self {
+        match failure.as_answer_to(method) {
+            ("result", result) => Self::Result(Object::of(&result)),
+            (_, error) => Self::Error(Json::of(&error)),
+        }
+    }
+
+    pub fn error_code(&self) -> Option<i64> {
+        let Self::Error(error) = self else { return None };
+        error.object()?.get("code")?.read()
+    }
+
+    /// The words of an error, or of a tool's result that says `isError`.
+    pub fn complaint(&self) -> Option<String> {
+        let words = match self {
+            Self::Error(error) => error.object(),
+            Self::Result(result) if result.get("isError").is_some_and(Json::is_true) => {
+                result.get("content").and_then(|content| content.items()?.first()?.object())
+            }
+            _ => return None,
+        };
+        let words = words.unwrap_or_default();
+        Some(words.text("message").or(words.text("text")).unwrap_or_default().into_owned())
+    }
+
+    pub fn to_json(&self) -> Json {
+        match self {
+            Self::Result(result) => result.to_json(),
+            Self::Bare(json) | Self::Error(json) => json.clone(),
+        }
+    }
+
+    fn take_from(envelope: &mut Object) -> Option<Self> {
+        match (envelope.take("error").filter(|error| !error.is_null()), envelope.take("result")) {
+            (Some(error), _) if error.as_bytes().starts_with(b"{") => Some(Self::Error(error)),
+            (Some(error), _) => Some(Self::error(code::INTERNAL_ERROR, error.text().unwrap_or_default())),
+            (None, Some(result)) if result.is_null() => Some(Self::empty()),
+            (None, Some(result)) => Some(result.object().map_or(Self::Bare(result), Self::Result)),
+            (None, None) => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn again(json: &'static str) -> Result<String, i64> {
+        let bytes = match Message::parse(&json.into()).map_err(|invalid| invalid.code)? {
+            Message::Request(request) => request.encode(),
+            Message::Response(response) => response.encode(),
+        };
+        Ok(String::from_utf8(bytes).unwrap())
+    }
+
+    #[test]
+    fn unknown_fields_pass_at_every_level() {
+        for json in [
+            r#"{"jsonrpc":"2.0","id":"7","method":"x/y","z":0,"params":{"a":1.50,"_meta":{"b":2}}}"#,
+            r#"{"jsonrpc":"2.0","id":18446744073709551616,"result":{"a":[]},"z":0}"#,
+        ] {
+            assert_eq!(again(json).unwrap(), json);
+        }
+    }
+
+    #[test]
+    fn replies_written_by_hand_are_understood() {
+        assert_eq!(
+            again(r#"{"id":1,"result":null,"error":null}"#).unwrap(),
+            r#"{"jsonrpc":"2.0","id":1,"result":{}}"#
+        );
+        assert!(
+            again(r#"{"id":1,"error":"jammed"}"#).unwrap().contains(r#"{"code":-32603,"message":"jammed"}"#)
+        );
+    }
+
+    #[test]
+    fn what_could_be_read_two_ways_is_refused() {
+        for json in [
+            r#"{"id":1,"method":"ping","method":"tools/call"}"#,
+            r#"{"id":1,"method":"tools/call","params":{"name":"a","\u006eame":"b"}}"#,
+            r#"{"id":1,"method":"tools/call","Params":{"name":"b"}}"#,
+            r#"{"id":1,"method":"tools/call","params":{"_META":{}}}"#,
+            "7",
+        ] {
+            assert_eq!(again(json), Err(code::INVALID_REQUEST), "{json}");
+        }
+        assert_eq!(again("{} x"), Err(code::PARSE_ERROR));
+    }
+}

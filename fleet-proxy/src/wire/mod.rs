@@ -1,0 +1,9 @@
+//! Bytes to messages and back. What fleet does not need to read stays exactly as it came.
+
+mod json;
+mod lines;
+mod message;
+
+pub use json::{Json, Object, Writer, is_deeper_than};
+pub use lines::{Line, Lines, recognisable_ids};
+pub use message::{Invalid, Message, Outcome, Request, Response};
