@@ -1,1 +1,62 @@
-fn main() {}
+//! The `fleet` command line.
+
+mod arguments;
+mod error;
+mod files;
+mod logs;
+mod manage;
+mod mcp;
+mod output;
+mod target;
+mod up;
+
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+use fleet_control::command::Command;
+
+use arguments::{Arguments, Verb};
+use error::Error;
+use target::Target;
+
+fn main() -> ExitCode {
+    match run(Arguments::from_command_line()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => error.report(),
+    }
+}
+
+fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
+    let target = Target::new(file);
+    match verb {
+        Verb::Init => files::init(target.file()),
+        Verb::Check => files::check(target.file(), json),
+        Verb::Schema => output::print(fleet_config::json_schema().trim_end()),
+        Verb::Up(options) => up::up(&target, options, json),
+        Verb::Down => block_on(manage::down(&target, json)),
+        Verb::Reload { dry_run } => block_on(manage::reload(&target, dry_run, json)),
+        Verb::Status => block_on(manage::status(&target.or_only_running()?, json)),
+        Verb::Start { name } => block_on(manage::order(&target, Command::Start(name), json)),
+        Verb::Stop { name } => block_on(manage::order(&target, Command::Stop(name), json)),
+        Verb::Restart { name } => {
+            block_on(manage::order(&target.or_only_running()?, Command::Restart(name), json))
+        }
+        Verb::Logs(options) => block_on(logs::show(&target.or_only_running()?, options, json)),
+        Verb::Tools { name } => block_on(mcp::tools(&target, name, json)),
+        Verb::Call { name, tool, arguments } => block_on(mcp::call(&target, &name, &tool, &arguments, json)),
+        Verb::Connect { url } => block_on(mcp::connect(&url)),
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "fleet", &mut script);
+            output::print(String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+fn block_on(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A read of stdin cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

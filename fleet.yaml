@@ -1,0 +1,16 @@
+# A fleet that runs with no hardware. `fleet check` checks this file, `fleet up` runs it, and
+# `fleet reload` applies your edits while it runs.
+listen: 127.0.0.1:8000
+
+robots:
+  tello:
+    command: tello-mcp
+    args: [--simulate] # a real drone: args: [--host, 192.168.10.1]
+
+  tumbller:
+    command: tumbller-mcp
+    args: [--simulate] # a real rover: args: [--url, "http://finland-tumbller-01.local"]
+
+  fakerover:
+    command: fakerover-mcp
+    args: [--simulate] # one that runs by itself: args: [--url, "http://localhost:8080"]

@@ -1,0 +1,260 @@
+//! One MCP server at a URL.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::error::Error;
+use std::rc::Rc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use fleet_mcp::mirror::{self, Parameter};
+use fleet_mcp::{Failure, header, key};
+use futures_util::stream::{self, LocalBoxStream, StreamExt, TryStreamExt};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, redirect};
+use serde_json::Value;
+
+/// As large as `limits.max_reply` can be.
+const MAX_MESSAGE: usize = 1 << 30;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Common servers close an unused connection after 5 s, and a call that meets that has an unknown outcome.
+const REUSE_CONNECTION: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub struct Trouble {
+    pub failure: Failure,
+    /// Nothing more will work until the server is back and the handshake is repeated.
+    pub is_fatal: bool,
+}
+
+impl Trouble {
+    fn fatal(why: String) -> Self {
+        Self { failure: Failure::not_sent(why), is_fatal: true }
+    }
+
+    fn cut(why: impl fmt::Display) -> Self {
+        Self {
+            failure: Failure::unknown(format!("the connection was cut before the reply: {why}")),
+            is_fatal: false,
+        }
+    }
+}
+
+/// The text of each JSON-RPC message in a response.
+pub type Messages = LocalBoxStream<'static, Result<String, Trouble>>;
+
+pub struct Endpoint {
+    http: reqwest::Client,
+    url: Url,
+    /// The caller's own, and those of the old-era session.
+    headers: RefCell<HeaderMap>,
+    mirrored: RefCell<HashMap<String, Vec<Parameter>>>,
+}
+
+impl Endpoint {
+    pub fn new(url: &str, headers: impl IntoIterator<Item = (String, String)>) -> Result<Self, String> {
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or("this is not a web address; write it like https://lab.example/arm/mcp")?;
+        let headers = headers.into_iter().map(to_header).collect::<Result<_, _>>()?;
+
+        #[allow(
+            deprecated,
+            reason = "its successor compiles a large C library, which takes long on a small computer"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let origin = url.origin();
+        // The headers are for this server alone, and other redirects would turn a POST into a GET.
+        let redirects = redirect::Policy::custom(move |hop| {
+            let keeps_post =
+                matches!(hop.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+            if keeps_post && hop.url().origin() == origin && hop.previous().len() < 4 {
+                hop.follow()
+            } else {
+                hop.stop()
+            }
+        });
+        let mut builder = reqwest::Client::builder().redirect(redirects).retry(reqwest::retry::never());
+        if url.scheme() == "http" {
+            // Needs no certificates on the machine, and must not carry a token through a web proxy.
+            builder = builder.tls_certs_only([]).no_proxy();
+        }
+        let http = builder
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(REUSE_CONNECTION)
+            .build()
+            .map_err(|error| cause(&error))?;
+        Ok(Self { http, url, headers: RefCell::new(headers), mirrored: RefCell::default() })
+    }
+
+    /// Sends `text`, of which `message` is the tree, and hands each message that comes back to `hear`.
+    /// Returns the reply, which is not handed over, with its text; `None` if `message` is not a request.
+    pub async fn send(
+        &self,
+        message: &Value,
+        text: String,
+        mut hear: impl FnMut(&Value, &str),
+    ) -> Result<Option<(Value, String)>, Trouble> {
+        let request =
+            self.request(Method::POST).header(CONTENT_TYPE, "application/json").headers(self.mirror(message));
+        let response = self.dispatch(request.body(text)).await?;
+        let (status, session) = (response.status(), response.headers().get(header::SESSION_ID).cloned());
+        if message["id"].is_null() || message["method"].is_null() {
+            return Ok(None);
+        }
+        let mut messages = messages(response);
+        while let Some(text) = messages.next().await.transpose()? {
+            let Ok(mut heard) = serde_json::from_str::<Value>(&text) else { continue };
+            if heard["method"].is_string() {
+                hear(&heard, &text);
+            } else if heard["id"] == message["id"] {
+                self.learn(message, &heard["result"], session);
+                return Ok(Some((heard, text)));
+            } else if status.is_client_error() && heard["error"]["code"].is_i64() {
+                // A server that refuses before it reads the body cannot know the id.
+                heard["id"] = message["id"].clone();
+                let text = heard.to_string();
+                return Ok(Some((heard, text)));
+            }
+        }
+        let why = format!("{} answered HTTP {status} with no MCP reply", self.host());
+        let was_refused = status.is_client_error() || status.is_redirection();
+        Err(Trouble {
+            failure: if was_refused { Failure::not_sent(why) } else { Failure::unknown(why) },
+            is_fatal: false,
+        })
+    }
+
+    /// The old era's standing stream; `None` if the server has none.
+    pub(crate) async fn events(&self) -> Result<Option<Messages>, Trouble> {
+        let response = self.request(Method::GET).send().await.map_err(|error| self.unreachable(&error))?;
+        Ok(is_event_stream(&response).then(|| messages(response)))
+    }
+
+    pub(crate) async fn end_session(&self) {
+        if self.has_session() {
+            let _ = self.request(Method::DELETE).send().await;
+        }
+    }
+
+    pub(crate) fn has_shaken_hands(&self) -> bool {
+        self.headers.borrow().contains_key(header::PROTOCOL_VERSION)
+    }
+
+    fn has_session(&self) -> bool {
+        self.headers.borrow().contains_key(header::SESSION_ID)
+    }
+
+    fn request(&self, method: Method) -> RequestBuilder {
+        let request =
+            self.http.request(method, self.url.clone()).header(ACCEPT, "application/json, text/event-stream");
+        request.headers(self.headers.borrow().clone())
+    }
+
+    async fn dispatch(&self, request: RequestBuilder) -> Result<Response, Trouble> {
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        match response.status() {
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Err(Trouble::fatal(format!(
+                "{} answered HTTP {status}; check the credential in `headers`",
+                self.host()
+            ))),
+            StatusCode::NOT_FOUND if self.has_session() => {
+                Err(Trouble::fatal(format!("{} has ended the session", self.host())))
+            }
+            _ => Ok(response),
+        }
+    }
+
+    fn unreachable(&self, error: &reqwest::Error) -> Trouble {
+        match error.is_connect() {
+            true => {
+                Trouble::fatal(format!("cannot reach {}: {}; check that it runs", self.host(), cause(error)))
+            }
+            false => Trouble::cut(cause(error)),
+        }
+    }
+
+    /// The rest of the URL may hold a secret.
+    fn host(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    fn mirror(&self, message: &Value) -> HeaderMap {
+        let params = &message["params"];
+        let (Some(version), Some(method)) =
+            (params["_meta"][key::PROTOCOL_VERSION].as_str(), message["method"].as_str())
+        else {
+            return HeaderMap::new();
+        };
+        let mut headers = vec![
+            (header::PROTOCOL_VERSION.to_owned(), version.to_owned()),
+            (header::METHOD.to_owned(), method.to_owned()),
+        ];
+        if let Some(name) = mirror::name_key(method).and_then(|key| params[key].as_str()) {
+            headers.push((header::NAME.to_owned(), mirror::encode(name).into_owned()));
+            let known = self.mirrored.borrow();
+            for parameter in known.get(name).filter(|_| method == "tools/call").into_iter().flatten() {
+                headers.extend(
+                    parameter
+                        .text(&params["arguments"])
+                        .map(|text| (parameter.header.clone(), mirror::encode(&text).into_owned())),
+                );
+            }
+        }
+        headers.into_iter().filter_map(|pair| to_header(pair).ok()).collect()
+    }
+
+    fn learn(&self, request: &Value, result: &Value, session: Option<HeaderValue>) {
+        if request["method"] == "initialize" {
+            let version = result["protocolVersion"].as_str().and_then(|version| version.try_into().ok());
+            for (name, value) in [(header::SESSION_ID, session), (header::PROTOCOL_VERSION, version)] {
+                self.headers.borrow_mut().extend(value.map(|value| (HeaderName::from_static(name), value)));
+            }
+        }
+        for tool in
+            result["tools"].as_array().filter(|_| request["method"] == "tools/list").into_iter().flatten()
+        {
+            let name = tool["name"].as_str().unwrap_or_default().to_owned();
+            self.mirrored.borrow_mut().insert(name, Parameter::all_in(&tool["inputSchema"]));
+        }
+    }
+}
+
+fn to_header((name, value): (String, String)) -> Result<(HeaderName, HeaderValue), String> {
+    let header = HeaderName::try_from(&name).ok().zip(value.try_into().ok());
+    header.ok_or_else(|| format!("the header {name:?} cannot be sent; check it for spaces and line breaks"))
+}
+
+fn is_event_stream(response: &Response) -> bool {
+    response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
+}
+
+fn messages(response: Response) -> Messages {
+    let is_stream = is_event_stream(&response);
+    let message_size = Rc::new(Cell::new(0));
+    let chunks =
+        stream::try_unfold((response, Rc::clone(&message_size)), |(mut response, size)| async move {
+            let Some(chunk) = response.chunk().await.map_err(|error| io::Error::other(cause(&error)))? else {
+                return Ok(None);
+            };
+            size.set(size.get() + chunk.len());
+            if size.get() > MAX_MESSAGE {
+                Err(io::Error::other("a message is over 1 GiB"))
+            } else {
+                Ok(Some((chunk, (response, size))))
+            }
+        });
+    if is_stream {
+        let events = sse_stream::SseStream::from_bytes_stream(chunks).inspect(move |_| message_size.set(0));
+        return events.map(|event| Ok(event.map_err(Trouble::cut)?.data.unwrap_or_default())).boxed_local();
+    }
+    let whole = async {
+        let chunks: Vec<_> = chunks.try_collect().await.map_err(Trouble::cut)?;
+        Ok(String::from_utf8_lossy(&chunks.concat()).into_owned())
+    };
+    stream::once(whole).boxed_local()
+}
+
+/// The innermost error, which is the one that says what happened.
+fn cause(error: &(dyn Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), cause)
+}

@@ -1,0 +1,144 @@
+//! The verbs and their flags.
+
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+const FOLLOW_HINT: &str = "-f names the fleet file; to follow a log, run `fleet logs NAME --follow`";
+
+/// Lets models and people drive real robots over MCP, safely.
+#[derive(Parser)]
+#[command(
+    name = "fleet",
+    version,
+    after_help = "\
+Example:
+  fleet init && fleet up
+
+Exit status: 0 done, 1 failed, 2 wrong usage or config, 3 outcome unknown."
+)]
+pub struct Arguments {
+    /// The fleet file [default: $FLEET_FILE, then ./fleet.yaml]
+    #[arg(short, long, global = true)]
+    pub file: Option<PathBuf>,
+    /// Report in JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub verb: Verb,
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Write a fleet.yaml that runs with no hardware
+    #[command(after_help = "Example:\n  fleet init && fleet up")]
+    Init,
+    /// Check the file and find every command, without starting anything
+    #[command(after_help = "Example:\n  fleet check -f lab.yaml")]
+    Check,
+    /// Start the robots and serve them, until Ctrl-C or `fleet down`
+    #[command(after_help = "Example:\n  fleet up -d --robots tello tumbller --port 9000")]
+    Up(UpOptions),
+    /// Bring every robot to rest and end the fleet
+    #[command(after_help = "Example:\n  fleet down")]
+    Down,
+    /// Apply what has changed in the file, and nothing else
+    #[command(after_help = "Example:\n  fleet reload --dry-run")]
+    Reload {
+        /// Only say what would be done
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Show each robot's state, and why it last ended
+    #[command(after_help = "Example:\n  fleet status --json")]
+    Status,
+    /// Start a robot or service; returns when it is ready
+    #[command(after_help = "Example:\n  fleet start tello")]
+    Start { name: String },
+    /// Bring a robot to rest and end its process
+    #[command(after_help = "Example:\n  fleet stop tello")]
+    Stop { name: String },
+    /// Stop and start a robot or service; returns when it is ready
+    #[command(after_help = "Example:\n  fleet restart tello")]
+    Restart { name: String },
+    /// Show calls, lifecycle events and stderr; also after `fleet down`
+    #[command(after_help = "Example:\n  fleet logs tumbller -n 20 --follow")]
+    Logs(LogOptions),
+    /// List the tools of one robot, or of all
+    #[command(after_help = "Example:\n  fleet tools tello")]
+    Tools { name: Option<String> },
+    /// Call a tool
+    #[command(after_help = "\
+Examples:
+  fleet call tello tello_move direction=up distance=50
+  fleet call tumbller tumbller_move '{\"direction\": \"forward\"}'")]
+    Call {
+        /// A robot, or `fleet` for the fleet's own tools
+        name: String,
+        tool: String,
+        /// One JSON object, or key=value pairs
+        arguments: Vec<String>,
+    },
+    /// Serve a Streamable HTTP server on stdio, for a client that has only stdio
+    #[command(after_help = "\
+Example:
+  fleet connect http://127.0.0.1:8000/tello/mcp
+
+FLEET_CONNECT_HEADERS may hold a JSON object of HTTP headers to send.")]
+    Connect { url: String },
+    /// Print the JSON Schema of fleet.yaml, for editors
+    #[command(after_help = "Example:\n  fleet schema > fleet.schema.json")]
+    Schema,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(fleet completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct UpOptions {
+    /// Run in the background; returns when the robots are ready
+    #[arg(short, long)]
+    pub detach: bool,
+    /// Run only these robots
+    #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME")]
+    pub robots: Vec<String>,
+    /// Listen on this port; 0 picks a free one
+    #[arg(long)]
+    pub port: Option<u16>,
+    /// This is the background half of --detach
+    #[arg(long, hide = true)]
+    pub detached: bool,
+}
+
+#[derive(Args)]
+pub struct LogOptions {
+    /// A robot, a service, or `proxy` [default: all, interleaved]
+    pub name: Option<String>,
+    /// Keep showing new lines
+    #[arg(long)]
+    pub follow: bool,
+    /// How many of the last lines to show
+    #[arg(short = 'n', long, default_value_t = 100, value_name = "N")]
+    pub lines: usize,
+}
+
+impl Arguments {
+    pub fn from_command_line() -> Self {
+        let has = |word: &str| std::env::args_os().any(|argument| argument == word);
+        let refuse_with_hint = || Self::command().error(ErrorKind::InvalidValue, FOLLOW_HINT).exit();
+        let means_follow = has("logs") && has("-f");
+        match Self::try_parse() {
+            Ok(Self { file: Some(file), verb: Verb::Logs(_), .. }) if means_follow && is_bare_word(&file) => {
+                refuse_with_hint()
+            }
+            Ok(arguments) => arguments,
+            Err(error) if means_follow && error.kind() == ErrorKind::InvalidValue => refuse_with_hint(),
+            Err(error) => error.exit(),
+        }
+    }
+}
+
+fn is_bare_word(file: &std::path::Path) -> bool {
+    !file.is_file() && file.extension().is_none()
+}

@@ -1,0 +1,76 @@
+//! `init` and `check`: the commands that need only the file.
+
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use fleet_config::{Config, Name, Overrides, Variables};
+use serde_json::json;
+
+use crate::error::Error;
+use crate::output::{print, print_json, print_table};
+
+const SHIPPED: &str = include_str!("../fleet.yaml");
+
+pub fn init(file: &Path) -> Result<(), Error> {
+    let executables = robot_executables();
+    let as_comment = |command: &String| {
+        let name = Name::try_from(command.strip_suffix("-mcp")?.to_owned()).ok()?;
+        (!SHIPPED.contains(&format!("command: {command}")))
+            .then(|| format!("\n  # {name}:\n  #   command: {command}\n"))
+    };
+    let text = SHIPPED.to_owned() + &executables.iter().filter_map(as_comment).collect::<String>();
+    let shown = file.display();
+    std::fs::File::create_new(file).and_then(|mut new| new.write_all(text.as_bytes())).map_err(|error| {
+        match error.kind() {
+            ErrorKind::AlreadyExists => Error::failed(format!(
+                "{shown} already exists and was left alone; run `fleet up`, or name a new file with -f"
+            )),
+            _ => {
+                Error::failed(format!("cannot write {shown}: {error}; choose a folder that you can write to"))
+            }
+        }
+    })?;
+    let found = if executables.is_empty() { "none".to_owned() } else { executables.join(", ") };
+    print(format_args!(
+        "Wrote {shown}, with three simulated robots.\nRobot executables beside fleet: {found}\nNext: fleet up"
+    ))
+}
+
+fn robot_executables() -> Vec<String> {
+    let entries = fleet_config::executables_folder()
+        .and_then(|folder| folder.read_dir().ok())
+        .into_iter()
+        .flatten()
+        .flatten();
+    let names = entries
+        .filter(|entry| fleet_config::is_executable(&entry.path()))
+        .filter_map(|entry| entry.file_name().into_string().ok());
+    let mut names: Vec<_> = names.filter(|name| name.ends_with("-mcp")).collect();
+    names.sort();
+    names
+}
+
+pub fn check(file: &Path, json: bool) -> Result<(), Error> {
+    let config = Config::load(file, Variables::of_this_process(), &Overrides::default())?;
+    let located: Vec<_> = config.members.iter().map(|member| (member, member.launch.locate())).collect();
+    let problems: Vec<_> = located
+        .iter()
+        .filter_map(|(member, found)| Some(format!("{}: {}", member.name, found.as_ref().err()?)))
+        .collect();
+    let found = located
+        .iter()
+        .filter_map(|(member, found)| Some((*member, found.as_ref().ok()?.display().to_string())));
+    if json {
+        let (robots, services): (Vec<_>, Vec<_>) = found.partition(|(member, _)| member.robot.is_some());
+        let [robots, services] = [robots, services].map(|members| {
+            members.iter().map(|(member, path)| json!({"name": member.name, "command": path, "args": member.launch.args})).collect::<Vec<_>>()
+        });
+        print_json(
+            &json!({"ok": problems.is_empty(), "listen": config.listen, "robots": robots, "services": services, "problems": problems}),
+        )?;
+    } else if problems.is_empty() {
+        print_table(["NAME", "COMMAND"], found.map(|(member, path)| [member.name.to_string(), path]))?;
+        print(format_args!("{} is valid; `fleet up` will listen on {}", file.display(), config.listen))?;
+    }
+    if problems.is_empty() { Ok(()) } else { Err(Error::usage(problems.join("\n"))) }
+}
