@@ -1,0 +1,49 @@
+//! The command line of `scripts/bench`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use fleet_bench::{Result, Workbench, bridges, chaos, recovery, scale};
+
+/// Measures fleet. Tables go to stdout, progress to stderr.
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench")]
+struct Arguments {
+    /// The folder that holds `fleet` and `fleet-proxy`
+    #[arg(long, env = "FLEET_BIN")]
+    fleet_bin: PathBuf,
+    #[command(subcommand)]
+    run: Run,
+}
+
+#[derive(Subcommand)]
+enum Run {
+    /// Compare fleet with other stdio-to-HTTP bridges (the default)
+    Bridges(bridges::Options),
+    /// Keep fleet under load and print its pids, for a profiler
+    Hold(bridges::HoldOptions),
+    /// Time the first good call after `fleet up`, and after a robot's crash
+    Recovery(recovery::Options),
+    /// Run many robots with many clients
+    Scale(scale::Options),
+    /// Kill and freeze robots and the proxy, and account for every call
+    Chaos(chaos::Options),
+}
+
+fn run(arguments: Arguments) -> Result<()> {
+    let bench = Workbench::new(&arguments.fleet_bin)?;
+    match arguments.run {
+        Run::Bridges(options) => bridges::compare(&bench, &options),
+        Run::Hold(options) => bridges::hold(&bench, &options),
+        Run::Recovery(options) => recovery::run(&bench, &options),
+        Run::Scale(options) => scale::run(&bench, &options),
+        Run::Chaos(options) => chaos::run(&bench, &options),
+    }
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("bench: {error}");
+    ExitCode::FAILURE
+}

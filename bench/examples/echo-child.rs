@@ -1,0 +1,5 @@
+//! The server behind every bridge in the benchmarks.
+
+fn main() -> fleet_bench::Result<()> {
+    fleet_bench::children::echo()
+}

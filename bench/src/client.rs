@@ -1,0 +1,217 @@
+//! An MCP client of either era that calls `echo` and judges the reply.
+
+use std::io;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::Result;
+use crate::http::{Connection, Response};
+
+const NEW_META: &str = concat!(
+    r#","_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","#,
+    r#""io.modelcontextprotocol/clientCapabilities":{}}"#
+);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Era {
+    /// With a handshake and a session.
+    Old,
+    New,
+}
+
+impl Era {
+    pub fn revision(self) -> &'static str {
+        match self {
+            Self::Old => "2025-06-18",
+            Self::New => "2026-07-28",
+        }
+    }
+}
+
+/// Always on loopback.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub port: u16,
+    pub path: String,
+    pub tool: &'static str,
+    pub era: Era,
+    /// The server has one reply for everything, so it is always asked the question that fits.
+    pub is_canned: bool,
+}
+
+impl Endpoint {
+    pub fn of_robot(port: u16, robot: &str, era: Era) -> Self {
+        Self { port, path: format!("/{robot}/mcp"), tool: "echo", era, is_canned: false }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Reply {
+    Echoed,
+    NotSent,
+    Unknown,
+    /// A success, but with another id or text than was sent.
+    Foreign(String),
+    /// A failure that does not say whether the call was delivered.
+    Unexplained(String),
+}
+
+pub struct Client {
+    endpoint: Endpoint,
+    /// All headers but the length.
+    head: String,
+    connection: Option<Connection>,
+}
+
+impl Client {
+    pub async fn open(endpoint: &Endpoint) -> Result<Self> {
+        let Endpoint { port, path, tool, era, .. } = endpoint;
+        let head = format!(
+            "POST {path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nContent-Type: application/json\r\n\
+             Accept: application/json, text/event-stream\r\nMCP-Protocol-Version: {}\r\n",
+            era.revision()
+        );
+        let connection = Some(Connection::open(*port).await?);
+        let mut client = Self { endpoint: endpoint.clone(), head, connection };
+        match era {
+            Era::Old => client.initialize().await?,
+            Era::New => client.head += &format!("Mcp-Method: tools/call\r\nMcp-Name: {tool}\r\n"),
+        }
+        Ok(client)
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// `text` must need no escaping. Dropping the future hangs up; the next call then connects anew, in
+    /// the same session.
+    pub async fn echo(&mut self, id: u64, text: &str, delay_ms: u64) -> io::Result<Reply> {
+        let tool = self.endpoint.tool;
+        let meta = if self.endpoint.era == Era::New { NEW_META } else { "" };
+        let delay = if delay_ms > 0 { format!(r#","delay_ms":{delay_ms}"#) } else { String::new() };
+        let call = format!(
+            r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","arguments":{{"text":"{text}"{delay}}}{meta}}}}}"#
+        );
+        Ok(judge(&self.post(&call).await?, id, text))
+    }
+
+    async fn initialize(&mut self) -> Result<()> {
+        let hello = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {
+            "protocolVersion": Era::Old.revision(),
+            "capabilities": {},
+            "clientInfo": {"name": "bench", "version": "1"},
+        }});
+        let response = self.post(&hello.to_string()).await?;
+        if answer_in(&response).is_none_or(|answer| answer.result.is_none()) {
+            return Err(format!("initialize failed: {}", excerpt(&response)).into());
+        }
+        if let Some(session) = response.session {
+            self.head += &format!("Mcp-Session-Id: {session}\r\n");
+        }
+        self.post(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#).await?;
+        Ok(())
+    }
+
+    async fn post(&mut self, body: &str) -> io::Result<Response> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => Connection::open(self.endpoint.port).await?,
+        };
+        let request = [&self.head, "Content-Length: ", &body.len().to_string(), "\r\n\r\n", body].concat();
+        let response = connection.exchange(request.as_bytes()).await?;
+        self.connection = (!response.closes).then_some(connection);
+        Ok(response)
+    }
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    id: Value,
+    result: Option<ToolResult>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ToolResult {
+    content: Vec<Content>,
+    #[serde(rename = "isError")]
+    is_error: bool,
+    #[serde(rename = "_meta")]
+    meta: Option<Meta>,
+}
+
+#[derive(Deserialize)]
+struct Content {
+    text: String,
+}
+
+#[derive(Deserialize)]
+struct Meta {
+    #[serde(rename = "fleet/delivery")]
+    delivery: Option<String>,
+}
+
+fn answer_in(response: &Response) -> Option<Answer> {
+    let parse = |json| serde_json::from_str(json).ok();
+    let body = str::from_utf8(&response.body).ok().filter(|_| response.status == 200)?;
+    if response.is_event_stream {
+        body.lines().filter_map(|line| line.strip_prefix("data:")).find_map(parse)
+    } else {
+        parse(body)
+    }
+}
+
+fn judge(response: &Response, id: u64, text: &str) -> Reply {
+    let Some(Answer { id: answered, result: Some(result) }) = answer_in(response) else {
+        return Reply::Unexplained(excerpt(response));
+    };
+    let is_echo = matches!(&result.content[..], [only] if only.text == text);
+    if answered != id || !(result.is_error || is_echo) {
+        return Reply::Foreign(excerpt(response));
+    }
+    match result.meta.and_then(|meta| meta.delivery).as_deref() {
+        _ if !result.is_error => Reply::Echoed,
+        Some("not_sent") => Reply::NotSent,
+        Some("unknown") => Reply::Unknown,
+        _ => Reply::Unexplained(excerpt(response)),
+    }
+}
+
+fn excerpt(response: &Response) -> String {
+    format!("HTTP {} {:.300}", response.status, String::from_utf8_lossy(&response.body))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HELLO: &str = r#"{"id":7,"result":{"content":[{"type":"text","text":"hello"}]}}"#;
+
+    fn response(body: &str, is_event_stream: bool) -> Response {
+        Response { status: 200, is_event_stream, body: body.into(), ..Response::default() }
+    }
+
+    #[test]
+    fn only_the_right_id_and_text_count_as_an_echo() {
+        let hello = response(HELLO, false);
+        assert_eq!(judge(&hello, 7, "hello"), Reply::Echoed);
+        assert!(matches!(judge(&hello, 8, "hello"), Reply::Foreign(_)));
+        assert!(matches!(judge(&hello, 7, "other"), Reply::Foreign(_)));
+    }
+
+    #[test]
+    fn the_answer_is_found_among_other_events() {
+        let events = format!(": alive\n\ndata:\n\ndata: {{\"method\":\"note\"}}\n\ndata: {HELLO}\r\n\r\n");
+        assert_eq!(judge(&response(&events, true), 7, "hello"), Reply::Echoed);
+    }
+
+    #[test]
+    fn a_failure_must_say_whether_it_was_delivered() {
+        let said = r#"{"id":7,"result":{"isError":true,"_meta":{"fleet/delivery":"not_sent"}}}"#;
+        assert_eq!(judge(&response(said, false), 7, "hello"), Reply::NotSent);
+        let unsaid = r#"{"id":7,"result":{"isError":true}}"#;
+        assert!(matches!(judge(&response(unsaid, false), 7, "hello"), Reply::Unexplained(_)));
+    }
+}

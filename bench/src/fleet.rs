@@ -1,0 +1,90 @@
+//! A fleet in a folder of its own, driven through its command line.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::unistd::Pid;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::client::{Endpoint, Era};
+use crate::server::{Server, free_port};
+use crate::{Result, Workbench, children};
+
+const FILE: &str = "fleet.yaml";
+
+#[derive(Deserialize)]
+pub struct Status {
+    pub proxy: Member,
+    pub robots: Vec<Member>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Member {
+    pub name: String,
+    pub state: String,
+    pid: Option<i32>,
+}
+
+impl Member {
+    /// Also the id of its process group.
+    pub fn pid(&self) -> Option<Pid> {
+        self.pid.map(Pid::from_raw)
+    }
+}
+
+pub struct Fleet {
+    pub supervisor: Server,
+    pub port: u16,
+    executable: PathBuf,
+}
+
+impl Fleet {
+    /// Returns at once, while the fleet is still starting.
+    pub fn up(bench: &Workbench, config: &Value) -> Result<Self> {
+        let (folder, port) = (bench.new_folder()?, free_port()?);
+        fs::write(folder.path().join(FILE), format!("{config:#}"))?;
+        let mut up = command(&bench.fleet, folder.path());
+        up.args(["up", "--port", &port.to_string()]);
+        Ok(Self { supervisor: Server::spawn(up, folder)?, port, executable: bench.fleet.clone() })
+    }
+
+    /// Echo robots with default settings, and their endpoints.
+    pub fn of_echoes(bench: &Workbench, count: usize, era: Era) -> Result<(Self, Vec<Endpoint>)> {
+        let robot = |number| (format!("bot{number}"), json!({"command": [bench.child(children::ECHO)]}));
+        let robots: Map<_, _> = (0..count).map(robot).collect();
+        let fleet = Self::up(bench, &json!({"robots": robots}))?;
+        let endpoints = robots.keys().map(|name| Endpoint::of_robot(fleet.port, name, era)).collect();
+        Ok((fleet, endpoints))
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = command(&self.executable, self.supervisor.folder.path());
+        command.args(arguments);
+        command
+    }
+
+    /// What the command printed, if it succeeded.
+    pub fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+        let output = self.command(arguments).output()?;
+        if !output.status.success() {
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            return Err(format!("`fleet {}` failed: {}", arguments.join(" "), complaint.trim()).into());
+        }
+        Ok(output.stdout)
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        Ok(serde_json::from_slice(&self.run(&["status", "--json"])?)?)
+    }
+}
+
+/// With an empty environment, so that the user's own fleets and credentials play no part.
+fn command(executable: &Path, folder: &Path) -> Command {
+    let mut command = Command::new(executable);
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command.env("HOME", folder).env("XDG_STATE_HOME", folder).arg("--file").arg(folder.join(FILE));
+    command
+}
