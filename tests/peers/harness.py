@@ -1,0 +1,99 @@
+"""A fleet of the real executables, on a free port and in a folder of its own."""
+
+import json
+import os
+import subprocess
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import yaml
+
+from peers import ROOT
+
+EXECUTABLES = Path(os.environ.get("FLEET_BIN", ROOT / "target" / "debug")).resolve()
+# Only a failing test waits this long.
+PATIENCE = 30
+# Every child inherits XDG_* variables, so this one finds a fleet's processes even when orphaned.
+MARK = "XDG_FLEET_TEST"
+
+
+def wait_until(condition, what: str):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.02)
+    return value
+
+
+def base_environment() -> dict[str, str]:
+    """Leaves out the developer's tokens, device addresses and HTTP proxies."""
+    kept = {name: os.environ[name] for name in ("PATH", "HOME", "LANG", "TMPDIR") if name in os.environ}
+    return kept | {"FASTMCP_CHECK_FOR_UPDATES": "off"}
+
+
+class Fleet:
+    def __init__(self, folder: Path, environment: dict[str, str]):
+        self.folder = folder
+        self.environment = base_environment() | environment
+        self.environment |= {"XDG_STATE_HOME": str(folder / "state"), MARK: uuid.uuid4().hex}
+
+    def run(self, *arguments: str, check=True) -> str:
+        done = subprocess.run(
+            [EXECUTABLES / "fleet", *arguments],
+            cwd=self.folder,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=3 * PATIENCE,
+        )
+        assert done.returncode == 0 or not check, f"fleet {arguments}: {done.stdout}{done.stderr}"
+        return done.stdout
+
+    def status(self) -> dict:
+        return json.loads(self.run("status", "--json"))
+
+    def robot(self, name: str) -> dict:
+        return next(robot for robot in self.status()["robots"] if robot["name"] == name)
+
+    def url(self, name: str) -> str:
+        return f"{self.status()['url']}/{name}/mcp"
+
+    def log(self, name: str) -> str:
+        return self.run("logs", name, "-n", "10000")
+
+    @contextmanager
+    def logging(self, name: str, text: str):
+        """Waits, on the way out, until the robot has logged `text` once more than before."""
+        before = self.log(name).count(text)
+        yield
+        wait_until(lambda: self.log(name).count(text) > before, f"{name} logs {text!r}")
+
+    def processes(self) -> set[psutil.Process]:
+        mark = self.environment[MARK]
+        everything = psutil.process_iter(["environ"])
+        return {process for process in everything if (process.info["environ"] or {}).get(MARK) == mark}
+
+    def down(self):
+        self.run("down")
+        wait_until(lambda: not self.processes(), "no process is left")
+
+
+@contextmanager
+def running(folder: Path, robots: dict, **environment: str):
+    """Yields the fleet once every robot is ready. pytest shows its logs if a test fails."""
+    fleet = Fleet(folder, environment)
+    (folder / "fleet.yaml").write_text(yaml.safe_dump({"robots": robots}))
+    try:
+        fleet.run("up", "--detach", "--port", "0")
+        assert {robot["state"] for robot in fleet.status()["robots"]} == {"ready"}
+        yield fleet
+    finally:
+        fleet.run("down", check=False)
+        print(fleet.run("logs", check=False))
+        for process in fleet.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
