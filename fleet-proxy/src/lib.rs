@@ -19,6 +19,9 @@ mod wire;
 use std::io::Write;
 use std::process::ExitCode;
 
+#[cfg(fuzzing)]
+pub use bridge::fuzz;
+
 /// Runs the proxy, whose stdin is its link to the supervisor.
 pub fn main() -> ExitCode {
     fleet_control::os::set_process_name(c"fleet-proxy");

@@ -56,6 +56,8 @@ pub struct Profile {
     pub server_info: Json,
     pub capabilities: Value,
     pub instructions: Option<String>,
+    /// It died of the era probe, so it is asked nothing that it might not know.
+    pub is_fragile: bool,
     /// Each list whole, as one array.
     lists: [Option<Json>; 4],
     #[serde(skip)]
@@ -88,6 +90,7 @@ impl Profile {
             server_info: Json::of(&info),
             capabilities: result["capabilities"].as_object().cloned().unwrap_or_default().into(),
             instructions: result["instructions"].as_str().map(str::to_owned),
+            is_fragile: false,
             lists: Default::default(),
             tools: Vec::new(),
         }

@@ -297,13 +297,12 @@ impl Fleet {
             self.members.iter().any(|member| member.is_robot() == robots && member.child.is_some())
         };
         let has_settled = |member: &Member| member.has_settled || !member.life.is_returning();
+        let may_be_up = !self.context.is_up && self.context.proxy.has_answered;
         match self.phase {
-            Phase::Running if !self.context.is_up && self.context.proxy.has_answered => {
-                if self.members.iter().all(has_settled) {
-                    self.context.is_up = true;
-                    systemd::notify(&format!("READY=1\nSTATUS=Serving at {}", self.url));
-                    let _ = self.context.notices.try_send(Notice::Up(self.status(&[]).into()));
-                }
+            Phase::Running if may_be_up && self.members.iter().all(has_settled) => {
+                self.context.is_up = true;
+                systemd::notify(&format!("READY=1\nSTATUS=Serving at {}", self.url));
+                let _ = self.context.notices.try_send(Notice::Up(self.status(&[]).into()));
             }
             Phase::StoppingRobots if !has_running(true) => {
                 self.enter(Phase::StoppingServices);

@@ -58,16 +58,16 @@ mod tests {
     #[test]
     fn each_edit_costs_the_least_that_applies_it() {
         let old = config(
-            "robots: {same: {command: x}, gone: {command: x}, args: {command: x}, tools: {command: x}, idle: {command: x}}",
+            "robots: {same: {command: x}, gone: {command: x}, args: {command: x}, rules: {command: x}, idle: {command: x}}",
         );
         let new = config(
             "robots: {new: {command: x}, same: {command: x}, args: {command: x, args: [1]},
-              tools: {command: x, allowed_tools: [], restart: never}, idle: {command: x, args: [1]}}",
+              rules: {command: x, allowed_tools: [], restart: never}, idle: {command: x, args: [1]}}",
         );
         let changes = plan(&old, &new, |name| name.as_str() == "idle").unwrap();
         let lists = [changes.added, changes.removed, changes.restarted, changes.updated];
         let names = lists.map(|names| names.iter().map(Name::as_str).collect::<Vec<_>>().join(" "));
-        assert_eq!(names, ["new", "gone", "args", "tools idle"]);
+        assert_eq!(names, ["new", "gone", "args", "rules idle"]);
         assert!(!changes.gateway);
     }
 

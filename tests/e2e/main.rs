@@ -1,1 +1,15 @@
+//! The real executables, used as people use them. Third-party peers are in `tests/peers`.
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod bad_input;
+mod bridge;
+mod limits;
+mod logs;
+mod misbehaving;
+mod operation;
+mod reload;
 mod robots_alone;
+mod shipped;
+mod supervision;
+mod support;

@@ -63,6 +63,7 @@ impl Bridge {
         };
         let mut profile = greeted.map_err(|miss| format!("failed the MCP handshake: {miss}"))?;
         attachment.is_probing.set(false);
+        profile.is_fragile = !probe;
         let revision = profile.revision;
 
         if stop_first && let Err(why) = self.call_stop_tool(revision, robot.start_timeout).await {
@@ -81,9 +82,8 @@ impl Bridge {
             return Err("ended during the MCP handshake".to_owned());
         }
 
-        let (rests_itself, offered) =
-            (profile.is_kit(), List::ALL.into_iter().filter(|list| profile.offers(*list)));
-        self.board().stale = offered.filter(|list| *list != List::Tools).collect();
+        let rests_itself = profile.is_kit();
+        self.board().stale = vec![List::Prompts, List::Resources, List::Templates];
         let announced: Vec<_> =
             List::ANNOUNCED.into_iter().filter(|list| is_known && profile.offers(*list)).collect();
         self.set_profile(profile);

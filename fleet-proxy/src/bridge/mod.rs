@@ -8,6 +8,8 @@ mod ask;
 mod attachment;
 mod audience;
 pub mod dialect;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod handshake;
 mod health;
 mod journal;

@@ -36,6 +36,10 @@ impl Bridge {
             let stale = std::mem::take(&mut self.board().stale);
             for list in stale {
                 let Some(profile) = self.profile() else { break };
+                // No capability tells whether a server with resources knows of templates.
+                if !profile.offers(list) || (list == List::Templates && profile.is_fragile) {
+                    continue;
+                }
                 if let Some(items) = self.fetch(list, profile.revision, self.robot().call_timeout).await {
                     let mut profile = Profile::clone(&profile);
                     profile.set_list(list, items);

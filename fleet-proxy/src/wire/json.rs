@@ -8,6 +8,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::Writer;
+
 /// One valid JSON value.
 #[derive(Clone, PartialEq)]
 pub struct Json(Bytes);
@@ -200,95 +202,6 @@ impl Object {
 pub(super) fn are_alike(a: &[u8], b: &[u8]) -> bool {
     let upper = |key| String::from_utf8_lossy(key).to_uppercase();
     a.eq_ignore_ascii_case(b) || (!(a.is_ascii() && b.is_ascii()) && upper(a) == upper(b))
-}
-
-/// Writes one object as exactly one line, whatever line breaks its values came with.
-pub struct Writer(Vec<u8>);
-
-impl Writer {
-    pub fn new(size: usize) -> Self {
-        let mut bytes = Vec::with_capacity(size + 2);
-        bytes.push(b'{');
-        Self(bytes)
-    }
-
-    /// Starts a JSON-RPC message.
-    pub fn message(size: usize) -> Self {
-        let mut writer = Self::new(size + 96);
-        writer.0.extend_from_slice(br#""jsonrpc":"2.0""#);
-        writer
-    }
-
-    fn key(&mut self, key: &[u8]) {
-        if self.0.last() != Some(&b'{') {
-            self.0.push(b',');
-        }
-        if key.iter().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\')) {
-            self.0.push(b'"');
-            self.0.extend_from_slice(key);
-            self.0.push(b'"');
-        } else {
-            self.one_line(Json::of(&String::from_utf8_lossy(key)).as_bytes());
-        }
-        self.0.push(b':');
-    }
-
-    /// CR and LF can only be white space. U+2028 and U+2029, at which Node also ends a line, can only
-    /// be in a string.
-    fn one_line(&mut self, mut json: &[u8]) {
-        while let Some(at) = memchr::memchr3(b'\n', b'\r', 0xe2, json) {
-            let (replacement, length): (&[u8], _) = match json[at..] {
-                [0xe2, 0x80, 0xa8, ..] => (br"\u2028", 3),
-                [0xe2, 0x80, 0xa9, ..] => (br"\u2029", 3),
-                [0xe2, ..] => (&[0xe2], 1),
-                _ => (b" ", 1),
-            };
-            self.0.extend_from_slice(&json[..at]);
-            self.0.extend_from_slice(replacement);
-            json = &json[at + length..];
-        }
-        self.0.extend_from_slice(json);
-    }
-
-    pub fn member(&mut self, key: &str, value: &Json) -> &mut Self {
-        self.members([(key.as_bytes(), value)])
-    }
-
-    pub fn members<'a>(&mut self, members: impl IntoIterator<Item = (&'a [u8], &'a Json)>) -> &mut Self {
-        for (key, value) in members {
-            self.key(key);
-            self.one_line(value.as_bytes());
-        }
-        self
-    }
-
-    pub fn number(&mut self, key: &str, number: u64) -> &mut Self {
-        self.key(key.as_bytes());
-        let _ = serde_json::to_writer(&mut self.0, &number);
-        self
-    }
-
-    pub fn text(&mut self, key: &str, text: &str) -> &mut Self {
-        if !text.is_ascii() {
-            return self.member(key, &Json::of(text));
-        }
-        self.key(key.as_bytes());
-        let _ = serde_json::to_writer(&mut self.0, text);
-        self
-    }
-
-    pub fn object(&mut self, key: &str, fill: impl FnOnce(&mut Self)) -> &mut Self {
-        self.key(key.as_bytes());
-        self.0.push(b'{');
-        fill(self);
-        self.0.push(b'}');
-        self
-    }
-
-    pub fn finish(mut self) -> Vec<u8> {
-        self.0.push(b'}');
-        self.0
-    }
 }
 
 pub fn is_deeper_than(json: &[u8], limit: usize) -> bool {

@@ -3,7 +3,9 @@
 mod json;
 mod lines;
 mod message;
+mod writer;
 
-pub use json::{Json, Object, Writer, is_deeper_than};
+pub use json::{Json, Object, is_deeper_than};
 pub use lines::{Line, Lines, recognisable_ids};
 pub use message::{Invalid, Message, Outcome, Request, Response};
+pub use writer::Writer;

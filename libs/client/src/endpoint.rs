@@ -165,12 +165,16 @@ impl Endpoint {
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> Trouble {
-        match error.is_connect() {
-            true => {
-                Trouble::fatal(format!("cannot reach {}: {}; check that it runs", self.host(), cause(error)))
-            }
-            false => Trouble::cut(cause(error)),
+        let cause = cause(error);
+        if !error.is_connect() {
+            return Trouble::cut(cause);
         }
+        let fix = if cause.contains("certificate") {
+            "to trust its issuer, set SSL_CERT_FILE"
+        } else {
+            "check that it runs"
+        };
+        Trouble::fatal(format!("cannot reach {}: {cause}; {fix}", self.host()))
     }
 
     /// The rest of the URL may hold a secret.

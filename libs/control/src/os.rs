@@ -34,10 +34,20 @@ pub fn in_own_session(command: &mut Command) -> &mut Command {
     let file_limit = INHERITED_FILE_LIMIT.get().copied();
     let prepare = move || {
         nix::unistd::setsid()?;
+        keep_only_stdio();
         file_limit.map_or(Ok(()), |(soft, hard)| Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?))
     };
-    // SAFETY: between fork and exec, `prepare` makes two plain system calls and allocates nothing.
+    // SAFETY: between fork and exec, `prepare` makes only plain system calls and allocates nothing.
     unsafe { command.pre_exec(prepare) }
+}
+
+/// What fleet itself inherited must not reach a child, where it would hide an end of file from its owner.
+fn keep_only_stdio() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: this closes nothing now, and takes no pointer; it marks descriptors to be closed at exec.
+    unsafe {
+        libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC);
+    }
 }
 
 /// Whether this process was told to ignore a signal, as `nohup` does.

@@ -305,6 +305,7 @@ impl Switchboard {
         let revision = link.open?;
         link.outbox.forget_read();
         match link.health.step(now, self.robot.health_timeout)? {
+            Step::Ping if self.profile.as_ref().is_some_and(|profile| profile.is_fragile) => {}
             Step::Ping if revision.is_old() => drop(self.request("ping", Object::default(), revision)),
             Step::Ping => drop(self.request("server/discover", Object::default(), revision)),
             Step::ListTools => drop(self.request("tools/list", Object::default(), revision)),

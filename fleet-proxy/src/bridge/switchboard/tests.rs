@@ -1,1 +1,330 @@
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::task::{Context, Poll, Waker};
 
+use fleet_control::signer::Signer;
+use fleet_mcp::Delivery;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::Value;
+
+use super::*;
+use crate::bridge::ask::Client;
+use crate::bridge::session::Sessions;
+use crate::gate::Caller;
+use crate::wire::{Line, Message, Outcome, Response};
+
+const PIPE_CAPACITY: usize = 6000;
+
+#[derive(Default)]
+struct FakePipe {
+    unread: RefCell<Vec<u8>>,
+    is_marked: Cell<bool>,
+}
+
+impl Pipe for FakePipe {
+    fn write(&self, bytes: &[u8]) -> io::Result<usize> {
+        let room = PIPE_CAPACITY - self.unread();
+        if room == 0 || (bytes.len() > room && bytes.len() <= fleet_control::input::ATOMIC_WRITE) {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        let written = &bytes[..bytes.len().min(room)];
+        assert!(written.ends_with(b"\n") || self.is_marked.get(), "a torn write was not marked");
+        self.unread.borrow_mut().extend(written);
+        Ok(written.len())
+    }
+
+    fn unread(&self) -> usize {
+        self.unread.borrow().len()
+    }
+
+    fn take_back(&self) -> usize {
+        self.unread.take().len()
+    }
+
+    fn mark_torn(&self, torn: bool) {
+        self.is_marked.set(torn);
+    }
+}
+
+/// A switchboard between three clients and a robot that does only what the test says.
+struct Rig {
+    board: Switchboard,
+    now: Instant,
+    clients: [Client; 3],
+    pipe: Rc<FakePipe>,
+    unfinished: Vec<u8>,
+}
+
+impl Rig {
+    fn new(revision: Revision, robot: Robot) -> Self {
+        let now = Instant::now();
+        let mut sessions = Sessions::new(Signer::random().unwrap(), "arm");
+        let mut session = || {
+            let params = Object::of(&json!({"capabilities": {"elicitation": {}}}));
+            sessions.find(sessions.issue(Revision::Nov2025, &params).unwrap().as_bytes())
+        };
+        let clients = [session(), session(), None].map(|session| Client {
+            caller: Caller::BEARER,
+            session,
+            streams: true,
+        });
+        let mut board =
+            Switchboard::new("arm", robot, Limits::default(), 0, Journal::new(Rc::default(), now));
+        board.profile = Some(Rc::new(Profile::new(revision, &Object::default(), "arm")));
+        let mut rig = Self { board, now, clients, pipe: Rc::default(), unfinished: Vec::new() };
+        rig.respawn();
+        rig
+    }
+
+    fn respawn(&mut self) {
+        (self.pipe, self.unfinished) = Default::default();
+        self.board.connect(self.pipe.clone(), self.now);
+        self.board.open(self.now);
+    }
+
+    fn call(&mut self, client: usize, class: Class, message: Value) -> (Ticket, Receiver) {
+        let Ok(Message::Request(request)) = Message::parse(&message.to_string().into()) else {
+            panic!("{message}")
+        };
+        let ask = Ask { request, client: self.clients[client].clone(), tool: None, class };
+        self.board.submit(Rc::new(ask), self.now)
+    }
+
+    fn act(&mut self, client: usize, name: &str) -> Receiver {
+        let class = if name == "halt" { Class::Stop } else { Class::Action };
+        self.call(client, class, json!({"id": 1, "method": "tools/call", "params": {"name": name}})).1
+    }
+
+    /// The messages that the robot finishes by reading up to this many bytes.
+    fn read(&mut self, most: usize) -> Vec<Value> {
+        let _ = self.board.flush();
+        let count = most.min(self.pipe.unread());
+        self.unfinished.extend(self.pipe.unread.borrow_mut().drain(..count));
+        let finished = self.unfinished.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+        let lines: Vec<u8> = self.unfinished.drain(..finished).collect();
+        let whole = lines.split_inclusive(|byte| *byte == b'\n').filter(|line| !line.ends_with(b"!\n"));
+        whole.map(|line| serde_json::from_slice(line).unwrap()).collect()
+    }
+
+    fn read_one(&mut self) -> Value {
+        <[Value; 1]>::try_from(self.read(usize::MAX)).map(|[only]| only).unwrap()
+    }
+
+    fn say(&mut self, message: Value) {
+        self.board.hear(Line::Whole(message.to_string().into()), self.now);
+    }
+
+    fn pass(&mut self, seconds: u64) -> Option<Silence> {
+        (0..seconds).fold(None, |verdict, _| {
+            self.now += Duration::from_secs(1);
+            self.board.tick(self.now).or(verdict)
+        })
+    }
+
+    fn answer(&mut self, client: usize, question: &Value, result: Value) {
+        let response = Response::new(Json::of(&question["id"]), Outcome::Result(Object::of(&result)));
+        self.board.answer(self.clients[client].session.as_ref().unwrap(), response, self.now);
+    }
+}
+
+fn mail(receiver: &Receiver) -> Option<Mail> {
+    let Poll::Ready(mail) = receiver.poll(&Context::from_waker(Waker::noop())) else { return None };
+    mail
+}
+
+fn interim(receiver: &Receiver) -> Value {
+    let Some(Mail::Interim(message)) = mail(receiver) else { panic!("no interim message") };
+    serde_json::from_slice(&message).unwrap()
+}
+
+fn delivery(receiver: &Receiver) -> Option<Delivery> {
+    if let Mail::Failed(failure) = mail(receiver)? { Some(failure.delivery) } else { None }
+}
+
+#[test]
+fn a_timeout_says_whether_the_robot_saw_the_call() {
+    let mut rig =
+        Rig::new(Revision::Nov2025, Robot { call_timeout: Duration::from_secs(2), ..Robot::default() });
+    let seen = rig.act(0, "first");
+    let first = rig.read_one();
+    let unseen = rig.act(0, "second");
+    rig.read(0);
+    rig.pass(2);
+    assert_eq!((delivery(&seen), delivery(&unseen)), (Some(Delivery::Unknown), Some(Delivery::NotSent)));
+    assert_eq!(rig.read_one()["params"], json!({"requestId": first["id"]}));
+}
+
+#[test]
+fn silence_is_explained_only_by_a_call_that_came_before_the_probe() {
+    let mut idle = Rig::new(Revision::Nov2025, Robot::default());
+    assert_eq!(idle.pass(10), None);
+    let _late = idle.act(0, "move");
+    idle.read(usize::MAX);
+    assert_eq!(idle.pass(9), Some(Silence::Unexplained));
+
+    let mut busy = Rig::new(Revision::Nov2025, Robot::default());
+    let _long = busy.act(0, "move");
+    busy.read_one();
+    assert_eq!(busy.pass(100), Some(Silence::Explained));
+    assert_eq!(busy.pass(26), Some(Silence::Unexplained));
+}
+
+#[test]
+fn input_requests_become_questions_that_only_the_caller_can_answer() {
+    let mut rig = Rig::new(Revision::Jul2026, Robot::default());
+    let caller = rig.act(0, "grip");
+    let first = rig.read_one();
+    let inputs = json!({"sure": {"method": "elicitation/create", "params": {"message": "?"}}});
+    rig.say(json!({"id": first["id"], "result": {"resultType": "input_required", "inputRequests": inputs, "requestState": "s"}}));
+    let question = interim(&caller);
+    rig.answer(1, &question, json!({"action": "decline"}));
+    rig.answer(0, &question, json!({"action": "accept"}));
+
+    let second = rig.read_one();
+    assert_ne!(second["id"], first["id"]);
+    assert_eq!(second["params"]["inputResponses"], json!({"sure": {"action": "accept"}}));
+    assert_eq!(second["params"]["requestState"], "s");
+    rig.say(json!({"id": second["id"], "result": {}}));
+    assert!(matches!(mail(&caller), Some(Mail::Reply(_))));
+}
+
+#[test]
+fn relayed_calls_take_turns_but_a_stop_does_not() {
+    let mut rig = Rig::new(Revision::Nov2025, Robot { relay_requests: true, ..Robot::default() });
+    let (first, second) = (rig.act(0, "grip"), rig.act(1, "move"));
+    assert_eq!(rig.read_one()["params"]["name"], "grip");
+    rig.say(json!({"id": "q", "method": "elicitation/create"}));
+    rig.answer(0, &interim(&first), json!({"action": "accept"}));
+    assert_eq!(rig.read_one(), json!({"jsonrpc": "2.0", "id": "q", "result": {"action": "accept"}}));
+
+    let _stop = rig.act(2, "halt");
+    assert_eq!(rig.read_one()["params"]["name"], "halt");
+    assert_eq!(delivery(&second), Some(Delivery::NotSent));
+}
+
+#[test]
+fn a_log_message_goes_to_a_client_only_when_it_can_be_no_others() {
+    let mut rig = Rig::new(Revision::Nov2025, Robot::default());
+    let log = |level| json!({"method": "notifications/message", "params": {"level": level, "data": "hot"}});
+    let first = rig.act(0, "move");
+    rig.say(log("debug"));
+    rig.say(log("error"));
+    assert_eq!(interim(&first)["params"]["level"], "error");
+    let second = rig.act(1, "move");
+    rig.say(log("error"));
+    assert!(mail(&first).is_none() && mail(&second).is_none());
+}
+
+#[derive(Debug, Clone)]
+enum Move {
+    Call { client: usize, id: u8, padding: usize },
+    Read(usize),
+    Reply(prop::sample::Index),
+    Progress(prop::sample::Index),
+    HangUp(prop::sample::Index),
+    Cancel { client: usize, id: u8 },
+    Pass(u64),
+    Crash,
+}
+
+fn any_move() -> impl Strategy<Value = Move> {
+    let padding = prop::sample::select(&[0, 0, 0, 3000, 9000][..]);
+    prop_oneof![
+        6 => (0..3_usize, 0..2_u8, padding).prop_map(|(client, id, padding)| Move::Call { client, id, padding }),
+        3 => (0..700_usize).prop_map(Move::Read),
+        2 => Just(Move::Read(usize::MAX)),
+        3 => any::<prop::sample::Index>().prop_map(Move::Reply),
+        2 => any::<prop::sample::Index>().prop_map(Move::Progress),
+        2 => any::<prop::sample::Index>().prop_map(Move::HangUp),
+        1 => (0..2_usize, 0..2_u8).prop_map(|(client, id)| Move::Cancel { client, id }),
+        1 => (1..4_u64).prop_map(Move::Pass),
+        1 => Just(Move::Crash),
+    ]
+}
+
+struct Made {
+    ticket: Ticket,
+    client: usize,
+    id: u8,
+    mailbox: Receiver,
+    /// `Some(None)` for a reply.
+    ending: Option<Option<Delivery>>,
+    has_left: bool,
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 400, ..Default::default() })]
+
+    #[test]
+    fn sharing_is_airtight(moves in prop::collection::vec(any_move(), 0..80), is_new: bool, relay_requests: bool) {
+        let robot = Robot { call_timeout: Duration::from_secs(5), relay_requests, ..Robot::default() };
+        let mut rig = Rig::new(if is_new { Revision::Jul2026 } else { Revision::Nov2025 }, robot);
+        let (mut made, mut heard, mut ran) = (Vec::<Made>::new(), Vec::<Value>::new(), HashSet::new());
+
+        for step in moves.into_iter().chain([Move::Pass(6), Move::Read(usize::MAX), Move::Read(usize::MAX)]) {
+            match step {
+                Move::Call { client, id, padding } => {
+                    let params = json!({"tag": made.len(), "padding": "x".repeat(padding), "_meta": {"progressToken": id.to_string()}});
+                    let (ticket, mailbox) = rig.call(client, Class::Action, json!({"id": id, "method": "go", "params": params}));
+                    made.push(Made { ticket, client, id, mailbox, ending: None, has_left: false });
+                }
+                Move::Read(most) => for request in rig.read(most).into_iter().filter(|request| request["method"] == "go") {
+                    let tag = request["params"]["tag"].as_u64().unwrap() as usize;
+                    prop_assert!(ran.insert(tag), "ran twice");
+                    prop_assert!(made[tag].ending.is_none() && !made[tag].has_left, "ran late");
+                    prop_assert!(heard.iter().all(|earlier| earlier["id"] != request["id"]), "an id was reused");
+                    heard.push(request);
+                },
+                Move::Reply(which) if !heard.is_empty() => {
+                    let request = which.get(&heard);
+                    rig.say(json!({"id": request["id"], "result": {"tag": request["params"]["tag"]}}));
+                }
+                Move::Progress(which) if !heard.is_empty() => {
+                    let params = &which.get(&heard)["params"];
+                    let params = json!({"progressToken": params["_meta"]["progressToken"], "tag": params["tag"]});
+                    rig.say(json!({"method": "notifications/progress", "params": params}));
+                }
+                Move::HangUp(which) if !made.is_empty() => {
+                    let call = which.get_mut(&mut made);
+                    call.has_left = true;
+                    rig.board.hang_up(call.ticket, rig.now);
+                }
+                Move::Cancel { client, id } => {
+                    rig.board.cancel(rig.clients[client].session.as_ref().unwrap(), Some(&Json::of(&id)), rig.now);
+                    for call in made.iter().filter(|call| call.ending.is_none()) {
+                        prop_assert_eq!(!rig.board.calls.contains_key(&call.ticket), (call.client, call.id) == (client, id));
+                    }
+                }
+                Move::Pass(seconds) => drop(rig.pass(seconds)),
+                Move::Crash => {
+                    rig.board.disconnect(rig.now);
+                    rig.respawn();
+                }
+                Move::Reply(_) | Move::Progress(_) | Move::HangUp(_) => {}
+            }
+
+            for (tag, call) in made.iter_mut().enumerate() {
+                while let Some(mail) = mail(&call.mailbox) {
+                    prop_assert_eq!(call.ending, None, "mail after the end");
+                    match mail {
+                        Mail::Interim(progress) => {
+                            let progress: Value = serde_json::from_slice(&progress).unwrap();
+                            prop_assert_eq!(&progress["params"], &json!({"progressToken": call.id.to_string(), "tag": tag}));
+                        }
+                        Mail::Reply(reply) => {
+                            prop_assert_eq!(reply.outcome.to_json().tree(), json!({"tag": tag}));
+                            call.ending = Some(None);
+                        }
+                        Mail::Failed(failure) => call.ending = Some(Some(failure.delivery)),
+                    }
+                }
+            }
+        }
+
+        for (tag, call) in made.iter().enumerate() {
+            prop_assert!(call.ending.is_some(), "left hanging");
+            prop_assert!(call.ending != Some(Some(Delivery::NotSent)) || !ran.contains(&tag), "not sent, but it ran");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What `scripts/fuzz` runs on arbitrary bytes from a client, and from a robot.
+#![allow(clippy::unwrap_used)]
+
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use bytes::Bytes;
+use fleet_config::{Limits, Robot};
+use fleet_control::input::Input;
+use fleet_control::signer::Signer;
+use fleet_mcp::Revision;
+use serde_json::{Value, json};
+
+use super::dialect::{self, Envelope, Source};
+use super::journal::Journal;
+use super::mailbox::Mail;
+use super::session::Sessions;
+use super::switchboard::Switchboard;
+use super::{Ask, Client};
+use crate::gate::{Caller, Class};
+use crate::profile::Profile;
+use crate::wire::{Json, Lines, Message, Object, Request, is_deeper_than};
+
+/// Whatever is accepted reaches the robot as one line, with the method and the name that fleet read.
+pub fn client(bytes: &[u8]) {
+    is_deeper_than(bytes, 4);
+    let Ok(Message::Request(request)) = Message::parse(&Bytes::copy_from_slice(bytes)) else { return };
+    for (client, robot) in clients(&request.params).into_iter().zip([Revision::Jul2026, Revision::Nov2025]) {
+        let ask = Ask { request: request.clone(), client, tool: None, class: Class::Action };
+        let line = dialect::for_robot(
+            &ask,
+            &Envelope { id: Some(7), robot, deadline: None, continuation: &Object::default() },
+        );
+        check_line(&line);
+        // Numbers too large and lone surrogates pass through, but make no tree.
+        let Ok(seen) = serde_json::from_slice::<Value>(&line) else { continue };
+        assert_eq!((&seen["id"], &seen["method"]), (&json!(7), &json!(request.method)));
+        assert_eq!(seen["params"]["name"].as_str(), request.params.text("name").as_deref());
+        assert_eq!(seen["params"]["_meta"]["fleet/caller"]["role"], "operator");
+    }
+}
+
+/// Whatever the robot writes, clients get only lines of valid JSON.
+pub fn robot(bytes: &[u8]) {
+    for revision in [Revision::Jul2026, Revision::Nov2025] {
+        let (now, robot) = (Instant::now(), Robot { relay_requests: true, ..Robot::default() });
+        let mut board =
+            Switchboard::new("arm", robot, Limits::default(), 0, Journal::new(Rc::default(), now));
+        let profile = Rc::new(Profile::new(revision, &Object::default(), "arm"));
+        board.profile = Some(Rc::clone(&profile));
+        board.connect(Rc::new(Input::new(std::io::pipe().unwrap().1.into()).unwrap()), now);
+        board.open(now);
+        let calls = clients(&Object::of(&json!({"capabilities": {"roots": {}}}))).map(|client| {
+            let mut request = Request::new(Some(Json::of(&1)), "tools/call", Object::default());
+            request.meta.set("progressToken", Json::of("token"));
+            (
+                client.revision(),
+                board.submit(Rc::new(Ask { request, client, tool: None, class: Class::Action }), now).1,
+            )
+        });
+
+        let mut lines = Lines::default();
+        for chunk in bytes.chunks(97).chain([&b"\n"[..]]) {
+            lines.room().extend_from_slice(chunk);
+            std::iter::from_fn(|| lines.next(1000)).for_each(|line| board.hear(line, now));
+        }
+        assert!(!board.journal.take().contains('\x1b'));
+        for (client, mailbox) in calls {
+            while let Poll::Ready(Some(mail)) = mailbox.poll(&Context::from_waker(Waker::noop())) {
+                match mail {
+                    Mail::Interim(line) => check_line(&line),
+                    Mail::Reply(mut reply) => {
+                        dialect::for_client(
+                            &mut reply.outcome,
+                            "tools/call",
+                            client,
+                            Source::Robot,
+                            Some(&profile),
+                        );
+                        check_line(&reply.encode());
+                    }
+                    Mail::Failed(_) => {}
+                }
+            }
+        }
+    }
+}
+
+/// One of the oldest revision, and one of the newest.
+fn clients(initialize: &Object) -> [Client; 2] {
+    let mut sessions = Sessions::new(Signer::random().unwrap(), "arm");
+    let session = sessions.find(sessions.issue(Revision::Nov2024, initialize).unwrap().as_bytes());
+    [Some(session.unwrap()), None].map(|session| Client { caller: Caller::BEARER, session, streams: true })
+}
+
+fn check_line(line: &[u8]) {
+    assert!(!std::str::from_utf8(line).unwrap().contains(['\n', '\r', '\u{2028}', '\u{2029}']));
+    serde_json::from_slice::<serde::de::IgnoredAny>(line).unwrap();
+}
+
+#[test]
+fn the_seeds_pass() {
+    let seeds =
+        |target| std::fs::read(format!("{}/../fuzz/seeds/{target}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    seeds("client").split(|byte| *byte == b'\n').for_each(client);
+    seeds("robot").split(|byte| *byte == b'\n').for_each(robot);
+}
