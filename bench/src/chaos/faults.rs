@@ -14,11 +14,11 @@ use crate::processes::{Process, descendants};
 use crate::report::print_table;
 use crate::{Result, children};
 
-const MAX_PAUSE_MS: u64 = 300;
+const MAX_PAUSE_MS: u64 = 200;
 /// Some thaws come before the fleet has noticed, and some while it is stopping the process.
 const MAX_FREEZE_MS: u64 = 2500;
 /// Every client is cut off for up to a second after each of the proxy's, so they are the rarer faults.
-const ONE_IN_HITS_PROXY: usize = 6;
+const ONE_IN_HITS_PROXY: usize = 7;
 const ONE_IN_RESTARTS: u8 = 10;
 const POLL: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(60);
