@@ -6,6 +6,7 @@ use fleet_mcp::{Revision, key};
 
 use super::session::{Level, Session};
 use crate::gate::{Caller, Class};
+use crate::profile::List;
 use crate::wire::{Json, Request};
 
 #[derive(Debug, Clone)]
@@ -37,6 +38,11 @@ pub struct Ask {
 }
 
 impl Ask {
+    /// Clients ask for lists on their own, at any time. A list asks nothing back, so it takes no turn.
+    pub fn is_list(&self) -> bool {
+        List::asked_by(&self.request.method).is_some()
+    }
+
     pub fn progress_token(&self) -> Option<&Json> {
         self.request.meta.get(key::PROGRESS_TOKEN).filter(|token| token.is_string_or_number())
     }

@@ -86,7 +86,7 @@ impl Switchboard {
             }
         }
         let Some(call) = self.calls.remove(&ticket) else { return };
-        if List::asked_by(&call.ask.request.method).is_none() {
+        if !call.ask.is_list() {
             self.journal.call(&call.ask, Ending(&response.outcome), now - call.arrived);
         }
         self.finish(call, Mail::Reply(response), now);
@@ -169,8 +169,10 @@ impl Switchboard {
 
     /// The one call that the robot has and that `could_own` something, if there is exactly one.
     pub(super) fn only_call(&self, could_own: impl Fn(&Call) -> bool) -> Option<&Call> {
-        let mut candidates =
-            self.calls.values().filter(|call| matches!(call.stage, Stage::Sent(_)) && could_own(call));
+        let mut candidates = self
+            .calls
+            .values()
+            .filter(|call| matches!(call.stage, Stage::Sent(_)) && !call.ask.is_list() && could_own(call));
         candidates.next().filter(|_| candidates.next().is_none())
     }
 }

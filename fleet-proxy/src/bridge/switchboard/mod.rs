@@ -342,9 +342,9 @@ impl Switchboard {
 
     fn dispatch_waiting(&mut self, now: Instant) {
         for ticket in self.tickets(|call| call.stage == Stage::Waiting) {
+            let has_turn = |call: &Call| call.stage != Stage::Waiting && !call.ask.is_list();
             let must_wait = |call: &Call| {
-                call.ask.class != Class::Stop
-                    && self.calls.values().any(|other| other.stage != Stage::Waiting)
+                call.ask.class != Class::Stop && !call.ask.is_list() && self.calls.values().any(has_turn)
             };
             if self.is_open() && !(self.takes_turns() && self.calls.get(&ticket).is_some_and(must_wait)) {
                 self.dispatch(ticket, now);

@@ -194,6 +194,8 @@ fn relayed_calls_take_turns_but_a_stop_does_not() {
     let mut rig = Rig::new(Revision::Nov2025, Robot { relay_requests: true, ..Robot::default() });
     let (first, second) = (rig.act(0, "grip"), rig.act(1, "move"));
     assert_eq!(rig.read_one()["params"]["name"], "grip");
+    let _list = rig.call(1, Class::ReadOnly, json!({"id": 2, "method": "tools/list"}));
+    assert_eq!(rig.read_one()["method"], "tools/list");
     rig.say(json!({"id": "q", "method": "elicitation/create"}));
     rig.answer(0, &interim(&first), json!({"action": "accept"}));
     assert_eq!(rig.read_one(), json!({"jsonrpc": "2.0", "id": "q", "result": {"action": "accept"}}));
