@@ -86,7 +86,12 @@ Example:
   fleet connect http://127.0.0.1:8000/tello/mcp
 
 FLEET_CONNECT_HEADERS may hold a JSON object of HTTP headers to send.")]
-    Connect { url: String },
+    Connect {
+        url: String,
+        /// This is a `url:` robot, which its supervisor restarts
+        #[arg(long, hide = true)]
+        supervised: bool,
+    },
     /// Print the JSON Schema of fleet.yaml, for editors
     #[command(after_help = "Example:\n  fleet schema > fleet.schema.json")]
     Schema,

@@ -44,7 +44,7 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Logs(options) => block_on(logs::show(&target.or_only_running()?, options, json)),
         Verb::Tools { name } => block_on(mcp::tools(&target, name, json)),
         Verb::Call { name, tool, arguments } => block_on(mcp::call(&target, &name, &tool, &arguments, json)),
-        Verb::Connect { url } => block_on(mcp::connect(&url)),
+        Verb::Connect { url, supervised } => block_on(mcp::connect(&url, supervised)),
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "fleet", &mut script);

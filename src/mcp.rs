@@ -19,14 +19,14 @@ const MAX_PAGES: usize = 100;
 /// The schema only helps to type the arguments. A busy robot's stop must not wait long for it.
 const SCHEMA_PATIENCE: Duration = Duration::from_secs(1);
 
-pub async fn connect(url: &str) -> Result<(), Error> {
+pub async fn connect(url: &str, is_supervised: bool) -> Result<(), Error> {
     let headers = std::env::var(REMOTE_HEADERS_VARIABLE).unwrap_or_else(|_| "{}".to_owned());
     let headers: BTreeMap<String, String> = serde_json::from_str(&headers).map_err(|_| {
         Error::usage(format!(
             "{REMOTE_HEADERS_VARIABLE} must be a JSON object, like {{\"Authorization\": \"Bearer TOKEN\"}}"
         ))
     })?;
-    fleet_client::forward_stdio(&Endpoint::new(url, headers).map_err(Error::usage)?)
+    fleet_client::forward_stdio(&Endpoint::new(url, headers).map_err(Error::usage)?, is_supervised)
         .await
         .map_err(Error::failed)
 }

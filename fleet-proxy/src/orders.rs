@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fleet_control::channel::{self, Receiver};
 use fleet_control::command::Greeting;
@@ -74,7 +74,7 @@ impl Orders {
             }
             ToProxy::Configure(gateway) => proxy.configure(&gateway),
             ToProxy::Declare { name, robot, profile } => match proxy.bridge(name.as_str()) {
-                Some(bridge) => bridge.configure(*robot),
+                Some(bridge) => bridge.board().configure(*robot, Instant::now()),
                 None => proxy.add(name.as_str(), *robot).restore(profile.as_deref(), &self.kept),
             },
             ToProxy::Remove(name) => proxy.remove(name.as_str()),

@@ -9,7 +9,7 @@ use std::time::Instant;
 use fleet_config::Member;
 use fleet_control::input::Input;
 use fleet_control::os;
-use fleet_control::processes::{Group, MARK_VARIABLE};
+use fleet_control::processes::{Group, Kind, MARK_VARIABLE};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use tokio::net::unix::pipe;
 
@@ -48,7 +48,11 @@ impl Child {
             None
         };
         let process = os::in_own_session(command.stderr(its_stderr)).spawn()?;
-        let group = Group::led_by(&process, launch.stop_timeout, member.robot.is_none());
+        let group = Group::led_by(
+            &process,
+            launch.stop_timeout,
+            if member.robot.is_some() { Kind::Robot } else { Kind::Service },
+        );
         Ok(Self { group, started: Instant::now(), stderr, has_exited: false, pipes })
     }
 

@@ -23,7 +23,7 @@ use crate::member::{Member, Outcome, failures};
 use crate::proxy::Proxy;
 use crate::{Notice, child, lifecycle, systemd};
 
-/// Exists from `up` to the end of `down`.
+/// Exists from `up` to the end of a `down` that leaves nothing to make good.
 pub const RUN_FILE: &str = "run.json";
 const LAST_ANSWERS_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -325,7 +325,7 @@ impl Fleet {
             stuck.iter().map(|process| format!("process {} survives SIGKILL; end it by hand", process.pid)),
         );
         child::reap();
-        if failures.is_empty() {
+        if stuck.is_empty() && !self.members.iter().any(|member| member.life.owes_stop_call()) {
             self.state.remove(RUN_FILE);
         }
         self.context.log.note(PROXY, "the fleet is down");

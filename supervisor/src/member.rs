@@ -170,7 +170,12 @@ impl Member {
                 context.log.note(self.name().as_str(), format_args!("sending {signal}"));
                 self.group()?.signal(signal);
             }
-            Action::Ended { how, not_at_rest } => self.bury(how, not_at_rest, context),
+            Action::Ended { how } => self.bury(how, context),
+            Action::Doubt(why) => {
+                let doubt = format!("{} is not confirmed at rest: {why}; check the device", self.name());
+                context.log.note(self.name().as_str(), &doubt);
+                answer(&mut self.stoppers, &Err(doubt));
+            }
             Action::Down { reason, retry } => self.report_down(reason, retry, context),
             Action::Up => {
                 self.has_settled = true;
@@ -227,16 +232,13 @@ impl Member {
         (!rest).then(|| Event::Released(Release::default()))
     }
 
-    fn bury(&mut self, how: String, not_at_rest: Option<String>, context: &mut Context) {
+    fn bury(&mut self, how: String, context: &mut Context) {
         let Some(child) = self.child.take() else { return };
         context.forget(child.group);
         self.last_stderr = child.stderr.finish();
         context.log.note(self.name().as_str(), format_args!("stopped: pid {} {how}", child.group.pid));
         self.last_exit = Some(how);
-        let doubt = not_at_rest
-            .map(|why| format!("{} is not confirmed at rest: {why}; check the device", self.name()));
-        doubt.iter().for_each(|doubt| context.log.note(self.name().as_str(), doubt));
-        answer(&mut self.stoppers, &doubt.map_or(Ok(()), Err));
+        answer(&mut self.stoppers, &Ok(()));
         if let Some(config) = self.next_config.take() {
             self.configure(config, false, context);
         }

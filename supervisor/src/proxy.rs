@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use fleet_control::command::Greeting;
 use fleet_control::link::{MAX_KEPT, Setup, ToProxy};
-use fleet_control::processes::{Group, Process};
+use fleet_control::processes::{Group, Kind, Process};
 use fleet_control::{channel, logs, os};
 use nix::sys::signal::Signal;
 use tokio::sync::oneshot;
@@ -105,7 +105,7 @@ impl Proxy {
         let (sender, mut receiver) = channel::open(tokio::net::UnixStream::from_std(near)?);
         let mut command = self.executable.command();
         command.stdin(OwnedFd::from(far)).stdout(Stdio::null()).stderr(its_stderr);
-        let group = Group::led_by(&os::in_own_session(&mut command).spawn()?, LEAVE_TIMEOUT, false);
+        let group = Group::led_by(&os::in_own_session(&mut command).spawn()?, LEAVE_TIMEOUT, Kind::Proxy);
 
         sender.send(greeting);
         sender.send(setup);

@@ -98,8 +98,12 @@ pub async fn prepare(
 
 /// Ends what a killed fleet left behind; the caller holds the lock. Returns whether the last run ended
 /// without bringing every robot to rest.
-pub async fn end_survivors(state: &StateDir, tell: impl FnOnce(String)) -> Result<bool, String> {
+pub async fn end_survivors(state: &StateDir, tell: impl Fn(String)) -> Result<bool, String> {
     let Some(run) = state.load::<Run>(RUN_FILE) else { return Ok(false) };
+    if run.has_working_proxy() {
+        tell("waiting for the last run's proxy to bring its robots to rest".to_owned());
+        run.let_proxy_finish().await;
+    }
     if let count @ 1.. = run.survivors().len() {
         tell(format!("ending {count} process(es) that the last run left behind"));
     }

@@ -54,7 +54,7 @@ fn clients_that_choose_the_same_ids_get_their_own_replies_and_progress() {
 fn a_cancel_reaches_only_its_own_call_and_a_hang_up_cancels_only_in_the_new_era() {
     let fleet = TestFleet::up(ARM);
     let ([new, old], bystander) = (fleet.clients("arm"), fleet.session("arm"));
-    let mut calls = [&old, &new, &bystander]
+    let mut calls = [&old, &new.with_trailer("\r\n"), &bystander]
         .into_iter()
         .zip(1..)
         .map(|(client, count)| (client.begin("hold", json!({})), fleet.wait_until_heard("hold", count)).0)
@@ -214,6 +214,25 @@ fn while_a_robot_restarts_lists_come_from_cache_and_calls_wait() {
     assert_eq!(text(&waiting.result()), "ok");
     assert_eq!(fleet.heard("echo").len(), 1);
     assert_eq!(events.message()["method"], "notifications/tools/list_changed");
+}
+
+#[test]
+fn connect_answers_piped_requests_and_rides_out_an_outage() {
+    let fleet = TestFleet::up(ARM);
+    let requests = [
+        json!({"id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18"}}),
+        json!({"id": 2, "method": "tools/call", "params": {"name": "echo"}}),
+    ];
+    fleet.write("requests", &requests.map(|request| format!("{request}\n")).concat());
+    let last_result = || {
+        let mut connect = fleet.command(&format!("connect http://{}/arm/mcp", fleet.address));
+        let ran = Folder::finish(connect.stdin(std::fs::File::open(fleet.path("requests")).unwrap()));
+        assert_eq!(ran.code, 0);
+        serde_json::from_str::<Value>(ran.stdout.lines().nth(1).unwrap()).unwrap()["result"].take()
+    };
+    assert_eq!(text(&last_result()), "ok");
+    fleet.ok("down");
+    assert_eq!(delivery(&last_result()), "not_sent");
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! One driver, nothing late, a failure that stays where it happened, and nothing left behind.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use serde_json::json;
 
 use crate::support::*;
@@ -50,6 +53,7 @@ fn a_call_whose_client_left_the_listen_backlog_never_runs() {
     let fleet = TestFleet::up(ARM);
     signal(fleet.pid("proxy"), SIGSTOP);
     drop(fleet.client("arm").begin("exit", json!({})));
+    drop(fleet.client("arm").with_trailer("\r\n").begin("exit", json!({})));
     fleet.client("arm").ok("echo", json!({}));
     assert!(fleet.heard("exit").is_empty());
 }
@@ -157,6 +161,31 @@ fn a_rest_that_is_not_confirmed_is_exit_status_1() {
     fleet.fails("restart arm", 1, &["not confirmed at rest", "jammed"]);
     fleet.fails("down", 1, &["not confirmed at rest"]);
     assert_eq!(fleet.wait(), Some(1));
+}
+
+#[test]
+fn a_crash_that_no_start_made_good_is_not_forgotten() {
+    let mut fleet =
+        TestFleet::up("robots: {arm: {command: $PUPPET, stop_tool: {name: halt}, restart: never}}");
+    fleet.client("arm").call("exit", json!({"count": 1}));
+    fleet.wait_for_state("arm", "failed");
+    fleet.fails("down", 1, &["not confirmed at rest", "exited with status 1"]);
+    fleet.wait();
+    assert_eq!(fleet.folder.up().heard("halt").len(), 1);
+}
+
+#[test]
+fn down_lets_an_orphaned_proxy_finish_its_stop_call() {
+    let mut fleet = TestFleet::up("robots: {arm: {command: $PUPPET, stop_tool: {name: hold}}}");
+    let robot = fleet.pid("arm");
+    signal(fleet.pid("supervisor"), SIGKILL);
+    fleet.wait();
+    let mut down = fleet.command("down").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut said = BufReader::new(down.stderr.take().unwrap()).lines();
+    assert_has(&said.next().unwrap().unwrap(), &["waiting for the last run's proxy"]);
+    assert!(is_alive(robot));
+    fleet.write("release", "");
+    assert!(down.wait().unwrap().success() && fleet.processes().is_empty());
 }
 
 #[test]

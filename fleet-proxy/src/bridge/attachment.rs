@@ -46,7 +46,7 @@ impl Bridge {
         let (stdin, stdout) = (Rc::new(Input::new(stdin)?), pipe::Receiver::from_owned_fd(stdout)?);
         self.board().connect(stdin.clone(), Instant::now());
         if opening == Opening::Resume {
-            self.board().open(Instant::now());
+            self.board().resume(Instant::now());
         }
         let attachment = Rc::new(Attachment {
             group,

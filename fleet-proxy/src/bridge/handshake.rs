@@ -74,6 +74,12 @@ impl Bridge {
         if let Some(tools) = self.fetch(List::Tools, revision, patience).await {
             profile.set_list(List::Tools, tools);
         }
+        let named = robot.stop_tool.iter().map(|stop| &stop.name).chain(robot.allowed_tools.iter().flatten());
+        for unknown in named.chain(&robot.read_only_tools).filter(|name| profile.tool(name).is_none()) {
+            self.board().journal.note(&format!(
+                "warning: fleet.yaml names the tool {unknown:?}, which the robot does not list"
+            ));
+        }
         if revision.is_old() && !profile.capabilities["logging"].is_null() {
             // Each client's own level is applied by the bridge.
             self.board().request("logging/setLevel", Object::of(&json!({"level": "debug"})), revision);

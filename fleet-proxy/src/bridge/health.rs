@@ -8,43 +8,35 @@ pub enum Step {
     Ping,
     /// Ask what it is known to answer: servers written by hand may ignore a ping.
     ListTools,
-    /// Neither was answered. Holds the time of the first, after which no call explains the silence.
+    /// Neither was answered. Holds the time of the second, after which no call explains the silence.
     Judge(Instant),
 }
 
 pub struct Health {
-    quiet_since: Instant,
-    pinged: Option<Instant>,
-    has_listed: bool,
+    next: Step,
+    /// When the last step was really taken, or the robot was heard. The proxy itself may be held up.
+    since: Instant,
 }
 
 impl Health {
     pub fn heard_at(now: Instant) -> Self {
-        Self { quiet_since: now, pinged: None, has_listed: false }
+        Self { next: Step::Ping, since: now }
     }
 
-    pub fn next(&self, timeout: Duration) -> Instant {
-        self.quiet_since
-            + match (self.pinged, self.has_listed) {
-                (None, _) => timeout / 2,
-                (Some(_), false) => timeout * 3 / 4,
-                (Some(_), true) => timeout,
-            }
+    pub fn due(&self, timeout: Duration) -> Instant {
+        self.since + if self.next == Step::Ping { timeout / 2 } else { timeout / 4 }
     }
 
     pub fn step(&mut self, now: Instant, timeout: Duration) -> Option<Step> {
-        if now < self.next(timeout) {
+        if now < self.due(timeout) {
             return None;
         }
-        // Each step is timed from when it was really taken, in case the proxy itself was held up.
-        let (step, silence) = match (self.pinged, self.has_listed) {
-            (None, _) => (Step::Ping, timeout / 2),
-            (Some(_), false) => (Step::ListTools, timeout * 3 / 4),
-            (Some(pinged), true) => (Step::Judge(pinged), timeout * 3 / 4),
+        self.since = now;
+        let next = match self.next {
+            Step::Ping => Step::ListTools,
+            Step::ListTools => Step::Judge(now),
+            Step::Judge(listed) => Step::Judge(listed),
         };
-        self.has_listed = self.pinged.is_some();
-        self.pinged.get_or_insert(now);
-        self.quiet_since = now - silence;
-        Some(step)
+        Some(std::mem::replace(&mut self.next, next))
     }
 }

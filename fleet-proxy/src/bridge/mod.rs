@@ -113,14 +113,6 @@ impl Bridge {
         self.profile().ok_or_else(|| self.board().absence())
     }
 
-    pub fn configure(&self, robot: Robot) {
-        let mut board = self.board();
-        if std::mem::replace(&mut board.robot, Rc::new(robot)).allowed_tools != board.robot.allowed_tools {
-            board.announce_change(List::Tools);
-        }
-        board.bells.tick.notify_one();
-    }
-
     pub fn set_state(&self, state: State, is_returning: bool, last_exit: Option<String>) {
         let name = &self.name;
         let last = last_exit.map(|exit| format!(" (last: {exit})")).unwrap_or_default();

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::convert::Infallible;
-use std::io::{self, IoSlice};
-use std::os::fd::{AsRawFd, RawFd};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -64,13 +64,13 @@ async fn turn_away(mut stream: TcpStream, limit: usize, _counted: Rc<()>) -> io:
 
 async fn converse(stream: TcpStream, proxy: Rc<Proxy>, _counted: Rc<()>) {
     let (patience, now) = (proxy.limits.get().header_timeout, Instant::now());
-    let connection =
-        Connection(Rc::new(Shared { socket: stream.as_raw_fd(), phase: Cell::new(Phase::Head(now)) }));
+    let connection = Connection(Rc::new(Cell::new(Phase::Head(now))));
     let alarm = Box::pin(tokio::time::sleep(patience));
-    let watched = Watched { stream, connection: connection.clone(), patience, alarm };
+    let watched =
+        Watched { stream, connection: connection.clone(), patience, alarm, early: Vec::new(), is_new: true };
     let (proxy, connection) = (&proxy, &connection);
     let service = service_fn(|request| async move {
-        connection.0.phase.set(Phase::Body(Instant::now()));
+        connection.0.set(Phase::Body(Instant::now()));
         let mut response = super::handle(proxy, connection, request).await;
         response.body_mut().busy = Some(connection.busy());
         Ok::<_, Infallible>(response)
@@ -81,12 +81,7 @@ async fn converse(stream: TcpStream, proxy: Rc<Proxy>, _counted: Rc<()>) {
 }
 
 #[derive(Clone)]
-pub struct Connection(Rc<Shared>);
-
-struct Shared {
-    socket: RawFd,
-    phase: Cell<Phase>,
-}
+pub struct Connection(Rc<Cell<Phase>>);
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -100,13 +95,8 @@ enum Phase {
 }
 
 impl Connection {
-    /// A request that waited in the listen backlog is read whole although its client has left.
-    pub fn has_hung_up(&self) -> bool {
-        fleet_control::os::has_hung_up(self.0.socket)
-    }
-
     pub fn note_body_read(&self) {
-        self.0.phase.set(Phase::Busy);
+        self.0.set(Phase::Busy);
     }
 
     fn busy(&self) -> Busy {
@@ -120,7 +110,7 @@ pub struct Busy(Connection);
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        self.0.0.phase.set(Phase::Idle(Instant::now()));
+        self.0.0.set(Phase::Idle(Instant::now()));
     }
 }
 
@@ -130,11 +120,39 @@ struct Watched {
     connection: Connection,
     patience: Duration,
     alarm: Pin<Box<Sleep>>,
+    /// What arrived after the request, and hyper has yet to read.
+    early: Vec<u8>,
+    is_new: bool,
 }
 
 impl Watched {
+    /// A request that waited in the listen backlog is read whole although its client has left, and hyper
+    /// stops looking for that once any byte follows the request.
+    fn watch_for_hang_up(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        while matches!(self.connection.0.get(), Phase::Busy) && self.early.len() < MAX_HEAD {
+            let mut bytes = [0; 256];
+            // `try_read` asks the kernel only after an event, and a new connection is read before any.
+            let read = match self.is_new {
+                true => nix::unistd::read(&self.stream, &mut bytes).map_err(io::Error::from),
+                false => self.stream.try_read(&mut bytes),
+            };
+            self.is_new &= read.is_ok();
+            match read {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(count) => {
+                    self.early.extend_from_slice(&bytes[..count]);
+                    context.waker().wake_by_ref();
+                }
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+                Err(_) if self.stream.poll_read_ready(context).is_pending() => break,
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
     fn poll_stall(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let phase = self.connection.0.phase.get();
+        let phase = self.connection.0.get();
         let deadline = match phase {
             Phase::Head(since) | Phase::Body(since) => since + self.patience,
             Phase::Idle(since) => since + IDLE_TIMEOUT,
@@ -149,7 +167,7 @@ impl Watched {
         }
         if !matches!(phase, Phase::Idle(_)) {
             let _ = self.stream.try_write(&Rejection::too_slow().into_wire());
-            let _ = nix::sys::socket::shutdown(self.connection.0.socket, nix::sys::socket::Shutdown::Both);
+            let _ = nix::sys::socket::shutdown(self.stream.as_raw_fd(), nix::sys::socket::Shutdown::Both);
         }
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
@@ -161,8 +179,14 @@ impl AsyncRead for Watched {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let read = Pin::new(&mut self.stream).poll_read(context, buffer);
-        let phase = &self.connection.0.phase;
+        let read = if self.early.is_empty() {
+            Pin::new(&mut self.stream).poll_read(context, buffer)
+        } else {
+            let count = self.early.len().min(buffer.remaining());
+            buffer.put_slice(self.early.drain(..count).as_slice());
+            Poll::Ready(Ok(()))
+        };
+        let phase = &self.connection.0;
         match phase.get() {
             _ if read.is_pending() => return self.poll_stall(context),
             Phase::Idle(_) => phase.set(Phase::Head(Instant::now())),
@@ -182,20 +206,10 @@ impl AsyncWrite for Watched {
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    /// hyper flushes at the end of every poll, so also right after a call was handed to the bridge, and
+    /// before it is written to the robot.
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.watch_for_hang_up(context))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

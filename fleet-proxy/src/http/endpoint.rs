@@ -46,7 +46,7 @@ pub async fn handle(
                 body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_start());
             let accepts = Accepts::of(headers);
             let client = Client { caller, session: None, streams: accepts != Accepts::Json };
-            let visit = Visit { bridge, client, connection, headers };
+            let visit = Visit { bridge, client, headers };
             if body.starts_with(b"[") {
                 post_batch(visit, &body, accepts).await
             } else {

@@ -10,7 +10,6 @@ use fleet_mcp::{Revision, code, key};
 use hyper::HeaderMap;
 use serde_json::json;
 
-use super::connection::Connection;
 use super::rejection::Rejection;
 use super::reply::Parts;
 use super::{era, exchange};
@@ -28,7 +27,6 @@ const MAX_URI: usize = 2048;
 pub struct Visit<'a> {
     pub bridge: Rc<Bridge>,
     pub client: Client,
-    pub connection: &'a Connection,
     pub headers: &'a HeaderMap,
 }
 
@@ -177,9 +175,6 @@ impl Visit<'_> {
             None => Ok(Class::Action),
         };
         match judged {
-            Ok(Class::Action) if self.connection.has_hung_up() => {
-                exchange::refuse(&self.bridge, &ask, &Failure::not_sent("its caller left"))
-            }
             Ok(class) => {
                 ask.class = class;
                 exchange::forward(Rc::clone(&self.bridge), ask)

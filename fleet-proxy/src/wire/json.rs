@@ -113,7 +113,9 @@ impl Object {
                 let mut members = Vec::new();
                 while let Some((Text(key), value)) = map.next_entry::<_, &RawValue>()? {
                     let key = match key {
-                        Cow::Borrowed(key) => self.0.slice_ref(key.as_bytes()),
+                        Cow::Borrowed(key) => {
+                            common_key(key).unwrap_or_else(|| self.0.slice_ref(key.as_bytes()))
+                        }
                         Cow::Owned(key) => key.into(),
                     };
                     members.push((key, Json(self.0.slice_ref(value.get().as_bytes()))));
@@ -196,6 +198,13 @@ impl Object {
         writer.members(self.iter());
         Json(writer.finish().into())
     }
+}
+
+/// A static key costs no reference counting.
+fn common_key(key: &str) -> Option<Bytes> {
+    const COMMON: [&str; 9] =
+        ["jsonrpc", "id", "method", "params", "result", "name", "arguments", "_meta", "content"];
+    COMMON.into_iter().find(|common| *common == key).map(Bytes::from)
 }
 
 /// Go's JSON reader ignores the case of keys, by Unicode's rules.

@@ -23,19 +23,29 @@ const REUSE_CONNECTION: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub struct Trouble {
     pub failure: Failure,
-    /// Nothing more will work until the server is back and the handshake is repeated.
-    pub is_fatal: bool,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// Nothing will work until the handshake is repeated.
+    SessionEnded,
+    Unreachable,
+    /// What answered is not the server, or will not let this request in.
+    Barred,
+    /// The server does not take this request.
+    Refused,
 }
 
 impl Trouble {
-    fn fatal(why: String) -> Self {
-        Self { failure: Failure::not_sent(why), is_fatal: true }
+    fn not_sent(kind: Kind, why: String) -> Self {
+        Self { failure: Failure::not_sent(why), kind }
     }
 
     fn cut(why: impl fmt::Display) -> Self {
         Self {
             failure: Failure::unknown(format!("the connection was cut before the reply: {why}")),
-            is_fatal: false,
+            kind: Kind::Barred,
         }
     }
 }
@@ -117,11 +127,10 @@ impl Endpoint {
             }
         }
         let why = format!("{} answered HTTP {status} with no MCP reply", self.host());
-        let was_refused = status.is_client_error() || status.is_redirection();
-        Err(Trouble {
-            failure: if was_refused { Failure::not_sent(why) } else { Failure::unknown(why) },
-            is_fatal: false,
-        })
+        if status.is_client_error() || status.is_redirection() {
+            return Err(Trouble::not_sent(Kind::Refused, why));
+        }
+        Err(Trouble { failure: Failure::unknown(why), kind: Kind::Barred })
     }
 
     /// The old era's standing stream; `None` if the server has none.
@@ -153,12 +162,12 @@ impl Endpoint {
     async fn dispatch(&self, request: RequestBuilder) -> Result<Response, Trouble> {
         let response = request.send().await.map_err(|error| self.unreachable(&error))?;
         match response.status() {
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Err(Trouble::fatal(format!(
-                "{} answered HTTP {status}; check the credential in `headers`",
-                self.host()
-            ))),
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Err(Trouble::not_sent(
+                Kind::Barred,
+                format!("{} answered HTTP {status}; check the credential in its headers", self.host()),
+            )),
             StatusCode::NOT_FOUND if self.has_session() => {
-                Err(Trouble::fatal(format!("{} has ended the session", self.host())))
+                Err(Trouble::not_sent(Kind::SessionEnded, format!("{} has ended the session", self.host())))
             }
             _ => Ok(response),
         }
@@ -174,7 +183,7 @@ impl Endpoint {
         } else {
             "check that it runs"
         };
-        Trouble::fatal(format!("cannot reach {}: {cause}; {fix}", self.host()))
+        Trouble::not_sent(Kind::Unreachable, format!("cannot reach {}: {cause}; {fix}", self.host()))
     }
 
     /// The rest of the URL may hold a secret.

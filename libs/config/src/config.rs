@@ -216,7 +216,7 @@ fn robot(name: Name, mut entry: RobotEntry, folder: &Path, variables: &Variables
         let headers = serde_json::json!(entry.headers.take().unwrap_or_default());
         launch.env.insert(REMOTE_HEADERS_VARIABLE.to_owned(), headers.to_string());
         launch.program = "fleet".into();
-        launch.args = vec!["connect".to_owned(), url.0];
+        launch.args = vec!["connect".to_owned(), "--supervised".to_owned(), url.0];
     }
     Member { name, launch, robot: Some(entry.into()) }
 }

@@ -11,7 +11,6 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
@@ -74,12 +73,6 @@ pub fn status_flags(file: impl AsFd) -> io::Result<OFlag> {
 
 pub fn set_status_flags(file: impl AsFd, flags: OFlag) -> io::Result<()> {
     Ok(fcntl(file, FcntlArg::F_SETFL(flags)).map(drop)?)
-}
-
-/// Whether the peer has closed its side, with nothing left to read.
-pub fn has_hung_up(socket: RawFd) -> bool {
-    let peeked = socket::recv(socket, &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT);
-    !matches!(peeked, Ok(1..) | Err(Errno::EAGAIN | Errno::EINTR))
 }
 
 pub(crate) fn send_with_descriptors(

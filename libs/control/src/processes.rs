@@ -73,19 +73,22 @@ pub struct Group {
     pub pid: i32,
     started: u64,
     pub stop_timeout: Duration,
-    /// Services end after robots, which may need them to come to rest.
-    pub is_service: bool,
+    pub kind: Kind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Robot,
+    /// Ends after the robots, which may need it to come to rest.
+    Service,
+    Proxy,
 }
 
 impl Group {
-    pub fn led_by(child: &std::process::Child, stop_timeout: Duration, is_service: bool) -> Self {
+    pub fn led_by(child: &std::process::Child, stop_timeout: Duration, kind: Kind) -> Self {
         let pid = child.id().cast_signed();
-        Self {
-            pid,
-            started: Process::with_pid(pid).map_or(0, |leader| leader.started),
-            stop_timeout,
-            is_service,
-        }
+        Self { pid, started: Process::with_pid(pid).map_or(0, |leader| leader.started), stop_timeout, kind }
     }
 
     /// For the parent, which knows that the id is still this group's as long as it is not empty.
@@ -135,10 +138,27 @@ impl Run {
         others.filter(|process| led.contains(&process.group) || process.has_variable(&mark)).collect()
     }
 
+    /// Whether its proxy is still at work, ending the robots in the ordinary way.
+    pub fn has_working_proxy(&self) -> bool {
+        let proxies = self.groups.iter().filter(|group| group.kind == Kind::Proxy && group.has_leader());
+        proxies.filter_map(|group| Process::with_pid(group.pid)).any(|proxy| !proxy.frozen)
+            && self.boot == boot_id()
+    }
+
+    pub async fn let_proxy_finish(&self) {
+        // Its stop calls, then the robots, then the services.
+        let longest = self.groups.iter().map(|group| group.stop_timeout).max().unwrap_or_default();
+        let deadline = Instant::now() + longest * 3;
+        while self.has_working_proxy() && Instant::now() < deadline {
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
     /// Ends every survivor: `patience` to leave unasked, then SIGTERM, and SIGKILL at its
     /// `stop_timeout`. Returns those that even SIGKILL has not ended.
     pub async fn end(&self, patience: Duration) -> Vec<Process> {
-        let is_service = |process: &Process| self.group_of(process).is_some_and(|group| group.is_service);
+        let is_service =
+            |process: &Process| self.group_of(process).is_some_and(|group| group.kind == Kind::Service);
         let (services, robots): (Vec<_>, Vec<_>) = self.survivors().into_iter().partition(is_service);
         if services.is_empty() && robots.is_empty() {
             return Vec::new();
@@ -206,7 +226,7 @@ mod tests {
     #[tokio::test]
     async fn a_reused_pid_is_not_a_survivor() {
         let mut child = crate::os::in_own_session(Command::new("sleep").arg("60")).spawn().unwrap();
-        let group = Group::led_by(&child, Duration::from_secs(5), false);
+        let group = Group::led_by(&child, Duration::from_secs(5), Kind::Robot);
         let run = |group| Run { groups: vec![group], ..Run::new("unused".to_owned()) };
 
         assert_eq!(run(Group { started: group.started - 1, ..group }).survivors(), []);

@@ -79,8 +79,9 @@ pub enum Action {
     /// The processes are gone, and their pipes can be closed.
     Ended {
         how: String,
-        not_at_rest: Option<String>,
     },
+    /// A stop is over, and nothing has confirmed that the device is at rest.
+    Doubt(String),
     /// It ended unasked, or never became ready. `retry` is the delay before the next start.
     Down {
         reason: String,
@@ -109,6 +110,8 @@ pub struct Lifecycle {
     probe: bool,
     /// The device may still be doing what the last process told it.
     unclean: bool,
+    /// Why its rest is in doubt, until a stop has reported that or a new process is ready.
+    doubt: Option<String>,
     has_been_ready: bool,
 }
 
@@ -122,6 +125,7 @@ impl Lifecycle {
             backoff,
             probe: true,
             unclean,
+            doubt: None,
             has_been_ready: false,
         }
     }
@@ -159,6 +163,11 @@ impl Lifecycle {
         }
     }
 
+    /// Whether the next start, even of another run, must begin with its `stop_tool`.
+    pub fn owes_stop_call(&self) -> bool {
+        self.unclean && self.policy.has_stop_tool
+    }
+
     /// Whether a proxy still owes this member its `stop_tool` call.
     pub fn awaits_stop_call(&self) -> bool {
         matches!(&self.phase, Phase::Stopping(stopping) if stopping.awaits_stop_call())
@@ -174,9 +183,9 @@ impl Lifecycle {
             (Phase::Stopped | Phase::Failed | Phase::Backoff { .. }, Event::Start | Event::Restart) => {
                 self.spawn(now)
             }
-            (Phase::Failed | Phase::Backoff { .. }, Event::Stop) => {
+            (Phase::Stopped | Phase::Failed | Phase::Backoff { .. }, Event::Stop) => {
                 self.phase = Phase::Stopped;
-                vec![]
+                Vec::from_iter(self.doubt.take().map(Action::Doubt))
             }
             (Phase::Backoff { .. }, Event::Timeout) => {
                 self.restarts += 1;
@@ -186,7 +195,7 @@ impl Lifecycle {
 
             (Phase::Starting { .. }, Event::Ready { rests_itself }) => {
                 self.phase = Phase::Ready { since: now, rests_itself };
-                (self.unclean, self.has_been_ready) = (false, true);
+                (self.unclean, self.doubt, self.has_been_ready) = (false, None, true);
                 vec![Action::Up]
             }
             // An executable that has worked may be missing only while it is replaced.
@@ -248,7 +257,10 @@ impl Lifecycle {
     fn after(&mut self, over: &Stopping, now: Instant) -> Vec<Action> {
         let not_at_rest = over.not_at_rest();
         self.unclean |= over.past.is_some() && (over.cause != Cause::Asked || not_at_rest.is_some());
-        let mut actions = vec![Action::Ended { how: over.how(), not_at_rest }];
+        self.doubt = not_at_rest.or(self.doubt.take());
+        let is_awaited = over.then == Then::Rest || (over.cause == Cause::Asked && over.past.is_some());
+        let mut actions = Vec::from_iter(self.doubt.take_if(|_| is_awaited).map(Action::Doubt));
+        actions.push(Action::Ended { how: over.how() });
         match over.then {
             Then::Rest => {}
             Then::Start => actions.extend(self.spawn(now)),

@@ -52,7 +52,6 @@ pub struct Stopping {
     policy: Policy,
     exit: Option<Exit>,
     is_empty: bool,
-    was_signalled: bool,
     release: Release,
 }
 
@@ -75,7 +74,6 @@ impl Stopping {
             began: now,
             policy,
             is_empty: false,
-            was_signalled: is_wedged,
             release: Release::default(),
         };
         let kill = is_wedged.then_some(Action::Signal(Signal::SIGKILL));
@@ -127,7 +125,6 @@ impl Stopping {
 
     fn signal(&mut self, step: Step, now: Instant) -> Vec<Action> {
         self.step = step;
-        self.was_signalled |= self.exit.is_none();
         let (signal, deadline) = match step {
             Step::Killed => (Signal::SIGKILL, now + KILL_AGAIN),
             _ => (Signal::SIGTERM, self.began + self.policy.stop_timeout),
@@ -152,7 +149,7 @@ impl Stopping {
     }
 
     pub fn died_on_probe(&self) -> bool {
-        self.past.is_none() && self.release.died_on_probe && !self.was_signalled
+        self.past.is_none() && self.release.died_on_probe && matches!(self.cause, Cause::Exited(_))
     }
 
     pub fn is_failure(&self) -> bool {
@@ -163,6 +160,9 @@ impl Stopping {
         match (&self.release.stop_failure, self.exit) {
             (Some(failure), _) => Some(format!("its stop_tool failed: {failure}")),
             (None, Some(exit)) if self.rests_itself() && exit != Exit::Code(0) => Some(format!("it {exit}")),
+            (None, _) if self.past.is_some() && self.policy.has_stop_tool && self.cause != Cause::Asked => {
+                Some(format!("it {}", self.how()))
+            }
             (None, _) => None,
         }
     }

@@ -100,8 +100,8 @@ fn a_landing_robot_is_not_hurried_and_its_failure_is_told() {
     let mut robot = Robot::starting(POLICY);
     robot.on([Event::Ready { rests_itself: true }, Event::Stop, Event::Released(Release::default())]);
     assert_eq!(robot.on([Event::Hurry]), []);
-    let Action::Ended { not_at_rest, .. } = robot.exit(1, Release::default()) else { panic!() };
-    assert_eq!(not_at_rest.unwrap(), "it exited with status 1");
+    let ending = robot.on([Event::Exited(Exit::Code(1)), Event::Emptied]);
+    assert_eq!(ending[0], Action::Doubt("it exited with status 1".to_owned()));
 }
 
 #[test]

@@ -13,6 +13,8 @@ pub struct Client {
     path: String,
     headers: Vec<(String, String)>,
     is_old: bool,
+    /// Sent after the body.
+    trailer: &'static str,
 }
 
 /// A request that has been sent. Dropping it hangs up.
@@ -23,8 +25,13 @@ pub struct Exchange {
 
 impl Client {
     pub fn new(address: &str, path: &str) -> Self {
-        let client =
-            Self { address: address.to_owned(), path: path.to_owned(), headers: Vec::new(), is_old: false };
+        let client = Self {
+            address: address.to_owned(),
+            path: path.to_owned(),
+            headers: Vec::new(),
+            is_old: false,
+            trailer: "",
+        };
         client.with("host", address).with("accept", "application/json, text/event-stream")
     }
 
@@ -32,6 +39,10 @@ impl Client {
     pub fn with(&self, name: &str, value: &str) -> Self {
         let others = self.headers.iter().filter(|(other, _)| other != name).cloned();
         Self { headers: others.chain([(name.to_owned(), value.to_owned())]).collect(), ..self.clone() }
+    }
+
+    pub fn with_trailer(&self, trailer: &'static str) -> Self {
+        Self { trailer, ..self.clone() }
     }
 
     pub fn at(&self, path: &str) -> Self {
@@ -57,7 +68,7 @@ impl Client {
             .collect();
         let head =
             format!("{verb} {} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n", self.path, body.len());
-        Exchange::raw(&self.address, &[head.as_bytes(), body].concat())
+        Exchange::raw(&self.address, &[head.as_bytes(), body, self.trailer.as_bytes()].concat())
     }
 
     pub fn get(&self) -> Exchange {

@@ -47,8 +47,9 @@ impl Call {
 impl Switchboard {
     pub(super) fn on_request(&mut self, request: Request) {
         let (its_id, id) = (request.id.clone().unwrap_or(Json::NULL), self.next_id());
-        let only =
-            self.only_call(|_| true).filter(|call| self.takes_turns() && call.can_be_asked(&request.method));
+        let only = self.only_call(|_| true).filter(|call| {
+            self.takes_turns() && !self.is_turn_abandoned() && call.can_be_asked(&request.method)
+        });
         let outcome = match only.map(|call| call.id).and_then(|ticket| self.calls.get_mut(&ticket)) {
             _ if request.method == "ping" => Outcome::empty(),
             Some(call) => return call.put(id, Origin::Request(its_id), request),

@@ -64,6 +64,13 @@ impl Switchboard {
             self.on_reply(ticket, response, now);
         } else if let Some(waiter) = self.link.as_mut().and_then(|link| link.own.remove(&id)) {
             waiter.post(Mail::Reply(response));
+        } else if self
+            .link
+            .as_mut()
+            .and_then(|link| link.abandoned.take_if(|(call, _)| *call == id))
+            .is_some()
+        {
+            self.dispatch_waiting(now);
         } else {
             self.on_listen_ended(id);
         }
@@ -155,7 +162,7 @@ impl Switchboard {
     }
 
     fn note_life(&mut self, now: Instant) {
-        self.link.iter_mut().for_each(|link| link.health = Health::heard_at(now));
+        self.link.iter_mut().for_each(|link| (link.health, link.inherited) = (Health::heard_at(now), None));
     }
 
     fn sent_as(&self, id: u64) -> Option<Ticket> {

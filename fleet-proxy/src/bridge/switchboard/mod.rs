@@ -5,6 +5,7 @@
 //! ends, with a reply or with a failure that says which of *not sent* and *unknown* is true.
 
 mod asking;
+mod clock;
 mod hearing;
 mod own;
 #[cfg(test)]
@@ -23,19 +24,20 @@ use tokio::sync::Notify;
 use super::ask::Ask;
 use super::audience::Audience;
 use super::dialect::{self, Envelope};
-use super::health::{Health, Step};
+use super::health::Health;
 use super::journal::Journal;
 use super::mailbox::{self, Mail, Receiver, Sender};
 use super::outbox::{Outbox, Pipe};
 use super::session::Session;
-use crate::gate::Class;
+use crate::gate::{Class, Gate};
 use crate::profile::{List, Profile};
 use crate::wire::{Json, Object, Request};
 use asking::Question;
+pub use clock::Silence;
 use fleet_mcp::Failure;
 
-/// While calls are open, their deadlines are checked this often; no call has a timer of its own.
-const TICK: Duration = Duration::from_millis(50);
+/// A robot need not answer a cancelled call. With `relay_requests`, the next one waits this long for it.
+const ABANDONED_TURN: Duration = Duration::from_secs(5);
 /// Each proxy has this many ids to itself, and all stay exact in a JavaScript number.
 const IDS_PER_PROXY: u64 = 1 << 36;
 const PROXIES_BEFORE_IDS_REPEAT: u64 = 1 << 17;
@@ -50,14 +52,6 @@ pub struct Bells {
     pub tick: Notify,
     /// Lists or subscriptions need attention.
     pub upkeep: Notify,
-}
-
-/// What to make of a robot that answers no probe.
-#[derive(Debug, PartialEq)]
-pub enum Silence {
-    /// It may be at work on a call that somebody awaits.
-    Explained,
-    Unexplained,
 }
 
 pub struct Switchboard {
@@ -92,6 +86,10 @@ struct Link {
     own: HashMap<u64, Sender>,
     /// The bridge's own `subscriptions/listen`, once it is acknowledged.
     listening: Option<u64>,
+    /// With `relay_requests`: a call that was given up on and may still ask something, and until when.
+    abandoned: Option<(u64, Instant)>,
+    /// When it was taken over from an earlier proxy, if it has answered nothing since.
+    inherited: Option<Instant>,
 }
 
 struct Call {
@@ -159,10 +157,34 @@ impl Switchboard {
         self.dispatch_waiting(now);
     }
 
+    /// Calls that still wait are judged again, by the new rules.
+    pub fn configure(&mut self, robot: Robot, now: Instant) {
+        if std::mem::replace(&mut self.robot, Rc::new(robot)).allowed_tools != self.robot.allowed_tools {
+            self.announce_change(List::Tools);
+        }
+        for ticket in self.tickets(|call| call.stage == Stage::Waiting) {
+            let refusal = self.calls.get(&ticket).zip(self.profile.as_deref()).and_then(
+                |(Call { ask, .. }, profile)| {
+                    let gate = Gate { robot: &self.robot, profile, caller: ask.client.caller };
+                    gate.judge(ask.tool.as_ref()?, ask.request.params.get("arguments")).err()
+                },
+            );
+            refusal.into_iter().for_each(|failure| self.fail(ticket, failure, now));
+        }
+        self.bells.tick.notify_one();
+    }
+
     pub fn connect(&mut self, pipe: Rc<dyn Pipe>, now: Instant) {
-        let (outbox, health) = (Outbox::new(pipe), Health::heard_at(now));
-        self.link =
-            Some(Link { outbox, open: None, is_kit: false, health, own: HashMap::new(), listening: None });
+        self.link = Some(Link {
+            outbox: Outbox::new(pipe),
+            open: None,
+            is_kit: false,
+            health: Health::heard_at(now),
+            own: HashMap::new(),
+            listening: None,
+            abandoned: None,
+            inherited: None,
+        });
     }
 
     /// Lets calls through, now that the robot's profile is known.
@@ -180,7 +202,7 @@ impl Switchboard {
         link.open = None;
         // Newest first, so that the robot cannot read past a call that is withdrawn.
         for ticket in self.tickets(|call| call.stage != Stage::Waiting).into_iter().rev() {
-            match (self.recall(ticket), self.calls.get_mut(&ticket)) {
+            match (self.recall(ticket, now), self.calls.get_mut(&ticket)) {
                 (true, Some(call)) => call.stage = Stage::Waiting,
                 _ => self.fail(
                     ticket,
@@ -289,62 +311,23 @@ impl Switchboard {
         self.tasks.iter().find(|(id, _)| id == task).is_none_or(|(_, creator)| *creator == caller)
     }
 
-    pub fn next_tick(&self, now: Instant) -> Option<Instant> {
-        let probe = self
-            .link
-            .as_ref()
-            .filter(|link| link.open.is_some())
-            .map(|link| link.health.next(self.robot.health_timeout));
-        if self.is_ticking { Some(now + TICK) } else { probe }
-    }
-
-    pub fn tick(&mut self, now: Instant) -> Option<Silence> {
-        self.is_ticking = !self.calls.is_empty();
-        self.expire(now);
-        let link = self.link.as_mut()?;
-        let revision = link.open?;
-        link.outbox.forget_read();
-        match link.health.step(now, self.robot.health_timeout)? {
-            Step::Ping if self.profile.as_ref().is_some_and(|profile| profile.is_fragile) => {}
-            Step::Ping if revision.is_old() => drop(self.request("ping", Object::default(), revision)),
-            Step::Ping => drop(self.request("server/discover", Object::default(), revision)),
-            Step::ListTools => drop(self.request("tools/list", Object::default(), revision)),
-            Step::Judge(pinged) => {
-                let is_at_work = |call: &Call| {
-                    matches!(call.stage, Stage::Sent(at) if at <= pinged) && !link.outbox.holds(call.id)
-                };
-                let is_explained = !link.is_kit && self.calls.values().any(is_at_work);
-                return Some(if is_explained { Silence::Explained } else { Silence::Unexplained });
-            }
-        }
-        None
-    }
-
-    fn expire(&mut self, now: Instant) {
-        if !self.is_open() {
-            let patience = self.limits.restart_wait;
-            for ticket in self.tickets(|call| call.stage == Stage::Waiting && now - call.arrived >= patience)
-            {
-                self.fail(ticket, self.absence(), now);
-            }
-        }
-        for ticket in self.tickets(|call| call.deadline <= now).into_iter().rev() {
-            let limit = humantime::format_duration(self.robot.call_timeout);
-            self.give_up(ticket, &format!("{} gave no answer within {limit} (call_timeout)", self.name), now);
-        }
-    }
-
     /// An old robot's requests name no call, so they can be relayed only while there is just one.
     fn takes_turns(&self) -> bool {
         self.robot.relay_requests
             && self.link.as_ref().and_then(|link| link.open).is_some_and(Revision::is_old)
     }
 
+    fn is_turn_abandoned(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| link.abandoned.is_some())
+    }
+
     fn dispatch_waiting(&mut self, now: Instant) {
         for ticket in self.tickets(|call| call.stage == Stage::Waiting) {
             let has_turn = |call: &Call| call.stage != Stage::Waiting && !call.ask.is_list();
             let must_wait = |call: &Call| {
-                call.ask.class != Class::Stop && !call.ask.is_list() && self.calls.values().any(has_turn)
+                call.ask.class != Class::Stop
+                    && !call.ask.is_list()
+                    && (self.is_turn_abandoned() || self.calls.values().any(has_turn))
             };
             if self.is_open() && !(self.takes_turns() && self.calls.get(&ticket).is_some_and(must_wait)) {
                 self.dispatch(ticket, now);
@@ -366,17 +349,21 @@ impl Switchboard {
     }
 
     fn give_up(&mut self, ticket: Ticket, why: &str, now: Instant) {
-        let failure = if self.recall(ticket) { Failure::not_sent(why) } else { Failure::unknown(why) };
+        let failure = if self.recall(ticket, now) { Failure::not_sent(why) } else { Failure::unknown(why) };
         self.fail(ticket, failure, now);
     }
 
     /// Takes a call back, or else tells the robot to drop it. Returns whether the robot never saw it.
-    fn recall(&mut self, ticket: Ticket) -> bool {
+    fn recall(&mut self, ticket: Ticket, now: Instant) -> bool {
         let Some(call) = self.calls.get(&ticket) else { return false };
+        let takes_turns = self.takes_turns();
         if let (Stage::Sent(_), Some(link)) = (call.stage, &mut self.link) {
             self.bells.write.notify_one();
             if !link.outbox.withdraw(call.id) {
                 link.outbox.push(None, cancellation(call.id));
+                if takes_turns && !call.ask.is_list() {
+                    link.abandoned = Some((call.id, now + ABANDONED_TURN));
+                }
                 return false;
             }
         }

@@ -87,7 +87,8 @@ impl Rig {
         let Ok(Message::Request(request)) = Message::parse(&message.to_string().into()) else {
             panic!("{message}")
         };
-        let ask = Ask { request, client: self.clients[client].clone(), tool: None, class };
+        let tool = request.params.text("name").map(String::from);
+        let ask = Ask { request, client: self.clients[client].clone(), tool, class };
         self.board.submit(Rc::new(ask), self.now)
     }
 
@@ -158,16 +159,49 @@ fn a_timeout_says_whether_the_robot_saw_the_call() {
 #[test]
 fn silence_is_explained_only_by_a_call_that_came_before_the_probe() {
     let mut idle = Rig::new(Revision::Nov2025, Robot::default());
-    assert_eq!(idle.pass(10), None);
+    assert_eq!(idle.pass(15), None);
     let _late = idle.act(0, "move");
     idle.read(usize::MAX);
-    assert_eq!(idle.pass(9), Some(Silence::Unexplained));
+    assert_eq!(idle.pass(4), Some(Silence::Unexplained));
 
     let mut busy = Rig::new(Revision::Nov2025, Robot::default());
+    busy.pass(10);
     let _long = busy.act(0, "move");
-    busy.read_one();
+    busy.read(usize::MAX);
     assert_eq!(busy.pass(100), Some(Silence::Explained));
     assert_eq!(busy.pass(26), Some(Silence::Unexplained));
+}
+
+#[test]
+fn a_robot_that_is_taken_over_may_be_at_work_for_the_last_proxy() {
+    let mut rig = Rig::new(Revision::Nov2025, Robot::default());
+    rig.board.resume(rig.now);
+    assert_eq!(rig.pass(100), Some(Silence::Explained));
+    let probes = rig.read(usize::MAX);
+    rig.say(json!({"id": probes[0]["id"], "result": {}}));
+    assert_eq!(rig.pass(19), Some(Silence::Unexplained));
+}
+
+#[test]
+fn a_cancelled_calls_question_does_not_reach_the_next_caller() {
+    let mut rig = Rig::new(Revision::Nov2025, Robot { relay_requests: true, ..Robot::default() });
+    let (_first, second) = (rig.act(0, "grip"), rig.act(1, "move"));
+    let cancelled = rig.read_one();
+    rig.board.cancel(rig.clients[0].session.as_ref().unwrap(), None, rig.now);
+    assert_eq!(rig.read_one()["method"], "notifications/cancelled");
+    rig.say(json!({"id": "q", "method": "elicitation/create"}));
+    assert!(rig.read_one()["error"].is_object() && mail(&second).is_none());
+    rig.say(json!({"id": cancelled["id"], "result": {}}));
+    assert_eq!(rig.read_one()["params"]["name"], "move");
+}
+
+#[test]
+fn a_waiting_call_is_judged_by_the_rules_of_a_reload() {
+    let mut rig = Rig::new(Revision::Nov2025, Robot::default());
+    rig.board.disconnect(rig.now);
+    let waiting = rig.act(0, "move");
+    rig.board.configure(Robot { allowed_tools: Some(Vec::new()), ..Robot::default() }, rig.now);
+    assert_eq!(delivery(&waiting), Some(Delivery::NotSent));
 }
 
 #[test]
