@@ -62,6 +62,12 @@ pub enum Verb {
     /// Stop and start a robot or service; returns when it is ready
     #[command(after_help = "Example:\n  fleet restart tello")]
     Restart { name: String },
+    /// Emergency stop: halt one robot or all, and refuse actions until `fleet resume`
+    #[command(after_help = "Example:\n  fleet estop\n\nWithout -f it reaches every fleet that you run.")]
+    Estop { name: Option<String> },
+    /// End an e-stop
+    #[command(after_help = "Example:\n  fleet resume tello")]
+    Resume { name: Option<String> },
     /// Show calls, lifecycle events and stderr; also after `fleet down`
     #[command(after_help = "Example:\n  fleet logs tumbller -n 20 --follow")]
     Logs(LogOptions),
@@ -80,14 +86,15 @@ Examples:
         /// One JSON object, or key=value pairs
         arguments: Vec<String>,
     },
-    /// Serve a Streamable HTTP server on stdio, for a client that has only stdio
+    /// Serve a robot of a running fleet, or any Streamable HTTP server, on stdio
     #[command(after_help = "\
 Example:
-  fleet connect http://127.0.0.1:8000/tello/mcp
+  fleet connect tello
 
-FLEET_CONNECT_HEADERS may hold a JSON object of HTTP headers to send.")]
+FLEET_CONNECT_HEADERS may hold a JSON object of HTTP headers to send to a URL.")]
     Connect {
-        url: String,
+        #[arg(value_name = "NAME|URL")]
+        robot: String,
         /// This is a `url:` robot, which its supervisor restarts
         #[arg(long, hide = true)]
         supervised: bool,

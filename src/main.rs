@@ -2,6 +2,7 @@
 
 mod arguments;
 mod error;
+mod estop;
 mod files;
 mod logs;
 mod manage;
@@ -41,10 +42,14 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Restart { name } => {
             block_on(manage::order(&target.or_only_running()?, Command::Restart(name), json))
         }
+        Verb::Estop { name } => block_on(estop::estop(&target, name, json)),
+        Verb::Resume { name } => {
+            block_on(manage::order(&target.or_only_running()?, Command::Resume(name), json))
+        }
         Verb::Logs(options) => block_on(logs::show(&target.or_only_running()?, options, json)),
         Verb::Tools { name } => block_on(mcp::tools(&target, name, json)),
         Verb::Call { name, tool, arguments } => block_on(mcp::call(&target, &name, &tool, &arguments, json)),
-        Verb::Connect { url, supervised } => block_on(mcp::connect(&url, supervised)),
+        Verb::Connect { robot, supervised } => block_on(mcp::connect(target, &robot, supervised)),
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "fleet", &mut script);

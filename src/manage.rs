@@ -126,6 +126,9 @@ pub fn show_troubles(status: &Status) -> Result<(), Error> {
         print(format_args!("\n{}: {exit}", member.name))?;
         member.last_stderr.iter().try_for_each(|line| print(format_args!("  | {line}")))?;
     }
+    for robot in status.robots.iter().filter(|robot| robot.estop) {
+        print(format_args!("\n{0} is in e-stop; `fleet resume {0}` lets it act again", robot.name))?;
+    }
     status.warnings.iter().try_for_each(|warning| print(format_args!("\nwarning: {warning}")))
 }
 

@@ -19,20 +19,24 @@ const MAX_PAGES: usize = 100;
 /// The schema only helps to type the arguments. A busy robot's stop must not wait long for it.
 const SCHEMA_PATIENCE: Duration = Duration::from_secs(1);
 
-pub async fn connect(url: &str, is_supervised: bool) -> Result<(), Error> {
-    let headers = std::env::var(REMOTE_HEADERS_VARIABLE).unwrap_or_else(|_| "{}".to_owned());
-    let headers: BTreeMap<String, String> = serde_json::from_str(&headers).map_err(|_| {
-        Error::usage(format!(
-            "{REMOTE_HEADERS_VARIABLE} must be a JSON object, like {{\"Authorization\": \"Bearer TOKEN\"}}"
-        ))
-    })?;
-    fleet_client::forward_stdio(&Endpoint::new(url, headers).map_err(Error::usage)?, is_supervised)
-        .await
-        .map_err(Error::failed)
+pub async fn connect(target: Target, robot: &str, is_supervised: bool) -> Result<(), Error> {
+    let endpoint = if robot.contains("://") {
+        let headers = std::env::var(REMOTE_HEADERS_VARIABLE).unwrap_or_else(|_| "{}".to_owned());
+        let headers: BTreeMap<String, String> = serde_json::from_str(&headers).map_err(|_| {
+            Error::usage(format!(
+                "{REMOTE_HEADERS_VARIABLE} must be a JSON object, like {{\"X-Key\": \"secret\"}}"
+            ))
+        })?;
+        Endpoint::new(robot, headers).map_err(Error::usage)?
+    } else {
+        // A model is at the other end, so it gets no admin token.
+        Robot::reach(&target.or_only_running()?, Some(robot), Role::Operator).await?.remove(0).endpoint
+    };
+    fleet_client::forward_stdio(&endpoint, is_supervised).await.map_err(Error::failed)
 }
 
 pub async fn tools(target: &Target, name: Option<String>, json: bool) -> Result<(), Error> {
-    let robots = Robot::reach(target, name.as_deref()).await?;
+    let robots = Robot::reach(target, name.as_deref(), Role::Admin).await?;
     let (mut tools, mut failures) = (Vec::new(), Vec::new());
     for (robot, listed) in robots.iter().zip(join_all(robots.iter().map(Robot::tools)).await) {
         match listed {
@@ -66,7 +70,7 @@ pub async fn call(
     words: &[String],
     json: bool,
 ) -> Result<(), Error> {
-    let robot = Robot::reach(target, Some(name)).await?.remove(0);
+    let robot = Robot::reach(target, Some(name), Role::Admin).await?.remove(0);
     let listed = tokio::time::timeout(SCHEMA_PATIENCE, robot.tools()).await.ok().and_then(Result::ok);
     let definition =
         listed.iter().flatten().find(|listed| listed.get("name").is_some_and(|name| name == tool));
@@ -146,6 +150,12 @@ fn wants_text(property: &Value) -> bool {
     types.peek().is_some() && types.all(|name| name == "string")
 }
 
+#[derive(PartialEq)]
+enum Role {
+    Operator,
+    Admin,
+}
+
 struct Robot {
     name: String,
     endpoint: Endpoint,
@@ -153,7 +163,7 @@ struct Robot {
 
 impl Robot {
     /// The named robot, or else all.
-    async fn reach(target: &Target, name: Option<&str>) -> Result<Vec<Self>, Error> {
+    async fn reach(target: &Target, name: Option<&str>, role: Role) -> Result<Vec<Self>, Error> {
         let mut names: Vec<_> =
             fetch_status(target).await?.robots.iter().map(|robot| robot.name.to_string()).collect();
         match name {
@@ -169,13 +179,14 @@ impl Robot {
             None => {}
         }
         let (url, token) = match target.ask(Command::Access).await? {
-            Reply::Access { url, token } => (url, token),
+            Reply::Access { url, admin_token, .. } if role == Role::Admin => (url, Some(admin_token)),
+            Reply::Access { url, operator_token, .. } => (url, operator_token),
             other => return Err(unexpected(&other)),
         };
         let robot = |name| {
             let endpoint = Endpoint::new(
                 &format!("{url}/{name}/mcp"),
-                [("authorization".to_owned(), format!("Bearer {token}"))],
+                token.iter().map(|token| ("authorization".to_owned(), format!("Bearer {token}"))),
             );
             Ok(Self { name, endpoint: endpoint.map_err(Error::failed)? })
         };

@@ -7,6 +7,8 @@ use std::time::Duration;
 use fleet_control::channel::{self, Receiver, Sender};
 use fleet_control::command::{Answer, Command, Greeting, Reply};
 use fleet_control::state_dir::StateDir;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::error::{Error, Status};
 
@@ -55,8 +57,27 @@ impl Target {
         }
     }
 
+    /// This fleet, and unless a file was named, every other that this user runs.
+    pub fn and_all_running(&self) -> Vec<Self> {
+        let own = self.state.path().canonicalize().ok();
+        let others = if self.named.is_none() { StateDir::running() } else { Vec::new() };
+        let others = others.into_iter().filter(|other| other.path().canonicalize().ok() != own);
+        [self.state.clone()].into_iter().chain(others).map(|state| Self { named: None, state }).collect()
+    }
+
     /// `None` if the fleet is not running.
     pub async fn greet(&self) -> Result<Option<Conversation>, Error> {
+        let conversation = self.greet_with(|_| {}).await?;
+        conversation.iter().try_for_each(|conversation| self.check_file(&conversation.greeting))?;
+        Ok(conversation)
+    }
+
+    /// For an e-stop: wakes a supervisor that Ctrl-Z has suspended, and minds no file's name.
+    pub async fn greet_urgently(&self) -> Result<Option<Conversation>, Error> {
+        self.greet_with(|supervisor| _ = kill(supervisor, Signal::SIGCONT)).await
+    }
+
+    async fn greet_with(&self, prepare: impl FnOnce(Pid)) -> Result<Option<Conversation>, Error> {
         let stream = match self.state.connect() {
             Ok(stream) => stream,
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
@@ -68,7 +89,12 @@ impl Target {
             Err(_) => return Ok(None),
         };
         stream.set_nonblocking(true)?;
-        let (sender, mut receiver) = channel::open(tokio::net::UnixStream::from_std(stream)?);
+        let stream = tokio::net::UnixStream::from_std(stream)?;
+        // Zero, from another pid namespace, would mean our own process group.
+        if let Some(pid @ 1..) = stream.peer_cred().ok().and_then(|peer| peer.pid()) {
+            prepare(Pid::from_raw(pid));
+        }
+        let (sender, mut receiver) = channel::open(stream);
         let greeting: Greeting = match tokio::time::timeout(GREETING_TIMEOUT, receiver.receive()).await {
             Ok(Ok(greeting)) => greeting,
             Ok(Err(_)) => return Ok(None),
@@ -79,7 +105,11 @@ impl Target {
             }
         };
         greeting.check().map_err(Error::failed)?;
-        // Files in one folder share a state folder, and a command must not land on the other's fleet.
+        Ok(Some(Conversation { greeting, sender, receiver }))
+    }
+
+    /// Files in one folder share a state folder, and a command must not land on the other's fleet.
+    fn check_file(&self, greeting: &Greeting) -> Result<(), Error> {
         if let (Some(Ok(named)), Ok(running)) =
             (self.named.as_ref().map(std::fs::canonicalize), std::fs::canonicalize(&greeting.file))
             && named != running
@@ -89,7 +119,7 @@ impl Target {
                 "the fleet that runs here is {running}, not {named}; name that one with -f"
             )));
         }
-        Ok(Some(Conversation { greeting, sender, receiver }))
+        Ok(())
     }
 
     pub async fn ask(&self, command: Command) -> Result<Reply, Error> {

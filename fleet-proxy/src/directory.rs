@@ -21,9 +21,11 @@ pub fn index(proxy: &Proxy, caller: Option<Caller>) -> Value {
 pub fn robots(proxy: &Proxy, caller: Caller) -> Value {
     let describe = |bridge: &Bridge| {
         let (profile, robot) = (bridge.profile(), bridge.robot());
+        let is_latched = bridge.board().is_latched;
         json!({
             "name": bridge.name,
             "state": bridge.state(),
+            "estop": is_latched,
             "mcp_endpoint": endpoint(bridge),
             "simulated": profile.as_ref().is_some_and(|profile| profile.is_simulated()),
             "metadata": profile::metadata(profile.as_deref(), &robot.metadata),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fleet_config::Robot;
-use fleet_control::command::{Command, Reply};
+use fleet_control::command::{Command, Halt, Reply};
 use fleet_control::link::Opening;
 use fleet_control::logs;
 use fleet_mcp::{Revision, key};
@@ -82,6 +82,16 @@ struct WhichLog {
     lines: Option<usize>,
 }
 
+#[derive(Deserialize, schemars::JsonSchema)]
+struct WhichToStop {
+    /// One robot's name. Leave it out to stop them all.
+    robot: Option<String>,
+}
+
+fn is_a_stop() -> MetaObject {
+    MetaObject([(key::STOP.to_owned(), json!({}))].into_iter().collect())
+}
+
 fn for_admins() -> MetaObject {
     MetaObject([(key::ROLE.to_owned(), json!("admin"))].into_iter().collect())
 }
@@ -92,6 +102,13 @@ impl FleetTools {
     #[tool(annotations(read_only_hint = true))]
     async fn fleet_list_robots(&self) -> CallToolResult {
         self.hand_over(Job::List).await
+    }
+
+    /// Emergency stop. Halts every robot, or one; a drone hovers and lands. Actions are then refused until a
+    /// person resumes. Reports each robot as stopped, unconfirmed or no_stop_tool.
+    #[tool(meta = is_a_stop(), annotations(destructive_hint = false, idempotent_hint = true))]
+    async fn fleet_estop(&self, Parameters(which): Parameters<WhichToStop>) -> CallToolResult {
+        self.hand_over(Job::Command(Command::Estop(which.robot.filter(|name| !name.is_empty())))).await
     }
 
     /// Starts a robot's process, and returns when it is ready.
@@ -141,7 +158,12 @@ impl Job {
             Self::List => Ok(directory::robots(proxy, Caller::BEARER)),
             Self::Command(command) => match proxy.supervisor.ask(command).await {
                 Ok(Reply::Done(message)) => Ok(json!({"status": "ok", "message": message})),
-                Ok(other) => Ok(json!(other)),
+                Ok(Reply::Halted { robots, warning }) => {
+                    let all_stopped = robots.iter().all(|(_, halt)| *halt == Halt::Stopped);
+                    let robots: Vec<_> = robots.iter().map(|(name, halt)| json!({"name": name, "result": halt.word(), "detail": halt.detail()})).collect();
+                    Ok(json!({"all_stopped": all_stopped, "robots": robots, "warning": warning}))
+                }
+                Ok(_) => Err("the supervisor answered another question".to_owned()),
                 Err(refusal) => Err(refusal.to_string()),
             },
             Self::Logs(WhichLog { robot, lines }) => {

@@ -29,7 +29,7 @@ struct Orders {
     /// Sessions' choices, as earlier proxies left them.
     kept: Vec<(String, String)>,
     /// Every process group of the fleet, with its stderr.
-    watched: HashMap<Group, OwnedFd>,
+    watched: HashMap<i32, (Group, OwnedFd)>,
     server: Option<JoinHandle<()>>,
     max_files: usize,
 }
@@ -95,8 +95,18 @@ impl Orders {
                     bridge.tell(|_| FromProxy::Released { name, group, release });
                 });
             }
-            ToProxy::Watch(group) => drop(self.watched.insert(group, self.receiver.descriptor()?)),
-            ToProxy::Unwatch(group) => drop(self.watched.remove(&group)),
+            ToProxy::Latch { name, count, holds } => {
+                proxy
+                    .bridge(name.as_str())
+                    .inspect(|bridge| bridge.board().latch(count, holds, Instant::now()));
+            }
+            ToProxy::Halt { name, count } => {
+                drop(proxy.bridge(name.as_str()).map(|bridge| spawn_local(bridge.halt(count))))
+            }
+            ToProxy::Watch(group) => {
+                drop(self.watched.insert(group.pid, (group, self.receiver.descriptor()?)))
+            }
+            ToProxy::Unwatch(group) => drop(self.watched.remove(&group.pid)),
             ToProxy::Ping(ping) => {
                 proxy.flush_logs();
                 proxy.supervisor.tell(&FromProxy::Pong(ping));
@@ -110,7 +120,7 @@ impl Orders {
     async fn end_the_fleet(self, mut run: Run) {
         // Frees the port for the next `fleet up`.
         self.server.iter().for_each(JoinHandle::abort);
-        for (group, stderr) in self.watched {
+        for (group, stderr) in self.watched.into_values() {
             run.groups.push(group);
             // A robot that is landing must be able to write to its stderr.
             if let Ok(mut stderr) = pipe::Receiver::from_owned_fd(stderr) {

@@ -7,14 +7,17 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use fleet_config::Member;
+use fleet_control::channel::Sender;
 use fleet_control::input::Input;
 use fleet_control::os;
 use fleet_control::processes::{Group, Kind, MARK_VARIABLE};
+use fleet_control::signer::random_word;
+use fleet_lifeline::{PATH_VARIABLE, TOKEN_VARIABLE};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use tokio::net::unix::pipe;
 
+use crate::fleet::Context;
 use crate::lifecycle::Exit;
-use crate::log::Log;
 use crate::output::Output;
 
 pub struct Child {
@@ -22,25 +25,30 @@ pub struct Child {
     pub started: Instant,
     pub stderr: Output,
     pub has_exited: bool,
+    /// By which a kit robot names itself on its lifeline.
+    pub token: String,
+    pub lifeline: Option<Sender>,
     /// A robot's stdin and stdout. Holding them is what lets a robot outlive a proxy.
     pipes: Option<(Input, PipeReader)>,
 }
 
 impl Child {
     /// The child's own ends of the pipes close here, with the `Command`; a copy would hide end of file.
-    pub fn spawn(member: &Member, program: &Path, mark: &str, log: &Log) -> io::Result<Self> {
+    pub fn spawn(member: &Member, program: &Path, context: &Context) -> io::Result<Self> {
         let launch = &member.launch;
         let (stderr, its_stderr) = io::pipe()?;
-        let stderr = Output::capture(member.name.as_str(), stderr, log)?;
+        let stderr = Output::capture(member.name.as_str(), stderr, &context.log)?;
         let mut command = Command::new(program);
         command
             .args(&launch.args)
             .env_clear()
             .envs(&launch.env)
-            .env(MARK_VARIABLE, mark)
+            .env(MARK_VARIABLE, &context.run.mark)
             .current_dir(&launch.cwd);
+        let token = random_word()?;
         let pipes = if member.robot.is_some() {
             let ((its_stdin, stdin), (stdout, its_stdout)) = (io::pipe()?, io::pipe()?);
+            command.env(PATH_VARIABLE, &context.lifeline).env(TOKEN_VARIABLE, &token);
             command.stdin(its_stdin).stdout(its_stdout);
             Some((Input::new(stdin.into())?, stdout))
         } else {
@@ -53,7 +61,7 @@ impl Child {
             launch.stop_timeout,
             if member.robot.is_some() { Kind::Robot } else { Kind::Service },
         );
-        Ok(Self { group, started: Instant::now(), stderr, has_exited: false, pipes })
+        Ok(Self { group, started: Instant::now(), stderr, has_exited: false, token, lifeline: None, pipes })
     }
 
     /// Copies of stdin and stdout, for a proxy.

@@ -17,7 +17,7 @@ use crate::reload;
 const PONG_PATIENCE: Duration = Duration::from_millis(500);
 
 /// An answer that may not be known yet.
-type Later = std::pin::Pin<Box<dyn Future<Output = Answer>>>;
+pub type Later = std::pin::Pin<Box<dyn Future<Output = Answer>>>;
 
 impl Fleet {
     pub fn obey(&mut self, command: Command, responder: Responder) {
@@ -34,13 +34,16 @@ impl Fleet {
             }
             Command::Access => Ok(at_once(Reply::Access {
                 url: self.url.clone(),
-                token: self.signer.admin_token(SystemTime::now()),
+                operator_token: self.config.gateway.bearer_token.clone(),
+                admin_token: self.signer.admin_token(SystemTime::now()),
             })),
             Command::FlushLogs => Ok(self.flush_logs()),
+            Command::Estop(name) => self.estop(name.as_deref()),
             Command::Stop(name) => self.stop(&name),
             _ if !is_running => {
                 Err(Refusal::Failed("the fleet is going down; run `fleet up` when it has".to_owned()))
             }
+            Command::Resume(name) => self.resume(name.as_deref()),
             Command::Start(name) => self.start(&name),
             Command::Restart(name) => self.restart(&name),
             Command::Reload { dry_run } => self.reload(dry_run),
@@ -119,7 +122,7 @@ impl Fleet {
     }
 
     fn apply(&mut self, config: Config, changes: &Changes) -> Vec<Outcome> {
-        let Self { members, context, .. } = self;
+        let Self { members, context, latch, .. } = self;
         context.log.note(PROXY, "reloading the file");
         if changes.gateway {
             context.proxy.send(&ToProxy::Configure(config.gateway.clone()));
@@ -132,7 +135,7 @@ impl Fleet {
         for wanted in &config.members {
             let index =
                 members.iter().position(|member| *member.name() == wanted.name).unwrap_or_else(|| {
-                    members.push(Member::new(wanted.clone(), false));
+                    members.push(Member::new(wanted.clone(), false, latch));
                     members.len() - 1
                 });
             let member = &mut members[index];
@@ -160,7 +163,7 @@ fn is_meant_to_rest(member: &Member) -> bool {
     matches!(member.life.state(), State::Stopped | State::Stopping) && !member.life.is_returning()
 }
 
-async fn caught_up(pong: oneshot::Receiver<()>) {
+pub async fn caught_up(pong: oneshot::Receiver<()>) {
     let _ = tokio::time::timeout(PONG_PATIENCE, pong).await;
 }
 

@@ -7,7 +7,6 @@ use fleet_control::channel;
 use fleet_control::command::{Answer, Greeting};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
-use tokio_util::task::TaskTracker;
 
 use crate::fleet::{Event, Events};
 
@@ -15,18 +14,25 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after a failed `accept`, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn serve(listener: UnixListener, greeting: Greeting, events: Events, conversations: TaskTracker) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                drop(conversations.spawn_local(converse(stream, greeting.clone(), events.clone())))
+/// Hands each connection to `take`.
+pub fn serve(
+    listener: std::os::unix::net::UnixListener,
+    take: impl Fn(UnixStream) + 'static,
+) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let listener = UnixListener::from_std(listener)?;
+    tokio::task::spawn_local(async move {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => take(stream),
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
             }
-            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
-    }
+    });
+    Ok(())
 }
 
-async fn converse(stream: UnixStream, greeting: Greeting, events: Events) -> io::Result<()> {
+pub async fn converse(stream: UnixStream, greeting: Greeting, events: Events) -> io::Result<()> {
     let (sender, mut receiver) = channel::open(stream);
     sender.send(&greeting);
     let command = tokio::time::timeout(COMMAND_TIMEOUT, receiver.receive()).await??;

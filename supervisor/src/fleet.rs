@@ -4,20 +4,24 @@ use std::fmt::Display;
 use std::fs::File;
 use std::net::TcpListener;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use fleet_config::{Config, Name, Overrides};
+use fleet_control::channel::Sender;
 use fleet_control::command::{Answer, Command, Greeting, Refusal, Reply};
 use fleet_control::link::{FromProxy, Setup, ToProxy};
 use fleet_control::logs::PROXY;
 use fleet_control::processes::{Group, Run};
 use fleet_control::signer::Signer;
 use fleet_control::state_dir::StateDir;
+use fleet_lifeline::Report;
 use nix::sys::signal::Signal;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::TaskTracker;
 
+use crate::latch::Latch;
 use crate::log::Log;
 use crate::member::{Member, Outcome, failures};
 use crate::proxy::Proxy;
@@ -35,6 +39,15 @@ pub enum Event {
     Signal(Signal),
     FromProxy(FromProxy),
     ProxyHungUp,
+    /// A kit robot has connected.
+    Lifeline {
+        token: String,
+        sender: Sender,
+    },
+    Report {
+        token: String,
+        report: Report,
+    },
     /// The answer to what the proxy of this generation asked.
     Answered {
         generation: u64,
@@ -57,6 +70,7 @@ pub struct Fleet {
     pub context: Context,
     pub config: Config,
     pub overrides: Overrides,
+    pub latch: Latch,
     pub state: StateDir,
     pub lock: File,
     pub listener: TcpListener,
@@ -78,6 +92,8 @@ pub struct Context {
     pub proxy: Proxy,
     pub log: Log,
     pub notices: SyncSender<Notice>,
+    /// The path of the socket that kit robots connect to.
+    pub lifeline: PathBuf,
     pub run: Run,
     pub is_run_stored: bool,
     pub is_up: bool,
@@ -122,7 +138,11 @@ impl Fleet {
         }
         let mut events = Vec::new();
         while self.settle() {
-            let members = self.members.iter().filter_map(|member| member.life.deadline());
+            let members = self
+                .members
+                .iter()
+                .flat_map(|member| [member.life.deadline(), member.estop.deadline()])
+                .flatten();
             let deadline = members.fold(self.context.proxy.deadline(), Instant::min);
             if deadline > Instant::now() {
                 let _ =
@@ -138,6 +158,16 @@ impl Fleet {
         match event {
             Event::Command(command, responder) => self.obey(command, responder),
             Event::FromProxy(message) => self.hear(message),
+            Event::Lifeline { token, sender } => {
+                if let Some(member) = holder_of(&token, &mut self.members) {
+                    member.on_lifeline(sender, &mut self.context);
+                }
+            }
+            Event::Report { token, report } => {
+                if let Some(member) = holder_of(&token, &mut self.members) {
+                    member.on_report(report, &mut self.context);
+                }
+            }
             Event::ProxyHungUp => self.context.proxy.on_hang_up(),
             Event::Answered { generation, id, answer } if generation == self.context.proxy.generation => {
                 self.context.proxy.send(&ToProxy::Answer(id, answer));
@@ -168,6 +198,11 @@ impl Fleet {
             FromProxy::Profile { name, profile } => {
                 if let Some(member) = self.members.iter_mut().find(|member| *member.name() == name) {
                     member.profile = Some(profile);
+                }
+            }
+            FromProxy::Halted { name, count, halt } => {
+                if let Some(member) = self.members.iter_mut().find(|member| *member.name() == name) {
+                    member.on_halted(count, halt, &self.context);
                 }
             }
             FromProxy::Log { name, lines } => self.context.log.append(&name, lines),
@@ -214,6 +249,7 @@ impl Fleet {
                 member.handle(lifecycle::Event::Timeout, &mut self.context);
             }
         }
+        self.members.iter_mut().for_each(|member| member.check_estop(now, &mut self.context));
         if self.context.proxy.deadline() <= now {
             if self.context.proxy.is_running() {
                 self.context.proxy.check(&self.context.log)
@@ -348,4 +384,8 @@ impl Fleet {
         let _ = tokio::time::timeout(LAST_ANSWERS_TIMEOUT, self.conversations.wait()).await;
         outcome
     }
+}
+
+fn holder_of<'a>(token: &str, members: &'a mut [Member]) -> Option<&'a mut Member> {
+    members.iter_mut().find(|member| member.child.as_ref().is_some_and(|child| child.token == token))
 }

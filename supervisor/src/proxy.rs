@@ -28,6 +28,8 @@ const PING_INTERVAL: Duration = Duration::from_millis(500);
 /// Pings are counted, not timed, so that a pause of the supervisor is not blamed on the proxy. A proxy
 /// that is merely starved of CPU gets this many; one that a signal has stopped gets one.
 const MAX_MISSED_PINGS: u32 = 10;
+/// How long a proxy may take to acknowledge an e-stop.
+const ESTOP_PATIENCE: Duration = Duration::from_millis(250);
 /// No robot is served without a proxy, so its backoff ends early.
 const MAX_DELAY: Duration = Duration::from_secs(1);
 /// How long a proxy that is no longer needed may take to send its last replies.
@@ -55,6 +57,8 @@ struct Running {
     sender: Option<channel::Sender>,
     stderr: Output,
     missed_pings: u32,
+    /// The ping behind an e-stop, until it is answered.
+    demanded: Option<u64>,
     exit: Option<Exit>,
     has_hung_up: bool,
 }
@@ -117,8 +121,16 @@ impl Proxy {
             let _ = events.send(Event::ProxyHungUp);
         });
         let (started, sender) = (Instant::now(), Some(sender));
-        self.running =
-            Some(Running { group, started, sender, stderr, missed_pings: 0, exit: None, has_hung_up: false });
+        self.running = Some(Running {
+            group,
+            started,
+            sender,
+            stderr,
+            missed_pings: 0,
+            demanded: None,
+            exit: None,
+            has_hung_up: false,
+        });
         Ok(group)
     }
 
@@ -159,21 +171,35 @@ impl Proxy {
     pub fn on_pong(&mut self, ping: u64) {
         self.has_answered = true;
         self.awaiting_pong.retain(|(awaited, _)| *awaited > ping);
-        self.running.iter_mut().for_each(|running| running.missed_pings = 0);
+        if let Some(running) = &mut self.running {
+            running.missed_pings = 0;
+            running.demanded.take_if(|demanded| *demanded <= ping);
+        }
+    }
+
+    /// Behind an e-stop: a proxy that does not deal with it at once makes way for one that will.
+    pub fn demand_pong(&mut self, log: &Log) {
+        self.ping();
+        match &mut self.running {
+            None => self.deadline = Instant::now(),
+            Some(running) if running.is_frozen() => running.kill(log),
+            Some(running) if running.demanded.is_none() => {
+                running.demanded = Some(self.last_ping);
+                self.deadline = Instant::now() + ESTOP_PATIENCE;
+            }
+            Some(_) => {}
+        }
+        self.backoff.reset();
     }
 
     /// At [`Proxy::deadline`], while it runs.
     pub fn check(&mut self, log: &Log) {
         self.deadline = Instant::now() + PING_INTERVAL;
         let Some(running) = &mut self.running else { return };
-        let is_frozen = || Process::with_pid(running.group.pid).is_some_and(|process| process.frozen);
-        let is_silent = running.missed_pings >= MAX_MISSED_PINGS && self.has_answered;
-        if running.sender.is_none() || is_silent || (running.missed_pings > 0 && is_frozen()) {
-            log.note(
-                logs::PROXY,
-                format_args!("pid {} has stopped answering; killing it", running.group.pid),
-            );
-            running.kill();
+        let is_silent =
+            running.demanded.is_some() || (running.missed_pings >= MAX_MISSED_PINGS && self.has_answered);
+        if running.sender.is_none() || is_silent || (running.missed_pings > 0 && running.is_frozen()) {
+            running.kill(log);
         }
         running.missed_pings += 1;
         self.ping();
@@ -209,8 +235,13 @@ impl Proxy {
 }
 
 impl Running {
-    fn kill(&self) {
+    fn is_frozen(&self) -> bool {
+        Process::with_pid(self.group.pid).is_some_and(|process| process.frozen)
+    }
+
+    fn kill(&self, log: &Log) {
         if self.exit.is_none() {
+            log.note(logs::PROXY, format_args!("pid {} has stopped answering; killing it", self.group.pid));
             self.group.signal(Signal::SIGKILL);
         }
     }

@@ -9,17 +9,18 @@ use fleet_config::{Config, Overrides};
 use fleet_control::command::Greeting;
 use fleet_control::processes::Run;
 use fleet_control::signer::{Signer, random_word};
-use fleet_control::state_dir::StateDir;
+use fleet_control::state_dir::{CONTROL, LIFELINE, StateDir};
 use fleet_control::{logs, os};
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::TaskTracker;
 
 use crate::fleet::{Context, Event, Events, Fleet, Phase, RUN_FILE};
+use crate::latch::Latch;
 use crate::log::Log;
 use crate::member::Member;
 use crate::proxy::Proxy;
-use crate::{Notice, control};
+use crate::{Notice, control, lifeline};
 
 const SIGNER_FILE: &str = "signer.json";
 /// How long a client may take no data, or not acknowledge any, before it loses its connection.
@@ -57,17 +58,8 @@ pub async fn prepare(
 
     let (events, inbox) = tokio::sync::mpsc::unbounded_channel();
     forward_signals(&events).map_err(|error| format!("cannot handle signals: {error}"))?;
-    let (greeting, conversations) = (Greeting::new(&config.file), TaskTracker::new());
-    let socket = state.listen().and_then(|socket| {
-        socket.set_nonblocking(true)?;
-        tokio::net::UnixListener::from_std(socket)
-    });
-    tokio::task::spawn_local(control::serve(
-        socket.map_err(unusable)?,
-        greeting,
-        events.clone(),
-        conversations.clone(),
-    ));
+    let conversations = TaskTracker::new();
+    open_sockets(&state, Greeting::new(&config.file), &events, conversations.clone()).map_err(unusable)?;
     if let Err(error) = state.register() {
         log.note(logs::PROXY, format_args!("commands run from other folders will need -f: {error}"));
     }
@@ -75,9 +67,10 @@ pub async fn prepare(
     // Before any child exists: the mark alone lets the next `fleet up` find them all.
     let _ = state.store(RUN_FILE, &run);
 
+    let (latch, lifeline) = (Latch::load(&state), state.path().join(LIFELINE));
     Ok(Fleet {
-        members: config.members.iter().map(|member| Member::new(member.clone(), unclean)).collect(),
-        context: Context { proxy, log, notices, run, is_run_stored: true, is_up: false },
+        members: config.members.iter().map(|member| Member::new(member.clone(), unclean, &latch)).collect(),
+        context: Context { proxy, log, notices, lifeline, run, is_run_stored: true, is_up: false },
         url: url_of(listener.local_addr().map_err(|error| error.to_string())?),
         signer: signer(&state).map_err(|error| error.to_string())?,
         started: std::time::Instant::now(),
@@ -87,6 +80,7 @@ pub async fn prepare(
         failure: None,
         config,
         overrides,
+        latch,
         state,
         lock,
         listener,
@@ -114,6 +108,21 @@ pub async fn end_survivors(state: &StateDir, tell: impl Fn(String)) -> Result<bo
             stuck.pid
         )),
     }
+}
+
+fn open_sockets(
+    state: &StateDir,
+    greeting: Greeting,
+    events: &Events,
+    conversations: TaskTracker,
+) -> io::Result<()> {
+    let (commands, reports) = (events.clone(), events.clone());
+    control::serve(state.listen(CONTROL)?, move |stream| {
+        conversations.spawn_local(control::converse(stream, greeting.clone(), commands.clone()));
+    })?;
+    control::serve(state.listen(LIFELINE)?, move |stream| {
+        tokio::task::spawn_local(lifeline::converse(stream, reports.clone()));
+    })
 }
 
 fn listen(address: SocketAddr) -> Result<TcpListener, String> {

@@ -31,7 +31,7 @@ impl Fleet {
                 member.child.as_ref().map(|child| (child.group.pid, child.started)),
                 member.life.restarts,
             ),
-            estop: false,
+            estop: member.estop.is_latched,
             endpoint: member.is_robot().then(|| format!("/{}/mcp", member.name())),
             last_exit: member.last_exit.clone(),
             last_stderr: member.last_stderr.clone(),

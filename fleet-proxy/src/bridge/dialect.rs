@@ -12,10 +12,16 @@ pub struct Envelope<'a> {
     /// Stands for both the client's id and its progress token. `None` for a notification.
     pub id: Option<u64>,
     pub robot: Revision,
-    /// Unix time in milliseconds.
-    pub deadline: Option<u64>,
+    pub stamp: Option<Stamp>,
     /// Further params: the answers to the robot's input requests.
     pub continuation: &'a Object,
+}
+
+/// By which a kit robot knows an action that has gone stale on the way.
+pub struct Stamp {
+    /// Unix time in milliseconds.
+    pub deadline: u64,
+    pub estops: u64,
 }
 
 pub fn for_robot(ask: &Ask, envelope: &Envelope<'_>) -> Vec<u8> {
@@ -52,8 +58,8 @@ pub fn for_robot(ask: &Ask, envelope: &Envelope<'_>) -> Vec<u8> {
                     meta.member(key::LOG_LEVEL, &Json::of(&level));
                 }
             }
-            if let Some(deadline) = envelope.deadline {
-                meta.number(key::DEADLINE, deadline);
+            if let Some(stamp) = &envelope.stamp {
+                meta.number(key::DEADLINE, stamp.deadline).number(fleet_lifeline::ESTOPS_KEY, stamp.estops);
             }
             meta.object(key::CALLER, |caller| {
                 caller.text("name", client.caller.name).text("role", client.caller.role.as_str());

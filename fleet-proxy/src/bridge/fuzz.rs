@@ -30,7 +30,7 @@ pub fn client(bytes: &[u8]) {
         let ask = Ask { request: request.clone(), client, tool: None, class: Class::Action };
         let line = dialect::for_robot(
             &ask,
-            &Envelope { id: Some(7), robot, deadline: None, continuation: &Object::default() },
+            &Envelope { id: Some(7), robot, stamp: None, continuation: &Object::default() },
         );
         check_line(&line);
         // Numbers too large and lone surrogates pass through, but make no tree.

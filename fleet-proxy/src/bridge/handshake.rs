@@ -164,22 +164,6 @@ impl Bridge {
         Profile::new(revision, result, &self.name)
     }
 
-    /// Succeeds at once for a robot that has no `stop_tool`.
-    pub(super) async fn call_stop_tool(&self, revision: Revision, patience: Duration) -> Result<(), String> {
-        let Some(stop) = &self.robot().stop_tool else { return Ok(()) };
-        let ending = match self.ask("tools/call", json!(stop), revision, patience).await.map(Outcome::Result)
-        {
-            Ok(result) => result.complaint().map(|_| Miss::Refused(result).to_string()),
-            Err(miss) => Some(miss.to_string()),
-        };
-        self.board().journal.note(&format!(
-            "called the stop_tool {}: {}",
-            stop.name,
-            ending.as_deref().unwrap_or("ok")
-        ));
-        ending.map_or(Ok(()), Err)
-    }
-
     pub(super) async fn ask(
         &self,
         method: &str,
@@ -188,10 +172,14 @@ impl Bridge {
         patience: Duration,
     ) -> Asked {
         let (_, answer) = self.board().request(method, Object::of(&params), revision);
-        let silence =
-            |_| Err(Miss::Unanswered(format!("no answer within {}", humantime::format_duration(patience))));
-        tokio::time::timeout(patience, answered(&answer)).await.unwrap_or_else(silence)
+        await_answer(&answer, patience).await
     }
+}
+
+pub(super) async fn await_answer(answer: &Receiver, patience: Duration) -> Asked {
+    let silence =
+        |_| Err(Miss::Unanswered(format!("no answer within {}", humantime::format_duration(patience))));
+    tokio::time::timeout(patience, answered(answer)).await.unwrap_or_else(silence)
 }
 
 async fn answered(answer: &Receiver) -> Asked {

@@ -10,6 +10,7 @@ mod audience;
 pub mod dialect;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod halt;
 mod handshake;
 mod health;
 mod journal;

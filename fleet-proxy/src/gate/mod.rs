@@ -92,7 +92,14 @@ impl Gate<'_> {
         let configured =
             self.robot.stop_tool.as_ref().filter(|stop| stop.name == name).map(|stop| &stop.arguments);
         let declared = tool.and_then(|tool| tool.stop_arguments.as_ref());
-        if configured.into_iter().chain(declared).any(|stop| are_exactly(arguments, stop)) {
+        let given = || {
+            arguments.filter(|arguments| !arguments.is_null()).map_or(Some(Object::default()), Json::object)
+        };
+        // A stop passes every rule. Only a robot that declares its stop can vouch for further arguments.
+        let is_configured = configured.is_some_and(|stop| {
+            given().is_some_and(|given| given.len() == stop.len() && includes(&given, stop))
+        });
+        if is_configured || declared.is_some_and(|stop| given().is_some_and(|given| includes(&given, stop))) {
             Class::Stop
         } else if tool.is_some_and(|tool| tool.is_read_only)
             || self.robot.read_only_tools.iter().any(|read| read == name)
@@ -104,14 +111,10 @@ impl Gate<'_> {
     }
 }
 
-/// A stop passes every rule, so nothing may ride along with it: no further key, and none twice.
-fn are_exactly(arguments: Option<&Json>, stop: &Map<String, Value>) -> bool {
-    let given =
-        arguments.filter(|arguments| !arguments.is_null()).map_or(Some(Object::default()), Json::object);
-    given.is_some_and(|given| {
-        given.len() == stop.len()
-            && stop.iter().all(|(key, value)| given.get(key).is_some_and(|it| it.tree() == *value))
-    })
+fn includes(given: &Object, stop: &Map<String, Value>) -> bool {
+    const MAX_ARGUMENTS: usize = 32;
+    let has = |(key, value): (&String, &Value)| given.get(key).is_some_and(|it| it.tree() == *value);
+    given.len() <= MAX_ARGUMENTS && given.repeated_key().is_none() && stop.iter().all(has)
 }
 
 #[cfg(test)]
@@ -138,7 +141,8 @@ mod tests {
             (Caller::BEARER, "move", r#"{"to":"st\u006fp"}"#, Some(Class::Stop)),
             (Caller::BEARER, "move", r#"{"to":"left"}"#, None),
             (Caller::BEARER, "move", r#"{"to":"stop","to":"left"}"#, None),
-            (Caller::BEARER, "move", r#"{"to":"stop","then":"left"}"#, None),
+            (Caller::BEARER, "move", r#"{"to":"stop","wait":true}"#, Some(Class::Stop)),
+            (Caller::BEARER, "halt", r#"{"then":"left"}"#, None),
             (Caller::BEARER, "halt", "null", Some(Class::Stop)),
             (Caller::BEARER, "look", "{}", Some(Class::ReadOnly)),
             (Caller::BEARER, "weigh", "{}", Some(Class::ReadOnly)),

@@ -47,6 +47,9 @@ pub enum Command {
     /// Answered when none of the member's processes is left.
     Stop(String),
     Down,
+    /// For one robot or all. Answered when each is at rest, or that cannot be confirmed.
+    Estop(Option<String>),
+    Resume(Option<String>),
     Reload {
         dry_run: bool,
     },
@@ -63,7 +66,8 @@ pub enum Reply {
     Done(String),
     Status(Box<Status>),
     Reloaded(Changes),
-    Access { url: String, token: String },
+    Halted { robots: Vec<(Name, Halt)>, warning: Option<String> },
+    Access { url: String, admin_token: String, operator_token: Option<String> },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -130,6 +134,38 @@ pub enum State {
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What came of an e-stop, for one robot.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Halt {
+    Stopped,
+    Unconfirmed(String),
+    NoStopTool,
+}
+
+impl Halt {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Stopped => "stopped",
+            Self::Unconfirmed(_) => "unconfirmed",
+            Self::NoStopTool => "no_stop_tool",
+        }
+    }
+
+    pub fn detail(&self) -> &str {
+        match self {
+            Self::Stopped => "it reports that it is at rest",
+            Self::Unconfirmed(why) => why,
+            Self::NoStopTool => "its calls were cancelled, but it was not told to stop; give it a stop_tool",
+        }
+    }
+}
+
+impl fmt::Display for Halt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.word(), self.detail())
     }
 }
 

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use fleet_config::{Gateway, Name, Robot};
 use serde::{Deserialize, Serialize};
 
-use crate::command::{Answer, Command, State};
+use crate::command::{Answer, Command, Halt, State};
 use crate::processes::Group;
 use crate::signer::Signer;
 
@@ -55,6 +55,17 @@ pub enum ToProxy {
         group: Group,
         rest: bool,
     },
+    /// While it `holds`, the gate lets no action pass. `count` is how many e-stops there have been.
+    Latch {
+        name: Name,
+        count: u64,
+        holds: bool,
+    },
+    /// Calls the robot's stop, for this e-stop.
+    Halt {
+        name: Name,
+        count: u64,
+    },
     /// Comes with the group's stderr. The proxy ends the group if the supervisor dies.
     Watch(Group),
     Unwatch(Group),
@@ -97,6 +108,11 @@ pub enum FromProxy {
         name: Name,
         group: Group,
         release: Release,
+    },
+    Halted {
+        name: Name,
+        count: u64,
+        halt: Halt,
     },
     /// Finished lines for a robot's log.
     Log {

@@ -68,7 +68,7 @@ impl Process {
 }
 
 /// A child and all that it starts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Group {
     pub pid: i32,
     started: u64,
@@ -83,6 +83,13 @@ pub enum Kind {
     /// Ends after the robots, which may need it to come to rest.
     Service,
     Proxy,
+}
+
+/// The same processes, whatever time they are now given.
+impl PartialEq for Group {
+    fn eq(&self, other: &Self) -> bool {
+        (self.pid, self.started) == (other.pid, other.started)
+    }
 }
 
 impl Group {

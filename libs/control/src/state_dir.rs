@@ -13,7 +13,8 @@ use sha2::Digest;
 
 use crate::os;
 
-const SOCKET: &str = "control.sock";
+pub const CONTROL: &str = "control.sock";
+pub const LIFELINE: &str = "lifeline.sock";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StateDir(PathBuf);
@@ -52,23 +53,24 @@ impl StateDir {
     }
 
     /// For the holder of the lock.
-    pub fn listen(&self) -> io::Result<UnixListener> {
-        self.remove(SOCKET);
-        self.with_socket_path(|path| UnixListener::bind(path))
+    pub fn listen(&self, socket: &str) -> io::Result<UnixListener> {
+        self.remove(socket);
+        self.with_socket_path(socket, |path| UnixListener::bind(path))
     }
 
     pub fn stop_listening(&self) {
-        self.remove(SOCKET);
+        self.remove(CONTROL);
+        self.remove(LIFELINE);
     }
 
     pub fn connect(&self) -> io::Result<UnixStream> {
-        self.with_socket_path(|path| UnixStream::connect(path))
+        self.with_socket_path(CONTROL, |path| UnixStream::connect(path))
     }
 
     /// A socket's path may have about 100 bytes, so it goes through the open folder.
-    fn with_socket_path<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    fn with_socket_path<T>(&self, socket: &str, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
         let folder = File::open(&self.0)?;
-        act(&os::path_of(&folder).unwrap_or_else(|| self.0.clone()).join(SOCKET))
+        act(&os::path_of(&folder).unwrap_or_else(|| self.0.clone()).join(socket))
     }
 
     pub fn load<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
@@ -136,7 +138,7 @@ mod tests {
         assert!(state.lock().unwrap().is_none());
         assert_eq!(state.path().metadata().unwrap().permissions().mode() & 0o777, 0o700);
 
-        let listener = state.listen().unwrap();
+        let listener = state.listen(CONTROL).unwrap();
         state.connect().unwrap().write_all(b"hello").unwrap();
         assert_eq!(io::read_to_string(listener.accept().unwrap().0).unwrap(), "hello");
     }

@@ -5,7 +5,7 @@ mod firmware;
 use std::io;
 use std::time::Instant;
 
-use fleet_kit::{Listen, Profile, Robot};
+use fleet_kit::{Listen, Profile, Robot, Tool};
 use fleet_tumbller::{Rover, RoverUrl, sim};
 
 use crate::firmware::FakeFirmware;
@@ -29,6 +29,14 @@ impl Robot for FakeRover {
     };
     type Driver = Rover;
     type SimFlags = Listen<8080>;
+
+    fn tools(&self) -> Vec<Tool<Rover>> {
+        fleet_tumbller::tools::all()
+    }
+
+    fn device(&self) -> String {
+        self.url.to_string()
+    }
 
     async fn drive_device(self) -> io::Result<Rover> {
         Ok(Rover::new(self.url))

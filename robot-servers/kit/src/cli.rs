@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::server::Manifest;
+use crate::device_lock::DeviceLock;
+use crate::helmsman::Helmsman;
+use crate::manifest::Manifest;
 use crate::{Helm, Robot, lifecycle, log};
 
 const PANIC_STATUS: i32 = 101;
@@ -90,7 +92,7 @@ async fn run<R: Robot>(cli: Cli<R>) -> io::Result<()> {
     if let Some(Command::Sim(flags)) = cli.command {
         return simulate_alone::<R>(flags).await;
     }
-    let manifest = Manifest::<R::Driver>::new(R::PROFILE, cli.simulate);
+    let manifest = Manifest::new(R::PROFILE, cli.simulate, cli.robot.tools());
     if cli.describe {
         _ = writeln!(io::stdout(), "{:#}", manifest.to_json());
         return Ok(());
@@ -98,13 +100,13 @@ async fn run<R: Robot>(cli: Cli<R>) -> io::Result<()> {
     if io::stdin().is_terminal() {
         log("waiting for an MCP client on stdin; see --help");
     }
-    let driver = if cli.simulate {
+    let (lock, driver) = if cli.simulate {
         log("simulated: no real device will move");
-        cli.robot.drive_simulator().await?
+        (DeviceLock::needless(), cli.robot.drive_simulator().await?)
     } else {
-        cli.robot.drive_device().await?
+        (DeviceLock::on(cli.robot.device()), cli.robot.drive_device().await?)
     };
-    lifecycle::serve(manifest, driver).await
+    lifecycle::serve(manifest, Helmsman::start(R::PROFILE.key, driver, lock)).await
 }
 
 async fn simulate_alone<R: Robot>(flags: R::SimFlags) -> io::Result<()> {

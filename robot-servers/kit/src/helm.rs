@@ -1,12 +1,12 @@
 //! Who may move the robot: one action at a time, and a stop before any of them.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Driver, Failure, Outcome, log};
+use crate::{Driver, Failure, log};
 
 /// How long an action waits for the one before it. Raising it lets a robot act on an older decision.
 const TURN_WAIT: Duration = Duration::from_secs(3);
@@ -27,27 +27,31 @@ impl Helm {
 
     /// Abandons the running action and all waiting ones, then runs `stop` to its end.
     pub async fn stop<T>(&self, stop: impl Future<Output = T>) -> T {
-        std::mem::take(&mut *self.next_stop()).cancel();
+        self.abandon_actions();
         let _turn = self.turn.lock().await;
         stop.await
     }
 
-    /// Runs `action` in its turn, unless it is cancelled, overtaken or late by then.
-    pub(crate) async fn act(
+    pub(crate) fn abandon_actions(&self) {
+        std::mem::take(&mut *self.next_stop()).cancel();
+    }
+
+    /// Runs `action` in its turn, unless it is cancelled or overtaken by then, or `admit` refuses it.
+    pub(crate) async fn act<T>(
         &self,
         driver: &impl Driver,
-        action: impl Future<Output = Outcome>,
+        action: impl Future<Output = Result<T, Failure>>,
         cancelled: &CancellationToken,
-        deadline: Option<SystemTime>,
-    ) -> Outcome {
+        admit: impl Fn() -> Result<(), Failure>,
+    ) -> Result<T, Failure> {
         let overtaken = self.next_stop().clone();
         let take_turn = async {
-            check_deadline(deadline)?;
+            admit()?;
             let turn = timeout(TURN_WAIT, self.turn.lock()).await.map_err(|_| {
                 Failure::not_sent("the robot is busy with another action; try again when that has ended")
             })?;
             driver.prepare().await?;
-            check_deadline(deadline).map(|()| turn)
+            admit().map(|()| turn)
         };
         let _turn = tokio::select! {
             biased;
@@ -92,15 +96,6 @@ impl Helm {
     }
 }
 
-fn check_deadline(deadline: Option<SystemTime>) -> Result<(), Failure> {
-    match deadline {
-        Some(deadline) if SystemTime::now() > deadline => Err(Failure::not_sent(
-            "the call's deadline passed before it could run; repeat it if still wanted",
-        )),
-        _ => Ok(()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -110,7 +105,7 @@ mod tests {
     use tokio::time::{Instant, sleep};
 
     use super::*;
-    use crate::{Delivery, Tool};
+    use crate::Delivery;
 
     #[derive(Default)]
     struct Arm {
@@ -121,10 +116,6 @@ mod tests {
     }
 
     impl Driver for Arm {
-        fn tools() -> Vec<Tool<Self>> {
-            Vec::new()
-        }
-
         async fn halt(&self) -> Result<(), Failure> {
             self.halts.fetch_add(1, Relaxed);
             Ok(())
@@ -136,13 +127,18 @@ mod tests {
     }
 
     impl Arm {
-        async fn swing(&self, seconds: u64, deadline: Option<SystemTime>) -> Result<(), Delivery> {
+        async fn swing(&self, seconds: u64, is_late: bool) -> Result<(), Delivery> {
             let action = async {
                 self.starts.fetch_add(1, Relaxed);
                 sleep(Duration::from_secs(seconds)).await;
                 Ok(json!({}))
             };
-            let outcome = self.helm.act(self, action, &self.cancel, deadline).await;
+            let outcome = self
+                .helm
+                .act(self, action, &self.cancel, || {
+                    if is_late { Err(Failure::not_sent("late")) } else { Ok(()) }
+                })
+                .await;
             outcome.map(drop).map_err(|failure| failure.delivery)
         }
     }
@@ -150,16 +146,16 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_second_action_waits_briefly_and_is_then_refused() {
         let (arm, start) = (Arm::default(), Instant::now());
-        assert_eq!(join!(biased; arm.swing(1, None), arm.swing(1, None)), (Ok(()), Ok(())));
+        assert_eq!(join!(biased; arm.swing(1, false), arm.swing(1, false)), (Ok(()), Ok(())));
         assert_eq!(start.elapsed().as_secs(), 2);
-        assert_eq!(join!(biased; arm.swing(9, None), arm.swing(1, None)), (Ok(()), Err(Delivery::NotSent)));
+        assert_eq!(join!(biased; arm.swing(9, false), arm.swing(1, false)), (Ok(()), Err(Delivery::NotSent)));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_stop_overtakes_running_and_waiting_actions_but_not_later_ones() {
         let (arm, start) = (Arm::default(), Instant::now());
         let stop = arm.helm.stop(async { start.elapsed() });
-        let outcomes = join!(biased; arm.swing(9, None), arm.swing(9, None), stop, arm.swing(1, None));
+        let outcomes = join!(biased; arm.swing(9, false), arm.swing(9, false), stop, arm.swing(1, false));
         assert_eq!(outcomes, (Err(Delivery::Unknown), Err(Delivery::NotSent), Duration::ZERO, Ok(())));
         assert_eq!(arm.starts.load(Relaxed), 2);
     }
@@ -167,7 +163,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn cancelling_halts_only_what_had_started() {
         let arm = Arm::default();
-        let outcomes = join!(biased; arm.swing(9, None), arm.swing(9, None), async { arm.cancel.cancel() });
+        let outcomes = join!(biased; arm.swing(9, false), arm.swing(9, false), async { arm.cancel.cancel() });
         assert_eq!(outcomes, (Err(Delivery::Unknown), Err(Delivery::NotSent), ()));
         assert_eq!((arm.starts.load(Relaxed), arm.halts.load(Relaxed)), (1, 1));
     }
@@ -175,9 +171,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn nothing_starts_late_or_after_closing() {
         let arm = Arm::default();
-        assert_eq!(arm.swing(1, Some(SystemTime::UNIX_EPOCH)).await, Err(Delivery::NotSent));
+        assert_eq!(arm.swing(1, true).await, Err(Delivery::NotSent));
         arm.helm.closed.cancel();
-        assert_eq!(arm.swing(1, None).await, Err(Delivery::NotSent));
+        assert_eq!(arm.swing(1, false).await, Err(Delivery::NotSent));
         assert_eq!(arm.starts.load(Relaxed), 0);
     }
 }

@@ -1,21 +1,27 @@
 //! What every fleet robot shares.
 //!
-//! A robot implements [`Robot`] (who it is, its flags, its simulator) and [`Driver`] (its tools, and how
-//! it comes to rest), and hands itself to [`main`]. The kit then promises:
+//! A robot implements [`Robot`] (who it is, its flags, its tools, its simulator) and [`Driver`] (how it
+//! stops and comes to rest), and hands itself to [`main`]. The kit then promises:
 //!
 //! - Arguments are checked before the driver sees them.
-//! - One action runs at a time, never after its deadline, and a stop overtakes it.
+//! - One action runs at a time, never after its deadline or an e-stop, and a stop overtakes it.
+//! - Only one of a user's processes acts on a device.
 //! - A cancelled action is followed by [`Driver::halt`].
-//! - End of input, SIGTERM, SIGINT and SIGHUP are followed by [`Driver::rest`], and the exit status says
-//!   whether that worked.
+//! - End of input, SIGTERM, SIGINT, SIGHUP and a lost lifeline are followed by [`Driver::rest`], and the
+//!   exit status says whether that worked.
 //! - A panic ends the process, so that no call is left waiting.
 
 mod cli;
+mod device_lock;
 mod failure;
 mod helm;
+mod helmsman;
 mod lifecycle;
+mod lifeline;
 mod log;
+mod manifest;
 mod parameters;
+mod progress;
 mod robot;
 mod server;
 mod tool;
@@ -24,6 +30,7 @@ pub use cli::{Listen, main};
 pub use failure::{Delivery, Failure, Outcome};
 pub use helm::Helm;
 pub use log::log;
-pub use parameters::{Choice, Integer, Parameters, Word};
+pub use parameters::{Choice, Flag, Integer, Parameters, Word};
+pub use progress::progress;
 pub use robot::{Driver, Profile, Robot};
 pub use tool::Tool;

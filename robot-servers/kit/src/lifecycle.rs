@@ -10,7 +10,9 @@ use tokio::io::DuplexStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use crate::server::{Manifest, Server};
+use crate::helmsman::Helmsman;
+use crate::manifest::Manifest;
+use crate::server::Server;
 use crate::{Driver, Helm, log};
 
 const INPUT_BUFFER: usize = 64 * 1024;
@@ -18,19 +20,16 @@ const INPUT_BUFFER: usize = 64 * 1024;
 const LAST_REPLIES_WAIT: Duration = Duration::from_secs(2);
 
 /// Serves MCP on stdio until told to end. Fails if the robot's rest could not be confirmed.
-pub(crate) async fn serve<D: Driver>(manifest: Manifest<D>, driver: D) -> io::Result<()> {
-    let driver = Arc::new(driver);
-    let helm = Arc::new(Helm::default());
+pub(crate) async fn serve<D: Driver>(manifest: Manifest<D>, helmsman: Helmsman<D>) -> io::Result<()> {
+    let (helm, helmsman) = (helmsman.helm.clone(), Arc::new(helmsman));
     close_on_signals(&helm)?;
 
     let (feed, input) = tokio::io::duplex(INPUT_BUFFER);
     let reading = tokio::spawn(read_input(feed, helm.clone()));
-    let serving =
-        tokio::spawn(answer(Server { manifest, driver: driver.clone(), helm: helm.clone() }, input));
-    tokio::spawn(driver.clone().watch(helm.clone()));
+    let serving = tokio::spawn(answer(Server::new(manifest, helmsman.clone()), input));
 
     helm.closed().await;
-    let rest = helm.stop(driver.rest()).await;
+    let rest = helmsman.rest().await;
     reading.abort();
     _ = timeout(LAST_REPLIES_WAIT, serving).await;
     rest.map_err(|failure| io::Error::other(format!("rest not confirmed: {failure}")))?;
@@ -63,7 +62,7 @@ async fn read_input(mut feed: DuplexStream, helm: Arc<Helm>) {
 }
 
 async fn answer<D: Driver>(server: Server<D>, input: DuplexStream) {
-    let helm = server.helm.clone();
+    let helm = server.helmsman.helm.clone();
     match server.serve((input, tokio::io::stdout())).await {
         Ok(service) => _ = service.waiting().await,
         Err(ServerInitializeError::ConnectionClosed(_)) => {}

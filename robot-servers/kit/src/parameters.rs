@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 
 type Object = Map<String, Value>;
 
-/// No parameter (`()`), one ([`Integer`], [`Choice`]), or a pair of these. All are required.
+/// No parameter (`()`), one ([`Integer`], [`Choice`], [`Flag`]), or a pair of these. One whose
+/// schema has no `default` is required.
 pub trait Parameters: Send + Sync + 'static {
     type Values: Send;
 
@@ -77,6 +78,32 @@ impl Parameters for Integer {
             Some(_) => Err(format!("{name} must be {}", allowed())),
             None => Err(format!("{name} must be a whole number, {}", allowed())),
         }
+    }
+}
+
+/// True or false, and false when it is left out.
+pub struct Flag {
+    pub name: &'static str,
+    pub description: &'static str,
+}
+
+impl Parameters for Flag {
+    type Values = bool;
+
+    fn describe(&self, properties: &mut Object) {
+        properties.insert(
+            self.name.into(),
+            json!({"type": "boolean", "description": self.description, "default": false}),
+        );
+    }
+
+    fn read(&self, arguments: &Object) -> Result<bool, String> {
+        let flag = match arguments.get(self.name) {
+            None | Some(Value::Null) => Some(false),
+            Some(Value::String(text)) => text.trim().to_lowercase().parse().ok(),
+            Some(other) => other.as_bool(),
+        };
+        flag.ok_or_else(|| format!("{} must be true or false", self.name))
     }
 }
 
@@ -183,6 +210,13 @@ mod tests {
             assert!(read(REACH, json!({"reach": reach})).unwrap_err().contains("whole number"));
         }
         assert!(read(REACH, json!({})).unwrap_err().contains("missing"));
+    }
+
+    #[test]
+    fn a_flag_is_false_unless_it_is_given() {
+        let wait = |arguments| read(Flag { name: "wait", description: "" }, arguments).ok();
+        let given = [json!({}), json!({"wait": true}), json!({"wait": "True"}), json!({"wait": 2})];
+        assert_eq!(given.map(wait), [Some(false), Some(true), Some(true), None]);
     }
 
     #[test]

@@ -25,7 +25,14 @@ pub trait Robot: clap::Args {
     /// The flags of the `sim` subcommand.
     type SimFlags: clap::Args;
 
-    /// Builds a driver for the device that the flags name, without waiting for that device.
+    /// The first stop among them is the one that an e-stop calls when there is no lifeline.
+    fn tools(&self) -> Vec<Tool<Self::Driver>>;
+
+    /// The device's address, spelled one way. Only the process that holds the lock on it may act.
+    fn device(&self) -> String;
+
+    /// Builds a driver for the device that the flags name, without waiting for that device. Another
+    /// process may be driving it, so whatever could disturb that one belongs in [`Driver::watch`].
     fn drive_device(self) -> impl Future<Output = io::Result<Self::Driver>>;
 
     /// Starts the simulator on free loopback ports and builds a driver for it.
@@ -37,8 +44,6 @@ pub trait Robot: clap::Args {
 
 /// A device client. Each of its futures must end within a bounded time, except [`Driver::watch`].
 pub trait Driver: Sized + Send + Sync + 'static {
-    fn tools() -> Vec<Tool<Self>>;
-
     /// Waits until the device can take an action, and moves nothing. The action's deadline is checked
     /// afterwards, so any waiting belongs here and not in the tool.
     fn prepare(&self) -> impl Future<Output = Result<(), Failure>> + Send {
@@ -51,7 +56,18 @@ pub trait Driver: Sized + Send + Sync + 'static {
     /// Leaves the device safe to be left alone, and fails unless that is confirmed.
     fn rest(&self) -> impl Future<Output = Result<(), Failure>> + Send;
 
-    /// Looks after the device between calls, for as long as the process lives.
+    /// The e-stop: brings the device to rest whatever it is believed to be doing. Its first command
+    /// must leave at once.
+    fn stop_now(&self) -> impl Future<Output = Result<(), Failure>> + Send {
+        self.rest()
+    }
+
+    /// What is known of the device, without asking it. Subscribers are told whenever this changes.
+    fn state(&self) -> serde_json::Value {
+        serde_json::json!({})
+    }
+
+    /// Looks after the device between calls, from when this process has the lock on it.
     fn watch(self: Arc<Self>, _helm: Arc<Helm>) -> impl Future<Output = ()> + Send {
         async {}
     }

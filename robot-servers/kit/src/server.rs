@@ -1,95 +1,92 @@
-//! A driver's tools as an MCP server.
+//! A driver as an MCP server: its tools, and its state as a resource.
 
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, JsonObject, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, JsonObject,
+    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams,
+    ReadResourceResponse, ReadResourceResult, Resource, ResourceContents, ResourceUpdatedNotificationParam,
+    ServerCapabilities, ServerConfig, SubscribeRequestParams, SubscriptionFilter, UnsubscribeRequestParams,
 };
-use rmcp::service::RequestContext;
+use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
+use tokio::task::JoinHandle;
 
-use crate::tool::{Class, meta};
-use crate::{Delivery, Driver, Failure, Helm, Outcome, Profile, Tool, log};
+use crate::helmsman::Helmsman;
+use crate::manifest::Manifest;
+use crate::tool::{Class, Output, meta};
+use crate::{Delivery, Driver, Failure, Tool, log, progress};
 
-/// All that a robot can say about itself without touching its device.
-pub(crate) struct Manifest<D> {
-    profile: Profile,
-    prefix: String,
-    simulated: bool,
-    tools: Vec<Tool<D>>,
-}
+const JSON: &str = "application/json";
+/// While somebody is subscribed, the state is compared this often.
+const STATE_INTERVAL: Duration = Duration::from_millis(200);
 
-impl<D: Driver> Manifest<D> {
-    pub fn new(profile: Profile, simulated: bool) -> Self {
-        Self { profile, prefix: format!("{}_", profile.key), simulated, tools: D::tools() }
-    }
-
-    pub fn to_json(&self) -> Value {
-        json!({"metadata": self.metadata(), "tools": self.definitions()})
-    }
-
-    fn metadata(&self) -> JsonObject {
-        rmcp::model::object(json!({
-            "name": self.profile.name,
-            "description": self.profile.description,
-            "robot_type": self.profile.robot_type,
-            "fleet_provider": self.profile.fleet_provider,
-            "fleet_domain": self.profile.fleet_domain,
-            "image": self.profile.image,
-            "prefix": self.prefix,
-            "simulated": self.simulated,
-        }))
-    }
-
-    fn definitions(&self) -> Vec<rmcp::model::Tool> {
-        self.tools.iter().map(|tool| tool.definition(&self.prefix, self.simulated)).collect()
-    }
-
-    fn find(&self, name: &str) -> Result<&Tool<D>, Failure> {
-        let short_name = name.strip_prefix(&self.prefix);
-        self.tools.iter().find(|tool| Some(tool.name) == short_name).ok_or_else(|| {
-            let names: Vec<_> = self.definitions().into_iter().map(|tool| tool.name).collect();
-            Failure::not_sent(format!("Unknown tool: '{name:.64}'; this robot has {}", names.join(", ")))
-        })
-    }
-}
+type Context = RequestContext<RoleServer>;
 
 pub(crate) struct Server<D> {
-    pub manifest: Manifest<D>,
-    pub driver: Arc<D>,
-    pub helm: Arc<Helm>,
+    pub helmsman: Arc<Helmsman<D>>,
+    manifest: Manifest<D>,
+    /// Tells a client of the handshake revisions about changes.
+    subscription: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl<D: Driver> Server<D> {
+    pub fn new(manifest: Manifest<D>, helmsman: Arc<Helmsman<D>>) -> Self {
+        Self { helmsman, manifest, subscription: Mutex::default() }
+    }
+
     async fn run(
         &self,
         tool: &Tool<D>,
         arguments: &JsonObject,
-        context: &RequestContext<RoleServer>,
-    ) -> Outcome {
-        let call = tool.bind(self.driver.clone(), arguments)?;
-        let class = tool.class(arguments);
-        if class == Class::Read {
-            return call.await;
-        }
-        let logged_call = async {
-            log(format_args!("{}{} {}: started", self.manifest.prefix, tool.name, json!(arguments)));
-            call.await
+        context: &Context,
+    ) -> Result<Output, Failure> {
+        let Helmsman { driver, helm, .. } = &*self.helmsman;
+        let (call, class) = (tool.bind(driver.clone(), arguments)?, tool.class(arguments));
+        let call = async {
+            if class != Class::Read {
+                log(format_args!("{}{} {}: started", self.manifest.prefix, tool.name, json!(arguments)));
+            }
+            progress::reported(call, context).await
         };
-        if class == Class::Stop {
-            return self.helm.stop(logged_call).await;
+        let admit = || self.helmsman.admit(&context.meta);
+        match class {
+            Class::Read => call.await,
+            Class::Stop => helm.stop(call).await,
+            Class::Action => helm.act(&**driver, call, &context.ct, admit).await,
+            Class::Overtaking => {
+                admit()?;
+                helm.abandon_actions();
+                call.await
+            }
         }
-        self.helm.act(&*self.driver, logged_call, &context.ct, deadline(&context.meta)?).await
+    }
+
+    fn check_uri(&self, uri: &str) -> Result<(), ErrorData> {
+        let only = self.manifest.state_uri();
+        (uri == only)
+            .then_some(())
+            .ok_or_else(|| ErrorData::resource_not_found(format!("the only resource is {only}"), None))
+    }
+
+    fn replace_subscription(&self, new: Option<JoinHandle<()>>) {
+        let mut subscription = self.subscription.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut *subscription, new).iter().for_each(JoinHandle::abort);
     }
 }
 
 impl<D: Driver> ServerHandler for Server<D> {
     fn get_info(&self) -> ServerConfig {
         let name = self.manifest.profile.name;
-        let mut capabilities = ServerCapabilities::builder().enable_tools().build();
+        let mut capabilities = ServerCapabilities::builder()
+            .enable_tools()
+            .enable_resources()
+            .enable_resources_subscribe()
+            .build();
         capabilities.experimental = Some([("fleet/robot".to_owned(), self.manifest.metadata())].into());
         ServerConfig::new(capabilities)
             .with_server_info(Implementation::new(name, env!("CARGO_PKG_VERSION")))
@@ -99,7 +96,7 @@ impl<D: Driver> ServerHandler for Server<D> {
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
+        _: Context,
     ) -> Result<ListToolsResult, ErrorData> {
         Ok(ListToolsResult::with_all_items(self.manifest.definitions()))
     }
@@ -107,7 +104,7 @@ impl<D: Driver> ServerHandler for Server<D> {
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
+        context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
         let tool = match self.manifest.find(&request.name) {
             Ok(tool) => tool,
@@ -116,28 +113,104 @@ impl<D: Driver> ServerHandler for Server<D> {
         let arguments = request.arguments.unwrap_or_default();
         let class = tool.class(&arguments);
         let result = match self.run(tool, &arguments, &context).await {
-            Ok(value) => {
+            Ok(Output::Object(value)) => {
                 if class != Class::Read {
                     log(format_args!("{}: ok", request.name));
                 }
                 CallToolResult::structured(value)
             }
+            Ok(Output::Jpeg(bytes)) => CallToolResult::success(vec![ContentBlock::image(
+                BASE64_STANDARD.encode(bytes),
+                "image/jpeg",
+            )]),
             Err(failure) => {
+                let failure = self.helmsman.explain(failure);
                 log(format_args!("{}: failed: {failure}", request.name));
                 error_result(&failure, class)
             }
         };
         Ok(result.into())
     }
+
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        let state =
+            Resource::new(self.manifest.state_uri(), "state").with_description("The robot's live state");
+        Ok(ListResourcesResult::with_all_items(vec![state.with_mime_type(JSON)]))
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _: Context,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        self.check_uri(&request.uri)?;
+        let state = ResourceContents::text(self.helmsman.driver.state().to_string(), request.uri);
+        Ok(ReadResourceResult::new(vec![state.with_mime_type(JSON)]).into())
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        let mut accepted = SubscriptionFilter::default();
+        let uri = self.manifest.state_uri();
+        accepted.resource_subscriptions =
+            requested.resource_subscriptions.iter().flatten().any(|it| *it == uri).then(|| vec![uri]);
+        Some(accepted)
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        let mut changes = Changes::of(&self.helmsman.driver);
+        loop {
+            tokio::select! {
+                () = context.cancelled() => return Ok(()),
+                () = self.helmsman.helm.closed() => return Ok(()),
+                () = changes.next(), if context.accepted().resource_subscriptions.is_some() => {
+                    _ = context.sink().notify_resource_updated(self.manifest.state_uri()).await;
+                }
+            }
+        }
+    }
+
+    async fn subscribe(&self, request: SubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
+        self.check_uri(&request.uri)?;
+        let mut changes = Changes::of(&self.helmsman.driver);
+        self.replace_subscription(Some(tokio::spawn(async move {
+            loop {
+                changes.next().await;
+                _ = context
+                    .peer
+                    .notify_resource_updated(ResourceUpdatedNotificationParam::new(&request.uri))
+                    .await;
+            }
+        })));
+        Ok(())
+    }
+
+    async fn unsubscribe(&self, request: UnsubscribeRequestParams, _: Context) -> Result<(), ErrorData> {
+        self.check_uri(&request.uri).map(|()| self.replace_subscription(None))
+    }
 }
 
-fn deadline(request_meta: &JsonObject) -> Result<Option<SystemTime>, Failure> {
-    let Some(stamp) = request_meta.get("fleet/deadline") else { return Ok(None) };
-    let milliseconds = stamp.as_f64().ok_or_else(|| {
-        Failure::not_sent("_meta[\"fleet/deadline\"] must be a number: Unix time in milliseconds")
-    })?;
-    // A time too far off to represent never comes.
-    Ok(SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(milliseconds as u64)))
+struct Changes<D> {
+    driver: Arc<D>,
+    last: Value,
+}
+
+impl<D: Driver> Changes<D> {
+    fn of(driver: &Arc<D>) -> Self {
+        Self { driver: driver.clone(), last: driver.state() }
+    }
+
+    async fn next(&mut self) {
+        loop {
+            tokio::time::sleep(STATE_INTERVAL).await;
+            if std::mem::replace(&mut self.last, self.driver.state()) != self.last {
+                return;
+            }
+        }
+    }
 }
 
 fn error_result(failure: &Failure, class: Class) -> CallToolResult {

@@ -9,21 +9,29 @@ use serde_json::{Value, json};
 use crate::{Failure, Outcome, Parameters};
 
 /// A call whose arguments have been checked. It does nothing until it is awaited.
-pub(crate) type Call = Pin<Box<dyn Future<Output = Outcome> + Send>>;
+pub(crate) type Call = Pin<Box<dyn Future<Output = Result<Output, Failure>> + Send>>;
 type Binder<D> = Box<dyn Fn(Arc<D>, &JsonObject) -> Result<Call, String> + Send + Sync>;
+
+pub(crate) enum Output {
+    Object(Value),
+    Jpeg(Vec<u8>),
+}
 
 /// Decides how a call is scheduled. It can depend on the arguments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Class {
     Read,
     Action,
+    /// An action that waits for nothing.
+    Overtaking,
     Stop,
 }
 
 pub struct Tool<D> {
     pub(crate) name: &'static str,
     description: &'static str,
-    read_only: bool,
+    /// Of the calls that are not stops.
+    class: Class,
     stop_arguments: Option<JsonObject>,
     properties: JsonObject,
     binder: Binder<D>,
@@ -46,9 +54,9 @@ impl<D: Send + Sync + 'static> Tool<D> {
         parameters.describe(&mut properties);
         let binder: Binder<D> = Box::new(move |driver, arguments| {
             let values = parameters.read(arguments)?;
-            Ok(Box::pin(async move { run(driver, values).await }))
+            Ok(Box::pin(async move { run(driver, values).await.map(Output::Object) }))
         });
-        Self { name, description, read_only: false, stop_arguments: None, properties, binder }
+        Self { name, description, class: Class::Action, stop_arguments: None, properties, binder }
     }
 
     /// A tool that changes nothing, and so may run beside an action.
@@ -62,7 +70,30 @@ impl<D: Send + Sync + 'static> Tool<D> {
         P: Parameters,
         F: Future<Output = Outcome> + Send + 'static,
     {
-        Self { read_only: true, ..Self::action(name, description, parameters, run) }
+        Self { class: Class::Read, ..Self::action(name, description, parameters, run) }
+    }
+
+    /// A read that returns a JPEG, as image content.
+    pub fn photo<F>(name: &'static str, description: &'static str, take: fn(Arc<D>) -> F) -> Self
+    where
+        F: Future<Output = Result<Vec<u8>, Failure>> + Send + 'static,
+    {
+        let binder: Binder<D> =
+            Box::new(move |driver, _| Ok(Box::pin(async move { take(driver).await.map(Output::Jpeg) })));
+        Self {
+            name,
+            description,
+            class: Class::Read,
+            stop_arguments: None,
+            properties: JsonObject::new(),
+            binder,
+        }
+    }
+
+    /// Lets an action run at once, abandoning any other and beside any stop. Unlike a stop, it is not
+    /// safe for everybody to call, so it passes no rule that an action must.
+    pub fn overtaking(self) -> Self {
+        Self { class: Class::Overtaking, ..self }
     }
 
     /// Makes a stop of each call that has these arguments; with none, of every call.
@@ -75,8 +106,7 @@ impl<D: Send + Sync + 'static> Tool<D> {
     pub(crate) fn class(&self, arguments: &JsonObject) -> Class {
         match &self.stop_arguments {
             Some(stop) if stop.iter().all(|(name, value)| arguments.get(name) == Some(value)) => Class::Stop,
-            _ if self.read_only => Class::Read,
-            _ => Class::Action,
+            _ => self.class,
         }
     }
 
@@ -92,15 +122,21 @@ impl<D: Send + Sync + 'static> Tool<D> {
     }
 
     pub(crate) fn definition(&self, prefix: &str, simulated: bool) -> rmcp::model::Tool {
+        let required: Vec<_> = self
+            .properties
+            .iter()
+            .filter(|(_, schema)| schema.get("default").is_none())
+            .map(|(name, _)| name)
+            .collect();
         let schema = rmcp::model::object(json!({
             "type": "object",
             "properties": self.properties,
-            "required": self.properties.keys().collect::<Vec<_>>(),
+            "required": required,
             "additionalProperties": false,
         }));
-        let harmless = self.class(&JsonObject::new()) != Class::Action;
+        let harmless = matches!(self.class(&JsonObject::new()), Class::Read | Class::Stop);
         let annotations = ToolAnnotations::new()
-            .read_only(self.read_only)
+            .read_only(self.class == Class::Read)
             .destructive(!harmless)
             .idempotent(harmless)
             .open_world(false);

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use fleet_kit::{Driver, Failure, Helm, Tool, log};
+use fleet_kit::{Driver, Failure, Helm, log};
 use tokio::time::{sleep, timeout};
 
 use crate::flight::{Duty, Flight, Phase};
@@ -201,10 +201,6 @@ fn advice(motion: Command, refusal: &Reply) -> &'static str {
 }
 
 impl Driver for Drone {
-    fn tools() -> Vec<Tool<Self>> {
-        crate::tools::all()
-    }
-
     async fn prepare(&self) -> Result<(), Failure> {
         self.state().await?;
         if self.speed.get().is_none() {

@@ -17,7 +17,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use clap::value_parser;
-use fleet_kit::{Listen, Profile, Robot};
+use fleet_kit::{Listen, Profile, Robot, Tool};
 use tokio::net::UdpSocket;
 
 pub use crate::drone::Drone;
@@ -69,6 +69,14 @@ impl Robot for Tello {
     };
     type Driver = Drone;
     type SimFlags = SimFlags;
+
+    fn tools(&self) -> Vec<Tool<Drone>> {
+        tools::all()
+    }
+
+    fn device(&self) -> String {
+        self.host.to_string()
+    }
 
     async fn drive_device(self) -> io::Result<Drone> {
         let telemetry = Telemetry::listen(self.host.ip(), self.state_port).await;

@@ -6,11 +6,11 @@ mod http;
 mod reply;
 mod rover;
 pub mod sim;
-mod tools;
+pub mod tools;
 
 use std::io;
 
-use fleet_kit::{Listen, Profile, Robot};
+use fleet_kit::{Listen, Profile, Robot, Tool};
 
 pub use crate::http::RoverUrl;
 pub use crate::rover::{Direction, Rover};
@@ -37,6 +37,14 @@ impl Robot for Tumbller {
     };
     type Driver = Rover;
     type SimFlags = Listen<8081>;
+
+    fn tools(&self) -> Vec<Tool<Rover>> {
+        tools::all()
+    }
+
+    fn device(&self) -> String {
+        self.url.to_string()
+    }
 
     async fn drive_device(self) -> io::Result<Rover> {
         Ok(Rover::new(self.url))

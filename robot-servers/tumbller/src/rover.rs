@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use fleet_kit::{Delivery, Driver, Failure, Outcome, Tool, Word};
+use fleet_kit::{Delivery, Driver, Failure, Outcome, Word};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -113,10 +113,6 @@ fn was_obeyed(direction: Direction, reply: &Reply) -> bool {
 }
 
 impl Driver for Rover {
-    fn tools() -> Vec<Tool<Self>> {
-        crate::tools::all()
-    }
-
     async fn prepare(&self) -> Result<(), Failure> {
         let moving_until = *self.moving_until.borrow();
         if moving_until > Instant::now() {

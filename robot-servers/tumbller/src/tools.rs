@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{Direction, Rover};
 
-pub(crate) fn all() -> Vec<Tool<Rover>> {
+pub fn all() -> Vec<Tool<Rover>> {
     vec![
         Tool::<Rover>::action(
             "move",

@@ -1,7 +1,7 @@
 //! One member's life as a state machine: events and the time go in, actions come out.
 //!
 //! It promises that a process is spawned only when the group before it is empty, and that every stop
-//! reaches SIGKILL within `stop_timeout`.
+//! reaches SIGKILL within `stop_timeout`, or [`LANDING_ALLOWANCE`] later for a robot that is landing.
 
 mod stopping;
 #[cfg(test)]
@@ -11,11 +11,12 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use fleet_config::Restart;
-use fleet_control::command::State;
+use fleet_control::command::{Halt, State};
 use fleet_control::link::{Fault, Opening, Release};
 use nix::sys::signal::Signal;
 
 use crate::backoff::Backoff;
+pub use stopping::LANDING_ALLOWANCE;
 use stopping::{Cause, Past, Stopping, Then};
 
 #[derive(Debug, Clone, Copy)]
@@ -63,6 +64,10 @@ pub enum Event {
     /// So has the rest of the group.
     Emptied,
     Released(Release),
+    /// A kit robot is coming to rest, and asks for time.
+    Resting,
+    /// It has finished; this is why its rest is not confirmed, if it is not.
+    Rested(Option<String>),
     ProxyLost,
     /// [`Lifecycle::deadline`] has come.
     Timeout,
@@ -113,6 +118,8 @@ pub struct Lifecycle {
     /// Why its rest is in doubt, until a stop has reported that or a new process is ready.
     doubt: Option<String>,
     has_been_ready: bool,
+    /// What the last ready process left the device in, if that is known.
+    rest: Option<Halt>,
 }
 
 impl Lifecycle {
@@ -127,6 +134,7 @@ impl Lifecycle {
             unclean,
             doubt: None,
             has_been_ready: false,
+            rest: None,
         }
     }
 
@@ -161,6 +169,11 @@ impl Lifecycle {
             Phase::Starting { deadline } => Some(*deadline),
             Phase::Stopping(stopping) => Some(stopping.deadline),
         }
+    }
+
+    /// The answer to an e-stop while there is no process; `None` if the device may be moving.
+    pub fn rest(&self) -> Option<Halt> {
+        self.rest.clone()
     }
 
     /// Whether the next start, even of another run, must begin with its `stop_tool`.
@@ -224,6 +237,8 @@ impl Lifecycle {
                 Event::Exited(exit) => self.stop(Cause::Exited(exit), Then::FollowPolicy, now),
                 Event::Unusable(fault) => self.stop(Cause::Fault(fault), Then::FollowPolicy, now),
                 Event::Start | Event::Hurry | Event::Ready { .. } | Event::ProxyLost => vec![],
+                // It is leaving unasked, as after a signal from outside; its exit will tell how.
+                Event::Resting | Event::Rested(_) => vec![],
                 Event::SpawnFailed { .. } | Event::Emptied | Event::Released(_) | Event::Timeout => vec![],
             },
 
@@ -257,6 +272,11 @@ impl Lifecycle {
     fn after(&mut self, over: &Stopping, now: Instant) -> Vec<Action> {
         let not_at_rest = over.not_at_rest();
         self.unclean |= over.past.is_some() && (over.cause != Cause::Asked || not_at_rest.is_some());
+        if let Some(past) = over.past {
+            let has_stop = past.rests_itself || self.policy.has_stop_tool;
+            self.rest =
+                not_at_rest.is_none().then_some(if has_stop { Halt::Stopped } else { Halt::NoStopTool });
+        }
         self.doubt = not_at_rest.or(self.doubt.take());
         let is_awaited = over.then == Then::Rest || (over.cause == Cause::Asked && over.past.is_some());
         let mut actions = Vec::from_iter(self.doubt.take_if(|_| is_awaited).map(Action::Doubt));

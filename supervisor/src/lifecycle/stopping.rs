@@ -10,6 +10,9 @@ use super::{Action, Event, Exit, Policy};
 
 /// How long a server may take to leave once its input has ended.
 const LEAVE_AFTER_INPUT: Duration = Duration::from_secs(2);
+/// How far past `stop_timeout` a kit robot may go on landing, and how long each request for time holds.
+pub const LANDING_ALLOWANCE: Duration = Duration::from_secs(40);
+const REPRIEVE: Duration = Duration::from_secs(2);
 const KILL_AGAIN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, PartialEq)]
@@ -53,6 +56,10 @@ pub struct Stopping {
     exit: Option<Exit>,
     is_empty: bool,
     release: Release,
+    /// No signal is sent before this.
+    spared_until: Instant,
+    /// The robot's own word on its rest, which counts for more than a wrapper's exit status.
+    rested: Option<Result<(), String>>,
 }
 
 impl Stopping {
@@ -75,6 +82,8 @@ impl Stopping {
             policy,
             is_empty: false,
             release: Release::default(),
+            spared_until: now,
+            rested: None,
         };
         let kill = is_wedged.then_some(Action::Signal(Signal::SIGKILL));
         let actions =
@@ -88,6 +97,11 @@ impl Stopping {
             (_, Event::Stop) => self.then = Then::Rest,
             (_, Event::Emptied) => self.is_empty = true,
             (_, Event::Exited(exit)) => self.exit = Some(exit),
+            (_, Event::Rested(failure)) => self.rested = Some(failure.map_or(Ok(()), Err)),
+            (_, Event::Resting) => {
+                self.spared_until =
+                    (now + REPRIEVE).min(self.began + self.policy.stop_timeout + LANDING_ALLOWANCE);
+            }
 
             (Step::Releasing, Event::Released(release)) => return self.end_input(release, now),
             // The next proxy makes the call.
@@ -95,6 +109,9 @@ impl Stopping {
             (Step::Releasing, Event::ProxyLost | Event::Timeout) => {
                 let stop_failure = self.awaits_stop_call().then(|| "it was not answered in time".to_owned());
                 return self.end_input(Release { stop_failure, died_on_probe: false }, now);
+            }
+            (Step::InputEnded | Step::Terminated, Event::Timeout) if now < self.spared_until => {
+                self.deadline = self.spared_until
             }
             (Step::InputEnded, Event::Timeout) => return self.signal(Step::Terminated, now),
             (Step::Terminated | Step::Killed, Event::Timeout) => return self.signal(Step::Killed, now),
@@ -115,7 +132,7 @@ impl Stopping {
         self.deadline = if self.exit.is_some() || has_no_input {
             now
         } else if self.rests_itself() {
-            // SIGTERM would end a wrapper such as `sh -c`, and with it the news of how the landing went.
+            // It needs no signal to come to rest.
             self.began + self.policy.stop_timeout * 9 / 10
         } else {
             now + LEAVE_AFTER_INPUT.min(self.policy.stop_timeout / 4)
@@ -157,6 +174,9 @@ impl Stopping {
     }
 
     pub fn not_at_rest(&self) -> Option<String> {
+        if let Some(rested) = &self.rested {
+            return rested.clone().err();
+        }
         match (&self.release.stop_failure, self.exit) {
             (Some(failure), _) => Some(format!("its stop_tool failed: {failure}")),
             (None, Some(exit)) if self.rests_itself() && exit != Exit::Code(0) => Some(format!("it {exit}")),

@@ -105,6 +105,18 @@ fn a_landing_robot_is_not_hurried_and_its_failure_is_told() {
 }
 
 #[test]
+fn a_landing_robot_is_given_time_up_to_a_cap() {
+    let mut robot = Robot::starting(POLICY);
+    robot.on([Event::Ready { rests_itself: true }, Event::Stop, Event::Released(Release::default())]);
+    let began = robot.now;
+    while robot.life.deadline().unwrap() > robot.now || !robot.on([Event::Timeout]).contains(&KILL) {
+        robot.now += Duration::from_millis(250);
+        robot.on([Event::Resting]);
+    }
+    assert_eq!((robot.now - began).as_secs(), (POLICY.stop_timeout + LANDING_ALLOWANCE).as_secs());
+}
+
+#[test]
 fn after_a_crash_the_stop_tool_comes_first() {
     let mut robot = Robot::ready(POLICY);
     robot.crash();
@@ -138,6 +150,8 @@ fn any_event() -> impl Strategy<Value = Event> {
         Event::Emptied,
         Event::Released(Release::default()),
         Event::Released(Release { died_on_probe: true, stop_failure: None }),
+        Event::Resting,
+        Event::Rested(None),
         Event::ProxyLost,
         Event::Timeout,
     ])

@@ -23,7 +23,7 @@ use tokio::sync::Notify;
 
 use super::ask::Ask;
 use super::audience::Audience;
-use super::dialect::{self, Envelope};
+use super::dialect::{self, Envelope, Stamp};
 use super::health::Health;
 use super::journal::Journal;
 use super::mailbox::{self, Mail, Receiver, Sender};
@@ -64,6 +64,9 @@ pub struct Switchboard {
     pub bells: Rc<Bells>,
     /// Lists that the robot has said are changed.
     pub stale: Vec<List>,
+    /// Whether an e-stop holds, and how many there have been.
+    pub is_latched: bool,
+    estops: u64,
     /// Why the robot cannot take a call, for when it cannot.
     absence: String,
     is_returning: bool,
@@ -126,6 +129,8 @@ impl Switchboard {
             journal,
             bells: Rc::default(),
             stale: Vec::new(),
+            is_latched: false,
+            estops: 0,
             absence: format!("{name} is starting"),
             is_returning: true,
             link: None,
@@ -172,6 +177,14 @@ impl Switchboard {
             refusal.into_iter().for_each(|failure| self.fail(ticket, failure, now));
         }
         self.bells.tick.notify_one();
+    }
+
+    /// An e-stop ends every action that is waiting, unread or running, and admits no other while it holds.
+    pub fn latch(&mut self, estops: u64, holds: bool, now: Instant) {
+        (self.estops, self.is_latched) = (estops, holds);
+        for ticket in self.tickets(|call| holds && call.ask.class == Class::Action).into_iter().rev() {
+            self.give_up(ticket, "an e-stop overtook it; a person must run `fleet resume`", now);
+        }
     }
 
     pub fn connect(&mut self, pipe: Rc<dyn Pipe>, now: Instant) {
@@ -229,7 +242,7 @@ impl Switchboard {
 
     pub fn submit(&mut self, ask: Rc<Ask>, now: Instant) -> (Ticket, Receiver) {
         let (ticket, (mailbox, receiver)) = (self.next_id(), mailbox::open());
-        let is_stop = ask.class == Class::Stop;
+        let (is_stop, is_barred) = (ask.class == Class::Stop, self.is_latched && ask.class == Class::Action);
         // Stops have an allowance of their own.
         let is_full = self.calls.len() >= self.limits.max_open_calls
             && (!is_stop
@@ -249,7 +262,11 @@ impl Switchboard {
         if !std::mem::replace(&mut self.is_ticking, true) {
             self.bells.tick.notify_one();
         }
-        if is_full {
+        if is_barred {
+            let why =
+                format!("{} is in e-stop and takes no action until a person runs `fleet resume`", self.name);
+            self.fail(ticket, Failure::not_sent(why), now);
+        } else if is_full {
             let why = format!(
                 "{} already has {} open calls (limits.max_open_calls); wait for some",
                 self.name, self.limits.max_open_calls
@@ -272,10 +289,10 @@ impl Switchboard {
         (ticket, receiver)
     }
 
-    /// Passes on a client's notification, unless the robot is away or behind with its reading.
+    /// Passes on a client's notification, unless the robot is away, in e-stop, or behind with its reading.
     pub fn notify(&mut self, ask: &Ask) {
-        if let Some(robot) = self.link.as_ref().and_then(|link| link.open) {
-            let envelope = Envelope { id: None, robot, deadline: None, continuation: &Object::default() };
+        if let Some(robot) = self.link.as_ref().and_then(|link| link.open).filter(|_| !self.is_latched) {
+            let envelope = Envelope { id: None, robot, stamp: None, continuation: &Object::default() };
             self.tell_robot(dialect::for_robot(ask, &envelope));
         }
     }
@@ -340,9 +357,9 @@ impl Switchboard {
     fn dispatch(&mut self, ticket: Ticket, now: Instant) {
         let (Some(link), Some(call)) = (&mut self.link, self.calls.get_mut(&ticket)) else { return };
         let Some(robot) = link.open else { return };
-        let deadline =
-            (link.is_kit && call.ask.class == Class::Action).then(|| unix_millis_in(call.deadline - now));
-        let envelope = Envelope { id: Some(call.id), robot, deadline, continuation: &call.continuation };
+        let stamp = (link.is_kit && call.ask.class == Class::Action)
+            .then(|| Stamp { deadline: unix_millis_in(call.deadline - now), estops: self.estops });
+        let envelope = Envelope { id: Some(call.id), robot, stamp, continuation: &call.continuation };
         link.outbox.push(Some(call.id), dialect::for_robot(&call.ask, &envelope));
         call.stage = Stage::Sent(now);
         self.bells.write.notify_one();

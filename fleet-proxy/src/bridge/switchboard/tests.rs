@@ -262,6 +262,7 @@ enum Move {
     Cancel { client: usize, id: u8 },
     Pass(u64),
     Crash,
+    Estop(bool),
 }
 
 fn any_move() -> impl Strategy<Value = Move> {
@@ -276,6 +277,7 @@ fn any_move() -> impl Strategy<Value = Move> {
         1 => (0..2_usize, 0..2_u8).prop_map(|(client, id)| Move::Cancel { client, id }),
         1 => (1..4_u64).prop_map(Move::Pass),
         1 => Just(Move::Crash),
+        1 => prop::bool::weighted(0.3).prop_map(Move::Estop),
     ]
 }
 
@@ -308,6 +310,7 @@ proptest! {
                 Move::Read(most) => for request in rig.read(most).into_iter().filter(|request| request["method"] == "go") {
                     let tag = request["params"]["tag"].as_u64().unwrap() as usize;
                     prop_assert!(ran.insert(tag), "ran twice");
+                    prop_assert!(!rig.board.is_latched, "ran during an e-stop");
                     prop_assert!(made[tag].ending.is_none() && !made[tag].has_left, "ran late");
                     prop_assert!(heard.iter().all(|earlier| earlier["id"] != request["id"]), "an id was reused");
                     heard.push(request);
@@ -333,6 +336,7 @@ proptest! {
                     }
                 }
                 Move::Pass(seconds) => drop(rig.pass(seconds)),
+                Move::Estop(holds) => rig.board.latch(1, holds, rig.now),
                 Move::Crash => {
                     rig.board.disconnect(rig.now);
                     rig.respawn();

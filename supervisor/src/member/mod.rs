@@ -1,5 +1,7 @@
 //! One robot or service: carries out what its lifecycle decides, and answers those who wait for it.
 
+mod estop;
+
 use std::collections::VecDeque;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -12,7 +14,9 @@ use tokio::sync::oneshot;
 
 use crate::child::Child;
 use crate::fleet::Context;
+use crate::latch::Latch;
 use crate::lifecycle::{Action, Event, Exit, Lifecycle, Policy};
+use estop::Estop;
 
 /// How a start or a stop turned out.
 pub type Outcome = oneshot::Receiver<Result<(), String>>;
@@ -22,6 +26,7 @@ pub struct Member {
     pub config: fleet_config::Member,
     pub life: Lifecycle,
     pub child: Option<Child>,
+    pub estop: Estop,
     /// What a proxy last learned of the robot; it answers lists from this during a restart.
     pub profile: Option<String>,
     pub last_exit: Option<String>,
@@ -41,9 +46,10 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(config: fleet_config::Member, unclean: bool) -> Self {
+    pub fn new(config: fleet_config::Member, unclean: bool, latch: &Latch) -> Self {
         Self {
             life: Lifecycle::new(policy(&config), unclean, fastrand::u64(..)),
+            estop: Estop::latched(config.robot.is_some() && latch.holds(&config.name)),
             config,
             child: None,
             profile: None,
@@ -121,6 +127,7 @@ impl Member {
         if awaits_stop_call {
             self.release(true, context);
         }
+        self.ask_proxy_to_halt(context);
     }
 
     pub fn on_proxy_lost(&mut self, context: &mut Context) {
@@ -155,6 +162,7 @@ impl Member {
         } else if self.life.state() == State::Ready {
             answer(&mut self.starters, &Ok(()));
         }
+        self.follow_up_estop(context);
     }
 
     /// Returns the event that the action leads to at once, if any.
@@ -180,6 +188,7 @@ impl Member {
             Action::Up => {
                 self.has_settled = true;
                 context.announce(self.config.name.as_str(), "ready");
+                self.ask_proxy_to_halt(context);
             }
         }
         None
@@ -190,7 +199,7 @@ impl Member {
             Ok(program) => program,
             Err(reason) => return Some(Event::SpawnFailed { reason, is_missing: true }),
         };
-        let child = match Child::spawn(&self.config, &program, &context.run.mark, &context.log) {
+        let child = match Child::spawn(&self.config, &program, context) {
             Ok(child) => self.child.insert(child),
             Err(error) => {
                 let reason =
@@ -263,6 +272,7 @@ impl Member {
         let Some(robot) = self.config.robot.clone() else { return };
         let (name, profile) = (self.name().clone(), self.profile.clone());
         context.proxy.send(&ToProxy::Declare { name, robot: robot.into(), profile });
+        self.tell_latch(context);
         self.told = None;
         self.tell_state(context);
     }

@@ -1,0 +1,51 @@
+//! The lifeline: a Unix socket from a kit robot back to its supervisor, with one JSON value a line.
+//!
+//! An e-stop travels here, past the proxy and past whatever waits in the robot's stdin. The robot comes
+//! to rest when the socket closes. It is found by path because wrappers such as `npx` drop descriptors.
+//!
+//! A robot is built apart from its supervisor, so these messages never change; each side skips those
+//! that it does not know.
+
+use serde::{Deserialize, Serialize};
+
+/// The variables in a robot's environment that hold the socket's path, and the token of this one spawn.
+pub const PATH_VARIABLE: &str = "FLEET_LIFELINE";
+pub const TOKEN_VARIABLE: &str = "FLEET_LIFELINE_TOKEN";
+
+/// On an action's `_meta`: how many e-stops there had been when the proxy let it pass.
+pub const ESTOPS_KEY: &str = "fleet/estops";
+
+/// From the supervisor. It answers `Hello` with `Estop` or `Resume`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// Stop now, and refuse actions until `Resume`. `count` is how many e-stops there have been.
+    Estop {
+        count: u64,
+    },
+    Resume {
+        count: u64,
+    },
+    /// `Rested` has been heard, and the robot may exit.
+    Bye,
+}
+
+/// From the robot. A `failure` says why its rest is not confirmed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Report {
+    Hello {
+        token: String,
+    },
+    /// At once, for each `Estop`.
+    Heard,
+    Halted {
+        count: u64,
+        failure: Option<String>,
+    },
+    /// Repeated while it comes to rest on its way out, to be given more time.
+    Resting,
+    Rested {
+        failure: Option<String>,
+    },
+}

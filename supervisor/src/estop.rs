@@ -1,0 +1,75 @@
+//! `estop` and `resume`, for the fleet as a whole.
+
+use fleet_config::Name;
+use fleet_control::command::{Halt, Refusal, Reply};
+
+use crate::commands::{Later, caught_up};
+use crate::fleet::Fleet;
+use crate::member::Member;
+
+impl Fleet {
+    pub fn estop(&mut self, name: Option<&str>) -> Result<Later, Refusal> {
+        let only = self.robot_named(name)?;
+        let robots = self.members.iter_mut().filter(|member| is_meant(member, only.as_ref()));
+        let halts: Vec<_> =
+            robots.map(|robot| (robot.name().clone(), robot.estop(&mut self.context))).collect();
+        self.context.proxy.demand_pong(&self.context.log);
+        self.latch.set(only.as_ref(), true);
+        let warning = self.latch.store(&self.state).err().map(|error| {
+            format!(
+                "the e-stop could not be written to disk ({error}), so it will not hold past `fleet down`"
+            )
+        });
+        Ok(Box::pin(async move {
+            let mut robots = Vec::new();
+            for (name, halt) in halts {
+                robots.push((
+                    name,
+                    halt.await.unwrap_or_else(|_| Halt::Unconfirmed("it left the fleet".to_owned())),
+                ));
+            }
+            Ok(Reply::Halted { robots, warning })
+        }))
+    }
+
+    pub fn resume(&mut self, name: Option<&str>) -> Result<Later, Refusal> {
+        let only = self.robot_named(name)?;
+        self.latch.set(only.as_ref(), false);
+        // A latch that stays on disk errs on the safe side.
+        let _ = self.latch.store(&self.state);
+        let mut resumed = Vec::new();
+        for robot in self
+            .members
+            .iter_mut()
+            .filter(|member| is_meant(member, only.as_ref()) && member.estop.is_latched)
+        {
+            robot.resume(&self.context);
+            resumed.push(robot.name().to_string());
+        }
+        let pong = self.context.proxy.ping();
+        Ok(Box::pin(async move {
+            caught_up(pong).await;
+            Ok(Reply::Done(if resumed.is_empty() {
+                "nothing was in e-stop".to_owned()
+            } else {
+                format!("resumed {}", resumed.join(", "))
+            }))
+        }))
+    }
+
+    /// Unlike the other commands, these never read the file.
+    fn robot_named(&self, name: Option<&str>) -> Result<Option<Name>, Refusal> {
+        let Some(name) = name else { return Ok(None) };
+        let names: Vec<_> =
+            self.members.iter().filter(|member| member.is_robot()).map(Member::name).collect();
+        let found = names.iter().find(|known| known.as_str() == name).map(|known| Some(Name::clone(known)));
+        found.ok_or_else(|| {
+            let next_step = fleet_config::did_you_mean(name, &names);
+            Refusal::Mistaken(format!("no robot is named {name:?}, and nothing was done; {next_step} Leave the name out for all robots"))
+        })
+    }
+}
+
+fn is_meant(member: &Member, only: Option<&Name>) -> bool {
+    member.is_robot() && only.is_none_or(|name| name == member.name())
+}

@@ -1,0 +1,83 @@
+//! Which robots are in e-stop. It is kept on disk, so it holds across every restart until a person resumes.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use fleet_config::Name;
+use fleet_control::state_dir::StateDir;
+use serde::{Deserialize, Serialize};
+
+const FILE: &str = "estop.json";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Latch {
+    version: u32,
+    /// An e-stop of the whole fleet also holds robots that join it later.
+    all: bool,
+    /// The robots for which the opposite of `all` is true.
+    except: BTreeSet<Name>,
+}
+
+impl Latch {
+    fn of_all(all: bool) -> Self {
+        Self { version: 1, all, except: BTreeSet::new() }
+    }
+
+    /// A file that cannot be read may have held anything, so it holds everything.
+    pub fn load(state: &StateDir) -> Self {
+        state.load(FILE).unwrap_or_else(|| Self::of_all(state.path().join(FILE).exists()))
+    }
+
+    pub fn store(&self, state: &StateDir) -> io::Result<()> {
+        if *self == Self::of_all(false) {
+            state.remove(FILE);
+            return Ok(());
+        }
+        // On a full disk an empty file can mostly still be made.
+        state.store(FILE, self).or_else(|_| std::fs::File::create(state.path().join(FILE)).map(drop))?;
+        // Against a power cut. It can take long, and the robots are not yet at rest.
+        let paths = [state.path().join(FILE), state.path().to_owned()];
+        std::thread::spawn(|| paths.map(|path| std::fs::File::open(path)?.sync_all()));
+        Ok(())
+    }
+
+    pub fn holds(&self, robot: &Name) -> bool {
+        self.all != self.except.contains(robot)
+    }
+
+    /// With no robot, for the whole fleet.
+    pub fn set(&mut self, robot: Option<&Name>, holds: bool) {
+        match robot {
+            None => *self = Self::of_all(holds),
+            Some(robot) if holds == self.all => _ = self.except.remove(robot),
+            Some(robot) => _ = self.except.insert(robot.clone()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_read_back_as_stored_and_fails_safe() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = StateDir::at(folder.path());
+        let [arm, leg] = ["arm", "leg"].map(|name| Name::try_from(name.to_owned()).unwrap());
+        let mut latch = Latch::load(&state);
+        for (robot, holds, expected) in [
+            (Some(&arm), true, [true, false]),
+            (None, true, [true, true]),
+            (Some(&arm), false, [false, true]),
+            (None, false, [false, false]),
+        ] {
+            latch.set(robot, holds);
+            latch.store(&state).unwrap();
+            assert_eq!([&arm, &leg].map(|robot| Latch::load(&state).holds(robot)), expected);
+        }
+        std::fs::write(folder.path().join(FILE), r#"{"version":1,"all":false,"except":["leg"]}"#).unwrap();
+        assert_eq!([&arm, &leg].map(|robot| Latch::load(&state).holds(robot)), [false, true]);
+        std::fs::write(folder.path().join(FILE), "").unwrap();
+        assert!(Latch::load(&state).holds(&arm));
+    }
+}

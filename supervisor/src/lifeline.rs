@@ -1,0 +1,26 @@
+//! The supervisor's end of the kit robots' lifelines.
+
+use std::io;
+use std::time::Duration;
+
+use fleet_control::channel;
+use fleet_lifeline::Report;
+use tokio::net::UnixStream;
+
+use crate::fleet::{Event, Events};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub async fn converse(stream: UnixStream, events: Events) -> io::Result<()> {
+    let (sender, mut receiver) = channel::open(stream);
+    let Report::Hello { token } = tokio::time::timeout(HELLO_TIMEOUT, receiver.receive()).await?? else {
+        return Ok(());
+    };
+    let _ = events.send(Event::Lifeline { token: token.clone(), sender });
+    loop {
+        // A robot of a later version may say more.
+        if let Ok(report) = serde_json::from_value(receiver.receive().await?) {
+            let _ = events.send(Event::Report { token: token.clone(), report });
+        }
+    }
+}
