@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use fleet_bench::{Result, Workbench, bridges, chaos, recovery, scale};
+use fleet_bench::{Result, Workbench, bridges, chaos, estop, recovery, scale};
 
 /// Measures fleet. Tables go to stdout, progress to stderr.
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Arguments {
-    /// The folder that holds `fleet` and `fleet-proxy`
+    /// The folder that holds fleet's executables
     #[arg(long, env = "FLEET_BIN")]
     fleet_bin: PathBuf,
     #[command(subcommand)]
@@ -27,6 +27,8 @@ enum Run {
     Recovery(recovery::Options),
     /// Run many robots with many clients
     Scale(scale::Options),
+    /// Time an e-stop's way to the device: idle, under load, and with the proxy frozen
+    Estop(estop::Options),
     /// Kill and freeze robots and the proxy, and account for every call
     Chaos(chaos::Options),
 }
@@ -38,6 +40,7 @@ fn run(arguments: Arguments) -> Result<()> {
         Run::Hold(options) => bridges::hold(&bench, &options),
         Run::Recovery(options) => recovery::run(&bench, &options),
         Run::Scale(options) => scale::run(&bench, &options),
+        Run::Estop(options) => estop::run(&bench, &options),
         Run::Chaos(options) => chaos::run(&bench, &options),
     }
 }

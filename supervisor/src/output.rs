@@ -135,8 +135,8 @@ impl Lines {
         if self.tail.len() == TAIL_LINES {
             self.tail.pop_front();
         }
-        self.tail.push_back(excerpt(line, TAIL_WIDTH));
-        Some(excerpt(line, MAX_LINE))
+        self.tail.push_back(excerpt(line, TAIL_WIDTH).into_owned());
+        Some(excerpt(line, MAX_LINE).into_owned())
     }
 
     fn finish(&mut self) -> String {

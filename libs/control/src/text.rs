@@ -27,9 +27,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// The start of some bytes, as printable text.
-pub fn excerpt(bytes: &[u8], most: usize) -> String {
-    let start = String::from_utf8_lossy(&bytes[..bytes.len().min(most)]);
-    printable(&start).into_owned() + if bytes.len() > most { "…" } else { "" }
+pub fn excerpt(bytes: &[u8], most: usize) -> Cow<'_, str> {
+    let cut = if bytes.len() > most { "…" } else { "" };
+    match String::from_utf8_lossy(&bytes[..bytes.len().min(most)]) {
+        Cow::Borrowed(whole) if cut.is_empty() => printable(whole),
+        start => (printable(&start).into_owned() + cut).into(),
+    }
 }
 
 /// Controls, line separators, and the marks that reorder text.
