@@ -4,6 +4,7 @@
 mod access;
 mod bad_input;
 mod bridge;
+mod estop;
 mod limits;
 mod logs;
 mod misbehaving;

@@ -48,6 +48,34 @@ fn a_crash_in_mid_flight_is_an_unknown_outcome_and_the_client_carries_on() {
 }
 
 #[test]
+fn a_flight_reports_progress_and_changes_of_state_in_both_eras() {
+    let fleet = shipped("--robots tello");
+    let [new, old] = fleet.clients("tello");
+    old.ask("resources/subscribe", json!({"uri": "tello://state"}));
+    let filter = json!({"notifications": {"resourceSubscriptions": ["tello://state"]}});
+    let mut streams = [old.get(), new.send(json!(1), "subscriptions/listen", filter.clone())];
+    assert_eq!(
+        (streams[0].status(), &streams[1].message()["params"]["notifications"]),
+        (200, &filter["notifications"])
+    );
+
+    new.ok("tello_takeoff", json!({}));
+    assert_eq!(
+        streams.each_mut().map(|stream| stream.message()["params"]["uri"].take()),
+        ["tello://state"; 2]
+    );
+    let state = old.ask("resources/read", json!({"uri": "tello://state"}));
+    assert_has(state["contents"][0]["text"].as_str().unwrap(), &["battery"]);
+    let arguments = json!({"direction": "forward", "distance": 300});
+    let mut flight = old.send(
+        json!(1),
+        "tools/call",
+        json!({"name": "tello_move", "arguments": arguments, "_meta": {"progressToken": "p"}}),
+    );
+    assert_eq!(flight.message()["params"]["progressToken"], "p");
+}
+
+#[test]
 fn the_fleet_describes_itself() {
     let fleet = shipped("--robots tumbller fakerover");
     let index = fleet.client("fleet").at("/").get().message();
