@@ -263,7 +263,7 @@ fn both_rovers_drive_and_sense_and_stop_before_they_exit() {
         assert!((22.0..23.0).contains(&reading["temperature"].as_f64().unwrap()), "{reading}");
         assert_eq!(rover.ok(&format!("{key}_is_online"), json!({})), json!({"online": true}));
         let moved = rover.ok(&format!("{key}_move"), json!({"direction": "back"}));
-        assert_eq!(moved, json!({"status": "ok", "body": body}));
+        assert_eq!(moved, json!({"status": "ok", "body": body, "duration_s": 2, "ended": false}));
         rover.end_input();
         rover.logs("simulator: /motor/stop");
         assert_eq!(rover.exit_code(), Some(0));
@@ -286,6 +286,28 @@ fn a_rover_finishes_one_move_before_the_next_but_stops_at_once() {
     assert_eq!(rover.request("tools/call", stop)["isError"], false);
     assert_fails(&rover.result(waiting), "stop", Some("not_sent"));
     assert_eq!(simulator.logs("/motor/stop"), ["simulator: /motor/left", "simulator: /motor/forward"]);
+}
+
+#[test]
+fn a_move_that_is_waited_for_reports_progress_and_halts_when_cancelled() {
+    let mut rover = Process::robot(TUMBLLER, &["--simulate"], &[]);
+    let arguments = json!({"direction": "forward", "wait": true});
+    let params = json!({"name": "tumbller_move", "arguments": arguments, "_meta": {"progressToken": 1}});
+    let call = rover.send("tools/call", params);
+    assert!(rover.stdout.recv_timeout(PATIENCE).unwrap().contains("notifications/progress"));
+    rover
+        .write(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": call}}));
+    rover.logs("simulator: /motor/stop");
+}
+
+#[test]
+fn a_rover_takes_photos_only_with_a_camera() {
+    let simulator = Process::spawn(TUMBLLER, &["sim", "--port", "0", "--sim-camera"], &[]);
+    let [url, camera] = [(); 2].map(|()| simulator.stdout.recv_timeout(PATIENCE).unwrap());
+    let mut rover = Process::robot(TUMBLLER, &["--url", &url], &[("TUMBLLER_CAMERA_URL", &camera)]);
+    assert_eq!(rover.call("tumbller_get_photo", json!({}))["content"][0]["mimeType"], "image/jpeg");
+    let mut blind = Process::robot(TUMBLLER, &["--simulate"], &[]);
+    assert_fails(&blind.call("tumbller_get_photo", json!({})), "Unknown tool", Some("not_sent"));
 }
 
 #[test]

@@ -4,23 +4,18 @@ use std::time::Instant;
 
 use fleet_kit::Word;
 use fleet_tumbller::Direction;
-use fleet_tumbller::sim::{Climate, Firmware, Response};
+use fleet_tumbller::sim::{Chassis, Climate, Faults, Firmware, Manners, Response, path_of};
 use serde_json::{Value, json};
 
 pub(crate) struct FakeFirmware {
     started: Instant,
-    last_move: Direction,
-    stops_at: Instant,
+    chassis: Chassis,
     climate: Climate,
 }
 
 impl FakeFirmware {
-    pub fn new(now: Instant) -> Self {
-        Self { started: now, last_move: Direction::Stop, stops_at: now, climate: Climate::default() }
-    }
-
-    fn direction(&self, now: Instant) -> Direction {
-        if now < self.stops_at { self.last_move } else { Direction::Stop }
+    pub fn new(climate: Climate, now: Instant) -> Self {
+        Self { started: now, chassis: Chassis::new(now), climate }
     }
 
     fn motor(&mut self, word: &str, now: Instant) -> Response {
@@ -28,18 +23,29 @@ impl FakeFirmware {
             return json_response(json!({"error": format!("Unknown direction: {word}")}));
         };
         // Unlike on a Tumbller, repeating a direction does not restart its timer.
-        if direction != self.direction(now) {
-            self.last_move = direction;
-            self.stops_at = now + direction.duration();
+        if direction != self.chassis.direction(now) {
+            self.chassis.drive(direction, now);
         }
-        response("200 OK", "text/html; charset=utf-8", &format!("<h1>Motor: {word}</h1>"))
+        Response::sized("200 OK", "text/html; charset=utf-8", &format!("<h1>Motor: {word}</h1>"))
     }
 }
 
 impl Firmware for FakeFirmware {
-    const CONNECTIONS: usize = 64;
+    fn manners(&self) -> Manners {
+        Manners { connections: 64, ..Manners::default() }
+    }
 
-    fn respond(&mut self, path: &str, now: Instant) -> Response {
+    fn restart(&mut self, now: Instant) {
+        self.started = now;
+        self.chassis.drive(Direction::Stop, now);
+    }
+
+    fn truth(&self, now: Instant) -> Value {
+        self.chassis.pose(now)
+    }
+
+    fn respond(&mut self, head: &str, _: &mut Faults, now: Instant) -> Response {
+        let path = path_of(head);
         if let Some(word) = path.strip_prefix("/motor/") {
             return self.motor(word, now);
         }
@@ -48,25 +54,19 @@ impl Firmware for FakeFirmware {
                 "name": "Fake Rover",
                 "firmware": "simulator-1.0.0",
                 "uptime_seconds": now.duration_since(self.started).as_secs(),
-                "direction": self.direction(now).word(),
+                "direction": self.chassis.direction(now).word(),
             })),
             "/sensor/ht" => {
                 let (temperature, humidity) = self.climate.read();
                 json_response(json!({"temperature": temperature, "humidity": humidity}))
             }
-            _ => response("404 Not Found", "application/json", r#"{"detail":"Not Found"}"#),
+            _ => Response::sized("404 Not Found", "application/json", r#"{"detail":"Not Found"}"#),
         }
     }
 }
 
 fn json_response(body: Value) -> Response {
-    response("200 OK", "application/json", &body.to_string())
-}
-
-fn response(status: &str, content_type: &str, body: &str) -> Response {
-    let length = body.len();
-    let headers = format!("Content-Type: {content_type}\r\nContent-Length: {length}\r\nConnection: close");
-    Response { text: format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}"), holds_socket: false }
+    Response::sized("200 OK", "application/json", &body.to_string())
 }
 
 #[cfg(test)]
@@ -78,10 +78,11 @@ mod tests {
     /// Plays requests at their times in milliseconds, and returns the last response.
     fn play(requests: &[(u64, &str)]) -> String {
         let start = Instant::now();
-        let mut rover = FakeFirmware::new(start);
+        let mut rover = FakeFirmware::new(Climate::new(Default::default()), start);
         let mut text = String::new();
         for &(time, path) in requests {
-            text = rover.respond(path, start + Duration::from_millis(time)).text;
+            let (head, now) = (format!("GET {path} HTTP/1.1"), start + Duration::from_millis(time));
+            text = String::from_utf8(rover.respond(&head, &mut Faults::default(), now).bytes).unwrap();
         }
         text
     }

@@ -6,7 +6,9 @@ use std::io;
 use std::time::Instant;
 
 use fleet_kit::{Listen, Profile, Robot, Tool};
-use fleet_tumbller::{Rover, RoverUrl, sim};
+use fleet_tumbller::sim::{self, Board, Climate, FaultFlags};
+use fleet_tumbller::{Rover, RoverUrl};
+use tokio::net::TcpListener;
 
 use crate::firmware::FakeFirmware;
 
@@ -15,6 +17,16 @@ pub struct FakeRover {
     /// The address of a running `fakerover-mcp sim`
     #[arg(long, env = "FAKEROVER_URL", default_value = "http://localhost:8080")]
     url: RoverUrl,
+    #[command(flatten)]
+    faults: FaultFlags,
+}
+
+#[derive(clap::Args)]
+pub struct SimFlags {
+    #[command(flatten)]
+    listen: Listen<8080>,
+    #[command(flatten)]
+    faults: FaultFlags,
 }
 
 impl Robot for FakeRover {
@@ -28,25 +40,30 @@ impl Robot for FakeRover {
         image: "",
     };
     type Driver = Rover;
-    type SimFlags = Listen<8080>;
+    type SimFlags = SimFlags;
 
     fn tools(&self) -> Vec<Tool<Rover>> {
         fleet_tumbller::tools::all()
     }
 
     fn device(&self) -> String {
-        self.url.to_string()
+        self.url.device()
     }
 
     async fn drive_device(self) -> io::Result<Rover> {
+        sim::refuse_unless_default(&self.faults)?;
         Ok(Rover::new(self.url))
     }
 
     async fn drive_simulator(self) -> io::Result<Rover> {
-        sim::drive(FakeFirmware::new(Instant::now())).await
+        serve(sim::free_port().await?, &self.faults)?.driver()
     }
 
-    async fn start_simulator(listen: Self::SimFlags) -> io::Result<String> {
-        sim::start(listen, FakeFirmware::new(Instant::now())).await
+    async fn start_simulator(flags: SimFlags) -> io::Result<String> {
+        Ok(serve(flags.listen.open(TcpListener::bind).await?, &flags.faults)?.url())
     }
+}
+
+fn serve(listener: TcpListener, flags: &FaultFlags) -> io::Result<Board> {
+    Board::serve(listener, FakeFirmware::new(Climate::new(flags.random()), Instant::now()), flags.faults())
 }

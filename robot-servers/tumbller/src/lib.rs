@@ -2,19 +2,23 @@
 //!
 //! The driver and the parts of the simulator are public, for other rovers that speak the same HTTP.
 
-mod http;
+mod camera;
+mod link;
 mod reply;
 mod rover;
 pub mod sim;
+#[cfg(test)]
+mod tests;
 pub mod tools;
+mod url;
 
 use std::io;
 
-use fleet_kit::{Listen, Profile, Robot, Tool};
+use fleet_kit::{Profile, Robot, Tool};
 
-pub use crate::http::RoverUrl;
 pub use crate::rover::{Direction, Rover};
-use crate::sim::TumbllerFirmware;
+use crate::sim::{Hardware, SimFlags};
+pub use crate::url::RoverUrl;
 
 const DEFAULT_URL: &str = "http://finland-tumbller-01.local";
 
@@ -23,6 +27,11 @@ pub struct Tumbller {
     /// The rover's address
     #[arg(long, env = "TUMBLLER_URL", default_value = DEFAULT_URL)]
     url: RoverUrl,
+    /// The camera's address, which adds the tool tumbller_get_photo
+    #[arg(long, env = "TUMBLLER_CAMERA_URL", value_name = "URL")]
+    camera_url: Option<RoverUrl>,
+    #[command(flatten)]
+    simulated: Hardware,
 }
 
 impl Robot for Tumbller {
@@ -36,25 +45,29 @@ impl Robot for Tumbller {
         image: "",
     };
     type Driver = Rover;
-    type SimFlags = Listen<8081>;
+    type SimFlags = SimFlags;
 
     fn tools(&self) -> Vec<Tool<Rover>> {
-        tools::all()
+        let has_camera = self.camera_url.is_some() || self.simulated.camera;
+        tools::all().into_iter().chain(has_camera.then(tools::photo)).collect()
     }
 
     fn device(&self) -> String {
-        self.url.to_string()
+        self.url.device()
     }
 
     async fn drive_device(self) -> io::Result<Rover> {
-        Ok(Rover::new(self.url))
+        sim::refuse_unless_default(&self.simulated)?;
+        Ok(Rover::new(self.url).with_camera(self.camera_url))
     }
 
-    async fn drive_simulator(self) -> io::Result<Rover> {
-        sim::drive(TumbllerFirmware::default()).await
+    async fn drive_simulator(mut self) -> io::Result<Rover> {
+        // A simulated rover never reaches for a real camera.
+        self.simulated.camera |= self.camera_url.is_some();
+        self.simulated.drive().await
     }
 
-    async fn start_simulator(listen: Self::SimFlags) -> io::Result<String> {
-        sim::start(listen, TumbllerFirmware::default()).await
+    async fn start_simulator(flags: SimFlags) -> io::Result<String> {
+        flags.start().await
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 #[derive(Debug, PartialEq)]
 pub(crate) struct Reply {
     pub status: u16,
-    pub body: String,
+    pub body: Vec<u8>,
 }
 
 impl Reply {
@@ -23,20 +23,28 @@ impl Reply {
             None if closed || json_object(rest).is_some() => rest,
             None => return None,
         };
-        Some(Self { status, body: String::from_utf8_lossy(body).into_owned() })
+        Some(Self { status, body: body.to_vec() })
     }
 
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }
 
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    pub fn is_sensor_reading(&self) -> bool {
+        self.json().is_some_and(|json| json.get("temperature").is_some())
+    }
+
     pub fn json(&self) -> Option<Value> {
-        json_object(self.body.as_bytes())
+        json_object(&self.body)
     }
 
     /// The rover's own words, short enough for an error message.
     pub fn summary(&self) -> String {
-        format!("HTTP {} {:.200}", self.status, self.body.trim()).trim_end().to_owned()
+        format!("HTTP {} {:.200}", self.status, self.text().trim()).trim_end().to_owned()
     }
 }
 

@@ -1,20 +1,31 @@
 //! The rover's driver.
 //!
 //! The firmware answers a move at once, runs it on a timer, and lets the next command replace it. So the
-//! driver keeps track of that timer, and holds the next move back until it has run out.
+//! driver keeps track of that timer, and holds the next move back until it has run out. The firmware also
+//! serves one connection at a time, so reads give theirs up for a stop.
 
 use std::time::Duration;
 
-use fleet_kit::{Delivery, Driver, Failure, Outcome, Word};
+use fleet_kit::{Delivery, Driver, Failure, Outcome, Word, progress};
+use serde_json::{Value, json};
 use tokio::sync::{Mutex, watch};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::RoverUrl;
+use crate::camera::Camera;
+use crate::link::{Link, Route, Trouble};
 use crate::reply::Reply;
 
-const PATIENCE: Duration = Duration::from_secs(5);
-/// For each of a stop's two tries. Another client can hold the firmware for 2 s.
-const STOP_PATIENCE: Duration = Duration::from_millis(2500);
+/// For one request. Another client can hold the firmware for 2 s.
+const PATIENCE: Duration = Duration::from_millis(2500);
+/// For a read with its queueing and its second try.
+const READ_PATIENCE: Duration = Duration::from_secs(6);
+/// The firmware replies before it tells the motors, so they run a little past the driver's count.
+const MOTOR_LAG: Duration = Duration::from_millis(50);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+const SENSOR: &str = "/sensor/ht";
+const STUCK: &str = "after a sensor failure, the oldest firmware takes every request for a sensor read, \
+                     even a stop; its timer still ends a move within 2 s. Switch the rover off and on";
 
 fleet_kit::words! {
     pub enum Direction { Forward = "forward", Back = "back", Left = "left", Right = "right", Stop = "stop" }
@@ -31,33 +42,64 @@ impl Direction {
     }
 }
 
+/// What the driver believes. The rover itself reports no motion.
+struct Belief {
+    direction: Direction,
+    moving_until: Instant,
+    /// Whether the last request was answered.
+    online: Option<bool>,
+    /// See [`STUCK`].
+    stuck: bool,
+    reading: Option<Value>,
+}
+
 pub struct Rover {
-    url: RoverUrl,
-    moving_until: watch::Sender<Instant>,
+    link: Link,
+    camera: Option<Camera>,
+    belief: watch::Sender<Belief>,
     /// Reads queue here and not at the rover, where they would be ahead of a stop.
     reading: Mutex<()>,
+    stops_under_way: watch::Sender<usize>,
+    /// What a built-in simulator knows to be true.
+    truth: Option<Box<dyn Fn() -> Value + Send + Sync>>,
 }
 
 impl Rover {
     pub fn new(url: RoverUrl) -> Self {
-        Self { url, moving_until: watch::Sender::new(Instant::now()), reading: Mutex::default() }
+        let belief = Belief {
+            direction: Direction::Stop,
+            moving_until: Instant::now(),
+            online: None,
+            stuck: false,
+            reading: None,
+        };
+        Self {
+            link: Link::new(url),
+            camera: None,
+            belief: watch::Sender::new(belief),
+            reading: Mutex::default(),
+            stops_under_way: watch::Sender::new(0),
+            truth: None,
+        }
     }
 
-    /// Starts a move, or stops, and returns the body of the rover's reply. Only a stop is ever resent.
-    pub(crate) async fn drive(&self, direction: Direction) -> Result<String, Failure> {
-        if direction == Direction::Stop {
-            return self.stop().await;
+    pub(crate) fn with_camera(self, url: Option<RoverUrl>) -> Self {
+        Self { camera: url.map(Camera::new), ..self }
+    }
+
+    pub(crate) fn with_truth(self, truth: impl Fn() -> Value + Send + Sync + 'static) -> Self {
+        Self { truth: Some(Box::new(truth)), ..self }
+    }
+
+    pub(crate) async fn drive(&self, direction: Direction, wait: bool) -> Outcome {
+        let is_stop = direction == Direction::Stop;
+        let body = if is_stop { self.stop().await? } else { self.start(direction).await? };
+        if wait && !is_stop {
+            self.see_through(direction).await?;
         }
-        // Set beforehand too, since this future may be dropped once the request has left.
-        let before = self.moving_until.send_replace(Instant::now() + direction.duration());
-        let result = self.command(direction, PATIENCE).await;
-        let may_be_moving = result.as_ref().err().is_none_or(|failure| failure.delivery == Delivery::Unknown);
-        self.moving_until.send_replace(if may_be_moving {
-            Instant::now() + direction.duration()
-        } else {
-            before
-        });
-        result
+        Ok(
+            json!({"status": "ok", "body": body, "duration_s": direction.duration().as_secs(), "ended": wait || is_stop}),
+        )
     }
 
     pub(crate) async fn is_online(&self) -> bool {
@@ -65,60 +107,169 @@ impl Rover {
     }
 
     pub(crate) async fn temperature_and_humidity(&self) -> Outcome {
-        let reply = self.read("/sensor/ht").await?;
-        reply.json().filter(|reading| reply.is_success() && reading.get("error").is_none()).ok_or_else(|| {
-            Failure::refused(format!("the rover gave no reading ({}); check its sensor", reply.summary()))
+        let reply = self.read(SENSOR).await?;
+        let reading =
+            reply.json().filter(|_| reply.is_success() && reply.is_sensor_reading()).ok_or_else(|| {
+                Failure::refused(format!("the rover gave no reading ({}); check its sensor", reply.summary()))
+            })?;
+        self.belief.send_modify(|belief| belief.reading = Some(reading.clone()));
+        Ok(reading)
+    }
+
+    pub(crate) async fn photo(&self) -> Result<Vec<u8>, Failure> {
+        let no_camera = || Failure::not_sent("this rover has no camera; start it with --camera-url");
+        self.camera.as_ref().ok_or_else(no_camera)?.photo().await
+    }
+
+    /// Sends a move, once.
+    async fn start(&self, direction: Direction) -> Result<String, Failure> {
+        // Assumed beforehand, since this future may be dropped once the request has left.
+        self.expect_motion(direction, PATIENCE + direction.duration());
+        let result = self.command(direction, Route::ByName).await;
+        let may_be_moving = result.as_ref().err().is_none_or(|failure| failure.delivery == Delivery::Unknown);
+        self.expect_motion(
+            direction,
+            if may_be_moving { direction.duration() + MOTOR_LAG } else { Duration::ZERO },
+        );
+        result
+    }
+
+    /// Waits out the move. A rover that no longer answers by then may not have finished it.
+    async fn see_through(&self, direction: Direction) -> Result<(), Failure> {
+        let (started, total) = (Instant::now(), direction.duration());
+        while !self.time_left().is_zero() {
+            progress(started.elapsed().as_secs_f64(), (total + MOTOR_LAG).as_secs_f64(), direction.word());
+            sleep(self.time_left().min(PROGRESS_INTERVAL)).await;
+        }
+        self.read("/info").await.map(drop).map_err(|failure| {
+            Failure::unknown(format!("the move began, but may have been cut short: {failure}"))
         })
     }
 
     async fn stop(&self) -> Result<String, Failure> {
-        let body = match self.command(Direction::Stop, STOP_PATIENCE).await {
+        let _under_way = StopUnderWay::new(&self.stops_under_way);
+        let body = match self.command(Direction::Stop, Route::LastGood).await {
             Ok(body) => body,
             Err(first) => self
-                .command(Direction::Stop, STOP_PATIENCE)
+                .command(Direction::Stop, Route::ByName)
                 .await
                 .map_err(|second| if second.delivery == Delivery::NotSent { first } else { second })?,
         };
-        self.moving_until.send_replace(Instant::now());
+        self.expect_motion(Direction::Stop, Duration::ZERO);
         Ok(body)
     }
 
-    async fn command(&self, direction: Direction, patience: Duration) -> Result<String, Failure> {
-        let reply = self.url.get(&format!("/motor/{}", direction.word()), patience).await?;
+    async fn command(&self, direction: Direction, route: Route) -> Result<String, Failure> {
+        let word = direction.word();
+        let reply = self.get(&format!("/motor/{word}"), route).await?;
         if was_obeyed(direction, &reply) {
-            return Ok(reply.body);
+            return Ok(reply.text());
         }
-        Err(Failure::refused(format!(
-            "the rover did not carry out '{}' ({}); check its firmware, or restart it",
-            direction.word(),
-            reply.summary()
-        )))
+        let advice = if reply.is_sensor_reading() {
+            STUCK
+        } else if has_motors_disabled(&reply) {
+            "its firmware was built with the motors disabled; flash one without SAFE_BRINGUP"
+        } else {
+            "check its firmware, or restart it"
+        };
+        Err(Failure::refused(format!("the rover did not carry out '{word}' ({}); {advice}", reply.summary())))
     }
 
     async fn read(&self, path: &str) -> Result<Reply, Failure> {
-        let _reading = timeout(PATIENCE, self.reading.lock()).await.map_err(|_| {
-            Failure::not_sent("the rover is still answering earlier reads; try again shortly")
-        })?;
-        self.url.get(path, PATIENCE).await
+        let tries = async {
+            let _reading = self.reading.lock().await;
+            match self.get_between_stops(path).await {
+                Ok(reply) if reply.status < 500 => Ok(reply),
+                _ => self.get_between_stops(path).await,
+            }
+        };
+        timeout(READ_PATIENCE, tries).await.unwrap_or_else(|_| {
+            Err(Failure::not_sent("the rover is still busy with earlier requests; try again shortly"))
+        })
+    }
+
+    async fn get_between_stops(&self, path: &str) -> Result<Reply, Failure> {
+        let mut stops = self.stops_under_way.subscribe();
+        loop {
+            _ = stops.wait_for(|&count| count == 0).await;
+            tokio::select! {
+                biased;
+                _ = stops.changed() => {}
+                reply = self.get(path, Route::ByName) => return reply,
+            }
+        }
+    }
+
+    /// Makes one request, and learns from how it went.
+    async fn get(&self, path: &str, route: Route) -> Result<Reply, Failure> {
+        let result = self.link.get(path, route, PATIENCE).await;
+        self.belief.send_modify(|belief| {
+            belief.online = Some(result.is_ok());
+            belief.stuck = match &result {
+                Ok(reply) if path != SENSOR => reply.is_sensor_reading(),
+                Err(Trouble::HungUp) if path == SENSOR => true,
+                _ => belief.stuck,
+            };
+        });
+        result.map_err(|trouble| match trouble {
+            Trouble::HungUp if self.belief.borrow().stuck => {
+                Failure::unknown(format!("the rover hung up on {path}; {STUCK}"))
+            }
+            trouble => self.link.explain("rover", path, &trouble),
+        })
+    }
+
+    fn expect_motion(&self, direction: Direction, lasting: Duration) {
+        self.belief.send_modify(|belief| {
+            belief.direction = direction;
+            belief.moving_until = Instant::now() + lasting;
+        });
+    }
+
+    fn time_left(&self) -> Duration {
+        self.belief.borrow().moving_until.saturating_duration_since(Instant::now())
     }
 }
 
-/// Status 200 is not enough. A firmware with its motors disabled says so in the body, and one whose sensor
-/// has failed takes every later request for a sensor read.
+/// Keeps reads off the wire for as long as it lives.
+struct StopUnderWay<'a>(&'a watch::Sender<usize>);
+
+impl<'a> StopUnderWay<'a> {
+    fn new(count: &'a watch::Sender<usize>) -> Self {
+        count.send_modify(|count| *count += 1);
+        Self(count)
+    }
+}
+
+impl Drop for StopUnderWay<'_> {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}
+
+/// Status 200 is not enough: a firmware that is stuck, or has its motors disabled, sends that too.
 fn was_obeyed(direction: Direction, reply: &Reply) -> bool {
-    let disabled = direction != Direction::Stop && reply.body.contains("SAFE_BRINGUP");
-    let other_answer =
-        reply.json().is_some_and(|json| json.get("error").is_some() || json.get("temperature").is_some());
-    reply.is_success() && !disabled && !other_answer
+    let disabled = direction != Direction::Stop && has_motors_disabled(reply);
+    let is_error = reply.json().is_some_and(|json| json.get("error").is_some());
+    reply.is_success() && !disabled && !is_error && !reply.is_sensor_reading()
+}
+
+fn has_motors_disabled(reply: &Reply) -> bool {
+    reply.text().contains("SAFE_BRINGUP")
 }
 
 impl Driver for Rover {
     async fn prepare(&self) -> Result<(), Failure> {
-        let moving_until = *self.moving_until.borrow();
+        let moving_until = self.belief.borrow().moving_until;
         if moving_until > Instant::now() {
             sleep_until(moving_until).await;
         }
-        Ok(())
+        // Any ordinary answer clears the suspicion.
+        let is_stuck = || self.belief.borrow().stuck;
+        if is_stuck() {
+            _ = self.read("/info").await;
+        }
+        if is_stuck() { Err(Failure::not_sent(format!("the move was not sent: {STUCK}"))) } else { Ok(()) }
     }
 
     async fn halt(&self) -> Result<(), Failure> {
@@ -126,8 +277,27 @@ impl Driver for Rover {
     }
 
     async fn rest(&self) -> Result<(), Failure> {
-        let moving = *self.moving_until.borrow() > Instant::now();
-        if moving { self.halt().await } else { Ok(()) }
+        if self.time_left().is_zero() { Ok(()) } else { self.halt().await }
+    }
+
+    async fn stop_now(&self) -> Result<(), Failure> {
+        self.halt().await
+    }
+
+    fn state(&self) -> Value {
+        let moving = !self.time_left().is_zero();
+        let belief = self.belief.borrow();
+        let mut state = json!({
+            "online": belief.online,
+            "moving": moving,
+            "direction": if moving { belief.direction } else { Direction::Stop }.word(),
+            "stuck": belief.stuck,
+            "reading": belief.reading,
+        });
+        if let Some(truth) = &self.truth {
+            state["simulator"] = truth();
+        }
+        state
     }
 }
 

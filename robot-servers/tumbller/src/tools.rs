@@ -1,6 +1,6 @@
 //! What a model can ask of a rover.
 
-use fleet_kit::{Choice, Tool};
+use fleet_kit::{Choice, Flag, Tool};
 use serde_json::json;
 
 use crate::{Direction, Rover};
@@ -10,9 +10,13 @@ pub fn all() -> Vec<Tool<Rover>> {
         Tool::<Rover>::action(
             "move",
             "Drive forward or back for 2 s, spin left or right on the spot for 1 s, or stop. Returns as the \
-             move begins, and the rover then stops by itself. The next move waits for this one; stop does not.",
-            Choice::<Direction>::new("direction", "Where to go, or stop to halt at once"),
-            |rover, direction| async move { Ok(json!({"status": "ok", "body": rover.drive(direction).await?})) },
+             move begins, or with `wait` when it has ended; the rover stops by itself. The next move waits \
+             for this one; stop does not.",
+            (
+                Choice::<Direction>::new("direction", "Where to go, or stop to halt at once"),
+                Flag { name: "wait", description: "Return only when the move has ended" },
+            ),
+            |rover, (direction, wait)| async move { rover.drive(direction, wait).await },
         )
         .stops_with(&[("direction", "stop")]),
         Tool::<Rover>::read("is_online", "Check whether the rover answers.", (), |rover, ()| async move {
@@ -25,4 +29,10 @@ pub fn all() -> Vec<Tool<Rover>> {
             |rover, ()| async move { rover.temperature_and_humidity().await },
         ),
     ]
+}
+
+pub(crate) fn photo() -> Tool<Rover> {
+    Tool::<Rover>::photo("get_photo", "Take a photo with the rover's camera.", |rover| async move {
+        rover.photo().await
+    })
 }

@@ -22,12 +22,6 @@ impl Climate {
     }
 }
 
-impl Default for Climate {
-    fn default() -> Self {
-        Self::new(Rng::new())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

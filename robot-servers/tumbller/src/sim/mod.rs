@@ -1,92 +1,93 @@
-//! Serves a simulated rover over real HTTP. What the rover does is decided by a [`Firmware`].
+//! Simulated rovers, served over real HTTP. What a board does is decided by its [`Firmware`], without I/O.
 
+mod camera;
+mod chassis;
 mod climate;
+mod faults;
 mod firmware;
+mod server;
 
 use std::io;
-use std::net::Ipv4Addr;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Instant;
 
-use fleet_kit::{Listen, log};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{sleep, timeout};
+use fleet_kit::Listen;
+use tokio::net::TcpListener;
 
+use self::camera::CameraFirmware;
+pub use self::chassis::Chassis;
 pub use self::climate::Climate;
-pub(crate) use self::firmware::TumbllerFirmware;
+pub use self::faults::{Fault, FaultFlags, Faults};
+use self::firmware::{TumbllerFirmware, Variant};
+pub use self::server::{Board, Firmware, Manners, Response, path_of};
 use crate::Rover;
 
-/// How long one client may keep its connection.
-const CONNECTION_TIME: Duration = Duration::from_secs(2);
-const MAX_REQUEST_BYTES: usize = 8 * 1024;
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
-pub trait Firmware: Send + 'static {
-    /// How many clients are served at once. Others wait.
-    const CONNECTIONS: usize;
-
-    fn respond(&mut self, path: &str, now: Instant) -> Response;
+// Which Tumbller to simulate. Not doc comments, which clap would show as the command's help.
+#[derive(clap::Args, Default, PartialEq)]
+pub(crate) struct Hardware {
+    /// The simulator's firmware [default: b]
+    #[arg(long = "sim-firmware", value_name = "VARIANT")]
+    variant: Option<Variant>,
+    /// Give the simulator a camera
+    #[arg(long = "sim-camera")]
+    pub camera: bool,
+    #[command(flatten)]
+    faults: FaultFlags,
 }
 
-pub struct Response {
-    /// The head and the body, as they go on the wire.
-    pub text: String,
-    /// Whether the connection then stays open until the client closes it.
-    pub holds_socket: bool,
+#[derive(clap::Args)]
+pub struct SimFlags {
+    #[command(flatten)]
+    listen: Listen<8081>,
+    /// Port for the camera to listen on; 0 picks a free one
+    #[arg(long, default_value_t = 0, value_name = "PORT")]
+    camera_port: u16,
+    #[command(flatten)]
+    hardware: Hardware,
 }
 
-/// Starts a simulator where the flags say, and returns its URL.
-pub async fn start<const PORT: u16>(listen: Listen<PORT>, firmware: impl Firmware) -> io::Result<String> {
-    spawn(listen.open(TcpListener::bind).await?, firmware)
-}
-
-/// Starts a simulator on a free loopback port, and returns a driver for it.
-pub async fn drive(firmware: impl Firmware) -> io::Result<Rover> {
-    let url = spawn(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, firmware)?;
-    Ok(Rover::new(url.parse().map_err(io::Error::other)?))
-}
-
-fn spawn(listener: TcpListener, firmware: impl Firmware) -> io::Result<String> {
-    let url = format!("http://{}", listener.local_addr()?);
-    tokio::spawn(accept(listener, firmware));
-    Ok(url)
-}
-
-async fn accept<F: Firmware>(listener: TcpListener, firmware: F) {
-    let firmware = Arc::new(Mutex::new(firmware));
-    let slots = Arc::new(Semaphore::new(F::CONNECTIONS));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(ACCEPT_RETRY).await;
-            continue;
-        };
-        let firmware = firmware.clone();
-        tokio::spawn(async move {
-            _ = timeout(CONNECTION_TIME, serve(stream, &firmware)).await;
-            drop(slot);
-        });
+impl SimFlags {
+    /// Returns the rover's URL, and the camera's on a second line.
+    pub(crate) async fn start(self) -> io::Result<String> {
+        let listener = self.listen.open(TcpListener::bind).await?;
+        let (rover, camera) = self.hardware.start(listener, self.camera_port).await?;
+        Ok(camera.map_or_else(|| rover.url(), |camera| format!("{}\n{}", rover.url(), camera.url())))
     }
 }
 
-async fn serve(mut stream: TcpStream, firmware: &Mutex<impl Firmware>) -> io::Result<()> {
-    let mut head = Vec::with_capacity(1024);
-    while !head.windows(4).any(|bytes| bytes == b"\r\n\r\n") {
-        if head.len() > MAX_REQUEST_BYTES || stream.read_buf(&mut head).await? == 0 {
-            return Ok(());
+impl Hardware {
+    pub async fn drive(self) -> io::Result<Rover> {
+        let (rover, camera) = self.start(free_port().await?, 0).await?;
+        let camera_url = camera.map(|camera| camera.url().parse()).transpose().map_err(io::Error::other)?;
+        Ok(rover.driver()?.with_camera(camera_url))
+    }
+
+    async fn start(self, listener: TcpListener, camera_port: u16) -> io::Result<(Board, Option<Board>)> {
+        let (ip, variant) = (listener.local_addr()?.ip(), self.variant.unwrap_or(Variant::B));
+        let firmware = TumbllerFirmware::new(variant, self.faults.random(), Instant::now());
+        let rover = Board::serve(listener, firmware, self.faults.faults())?;
+        if !self.camera {
+            return Ok((rover, None));
         }
+        let listener = TcpListener::bind((ip, camera_port)).await.map_err(|error| {
+            io::Error::other(format!("cannot listen for the camera: {error}; choose another --camera-port"))
+        })?;
+        let carrier = rover.clone();
+        let firmware = CameraFirmware::new(move || carrier.truth()["heading_deg"].as_f64().unwrap_or(0.0));
+        Ok((rover, Some(Board::serve(listener, firmware, self.faults.faults())?)))
     }
-    let head = String::from_utf8_lossy(&head);
-    // Any other method gets the firmware's answer to an unknown path.
-    let path = head.strip_prefix("GET ").and_then(|rest| rest.split([' ', '?']).next()).unwrap_or_default();
-    if path.starts_with("/motor/") {
-        log(format_args!("simulator: {path}"));
+}
+
+pub async fn free_port() -> io::Result<TcpListener> {
+    TcpListener::bind((LOOPBACK, 0)).await
+}
+
+/// Whoever sets a simulator's flags does not mean to move a real rover.
+pub fn refuse_unless_default<F: Default + PartialEq>(flags: &F) -> io::Result<()> {
+    if *flags == F::default() {
+        return Ok(());
     }
-    let response = firmware.lock().await.respond(path, Instant::now());
-    stream.write_all(response.text.as_bytes()).await?;
-    if response.holds_socket {
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
-    }
-    Ok(())
+    Err(io::Error::other("the --sim-* flags describe a simulator; add --simulate, or leave them out"))
 }
