@@ -7,6 +7,7 @@ mod files;
 mod logs;
 mod manage;
 mod mcp;
+mod new_robot;
 mod output;
 mod target;
 mod up;
@@ -50,6 +51,7 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Tools { name } => block_on(mcp::tools(&target, name, json)),
         Verb::Call { name, tool, arguments } => block_on(mcp::call(&target, &name, &tool, &arguments, json)),
         Verb::Connect { robot, supervised } => block_on(mcp::connect(target, &robot, supervised)),
+        Verb::NewRobot { name } => new_robot::create(name),
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "fleet", &mut script);
