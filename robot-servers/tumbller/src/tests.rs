@@ -125,3 +125,17 @@ async fn camera_failures_are_told_in_its_words() {
         assert!(rover.photo().await.unwrap_err().message.contains(words));
     }
 }
+
+#[tokio::test]
+async fn a_silent_client_delays_the_next_and_variant_d_refuses_a_long_head() {
+    let listener = sim::free_port().await.unwrap();
+    let address = listener.local_addr().unwrap();
+    Flags::parse_from(["sim", "--sim-firmware", "d"]).hardware.start(listener, 0).await.unwrap();
+    let started = std::time::Instant::now();
+    let _silent = TcpStream::connect(address).await.unwrap();
+    let (mut wordy, mut status) = (TcpStream::connect(address).await.unwrap(), [0; 12]);
+    wordy.write_all(&[b'x'; 1537]).await.unwrap();
+    wordy.read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 431");
+    assert!(started.elapsed().as_millis() >= 250);
+}

@@ -64,7 +64,7 @@ impl Hardware {
         Ok(rover.driver()?.with_camera(camera_url))
     }
 
-    async fn start(self, listener: TcpListener, camera_port: u16) -> io::Result<(Board, Option<Board>)> {
+    pub async fn start(self, listener: TcpListener, camera_port: u16) -> io::Result<(Board, Option<Board>)> {
         let (ip, variant) = (listener.local_addr()?.ip(), self.variant.unwrap_or(Variant::B));
         let firmware = TumbllerFirmware::new(variant, self.faults.random(), Instant::now());
         let rover = Board::serve(listener, firmware, self.faults.faults())?;
