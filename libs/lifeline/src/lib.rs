@@ -49,3 +49,8 @@ pub enum Report {
         failure: Option<String>,
     },
 }
+
+/// This crate's manifest and sources, for `fleet new-robot` to copy.
+#[cfg(feature = "sources")]
+pub static SOURCES: (&str, include_dir::Dir) =
+    (include_str!("../Cargo.toml"), include_dir::include_dir!("$CARGO_MANIFEST_DIR/src"));

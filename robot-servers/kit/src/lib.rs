@@ -34,3 +34,8 @@ pub use parameters::{Choice, Flag, Integer, Parameters, Word};
 pub use progress::progress;
 pub use robot::{Driver, Profile, Robot};
 pub use tool::Tool;
+
+/// This crate's manifest and sources, for `fleet new-robot` to copy.
+#[cfg(feature = "sources")]
+pub static SOURCES: (&str, include_dir::Dir) =
+    (include_str!("../Cargo.toml"), include_dir::include_dir!("$CARGO_MANIFEST_DIR/src"));
