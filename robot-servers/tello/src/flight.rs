@@ -3,19 +3,24 @@
 //! No field says "flying". The height readings do when they agree; failing that, the motor clock does, by
 //! ticking or standing still.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
+
+use crate::limits::Limits;
 use crate::state::State;
 
 /// State older than this says nothing. Twenty packets are due in that time.
-const STATE_LIFETIME: Duration = Duration::from_secs(2);
+pub const STATE_LIFETIME: Duration = Duration::from_secs(2);
 /// The motor clock ticks each second; still for this long, the motors are off.
 const MOTORS_OFF_AFTER: Duration = Duration::from_millis(2500);
+/// How long a motion that has been sent may take to show in the motor clock.
+const SPIN_UP: Duration = Duration::from_secs(6);
 /// How long after the `ok` for a landing a reading at floor level confirms it.
 const TOUCHDOWN_WINDOW: Duration = Duration::from_millis(500);
 const HELLO_INTERVAL: Duration = Duration::from_millis(500);
-/// Two keep-alives can be lost before the drone's own 15 s timer lands it.
-const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(4);
+/// Five keep-alives can be lost before the drone's own 15 s timer lands it.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(2);
 /// Silence that lets a drone we cannot see land by itself. Any command would restart its timer.
 const AUTO_LAND_SILENCE: Duration = Duration::from_secs(40);
 
@@ -31,7 +36,7 @@ pub enum Phase {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Motors {
     Off,
-    Unsure { since: Instant },
+    Unsure { until: Instant },
     Running { ticked: Instant },
 }
 
@@ -40,13 +45,42 @@ enum Motors {
 pub enum Duty {
     Nothing,
     Hello,
-    Land(&'static str),
+    Land(Reason),
+}
+
+/// Why the driver lands a drone unasked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    LowBattery,
+    Unconfirmed,
+    FoundAloft,
+    Idle,
+}
+
+impl Reason {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::LowBattery => "its battery was low",
+            Self::Unconfirmed => "an earlier landing was not confirmed",
+            Self::FoundAloft => "it was found in the air",
+            Self::Idle => "it was left hovering with no action",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Flight {
     latest: Option<(State, Instant)>,
     motors: Motors,
+    /// The last packet that showed motion.
+    stirred: Option<Instant>,
+    /// The first packet since the stream was last silent.
+    online_since: Option<Instant>,
+    seen_aloft: bool,
+    /// In cm/s. Forgotten after a silence, which may have been a power cycle.
+    pub speed: Option<f64>,
+    /// Kept until the next takeoff.
+    pub landed_because: Option<Reason>,
     /// A landing was begun, and holds until the drone is seen to be down.
     landing: bool,
     landing_acknowledged: Option<Instant>,
@@ -59,6 +93,7 @@ impl Flight {
         Self {
             latest: None,
             motors: Motors::Off,
+ stirred: None, online_since: None, seen_aloft: false, speed: None, landed_because: None,
             landing: false,
             landing_acknowledged: None,
             last_action: None,
@@ -67,26 +102,33 @@ impl Flight {
 
     pub fn observe(&mut self, state: State, now: Instant) {
         let within = |then: Instant, span| now.duration_since(then) < span;
-        let touched_down =
-            state.is_at_floor() && self.landing_acknowledged.is_some_and(|at| within(at, TOUCHDOWN_WINDOW));
-        self.motors = match (self.state(now), self.motors) {
-            _ if touched_down => Motors::Off,
+        let previous = self.state(now);
+        match previous {
+            // Overtaken by a later packet.
+            Some(previous) if state.motor_seconds < previous.motor_seconds => return,
+            Some(_) => {}
+            None => (self.online_since, self.speed) = (Some(now), None),
+        }
+        let moving = state.shows_motion(&previous.unwrap_or(state));
+        let acknowledged = self.landing_acknowledged.is_some_and(|at| within(at, TOUCHDOWN_WINDOW));
+        self.motors = match (previous, self.motors) {
+            _ if acknowledged && self.seen_aloft && state.is_at_floor() && !moving => Motors::Off,
             (None, _) if state.is_at_floor() && !self.is_ours() => Motors::Off,
-            (None, _) => Motors::Unsure { since: now },
+            (None, _) => Motors::Unsure { until: now + MOTORS_OFF_AFTER },
             (Some(previous), _) if state.motor_seconds > previous.motor_seconds => {
                 Motors::Running { ticked: now }
             }
-            (_, Motors::Unsure { since: then } | Motors::Running { ticked: then })
-                if !within(then, MOTORS_OFF_AFTER) =>
-            {
-                Motors::Off
-            }
+            (_, Motors::Unsure { until }) if now >= until => Motors::Off,
+            (_, Motors::Running { ticked }) if !within(ticked, MOTORS_OFF_AFTER) => Motors::Off,
             (_, unchanged) => unchanged,
         };
         self.latest = Some((state, now));
+        self.seen_aloft |= state.is_aloft();
+        if moving {
+            self.stirred = Some(now);
+        }
         if self.phase(now) == Phase::Grounded {
-            self.last_action = None;
-            self.landing = false;
+            (self.last_action, self.landing, self.seen_aloft) = (None, false, false);
         }
     }
 
@@ -94,9 +136,27 @@ impl Flight {
     pub fn note_action(&mut self, now: Instant) {
         self.last_action = Some(now);
         self.landing_acknowledged = None;
+        self.landed_because = None;
         if !matches!(self.motors, Motors::Running { .. }) {
-            self.motors = Motors::Unsure { since: now };
+            self.motors = Motors::Unsure { until: now + SPIN_UP };
         }
+    }
+
+    pub fn has_stirred_since(&self, then: Instant) -> bool {
+        self.stirred.is_some_and(|stirred| stirred >= then)
+    }
+
+    /// For how long the packets have shown no motion. Silence adds nothing.
+    pub fn stillness(&self) -> Duration {
+        match (self.latest, self.stirred.max(self.online_since)) {
+            (Some((_, heard)), Some(since)) => heard.duration_since(since),
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// Of the latest packet, however old.
+    pub fn age(&self, now: Instant) -> Option<Duration> {
+        self.latest.map(|(_, heard)| now.duration_since(heard))
     }
 
     pub fn note_landing(&mut self, now: Instant) {
@@ -113,15 +173,13 @@ impl Flight {
     }
 
     /// Why the drone must land before it does anything else, if it must.
-    pub fn reason_to_land(&self, now: Instant, land_after: Duration) -> Option<&'static str> {
+    pub fn reason_to_land(&self, now: Instant, limits: &Limits) -> Option<Reason> {
+        let state = self.state(now).filter(|_| self.phase(now) == Phase::Flying)?;
         match self.last_action {
-            _ if self.phase(now) != Phase::Flying => None,
-            _ if self.landing => Some("an earlier landing was not confirmed"),
-            None => Some("it was found in the air"),
-            Some(acted) if now.duration_since(acted) >= land_after => {
-                Some("it was left hovering with no action")
-            }
-            Some(_) => None,
+            _ if self.landing => Some(Reason::Unconfirmed),
+            _ if state.battery <= limits.land_battery => Some(Reason::LowBattery),
+            None => Some(Reason::FoundAloft),
+            Some(acted) => (now.duration_since(acted).as_secs() >= limits.land_after).then_some(Reason::Idle),
         }
     }
 
@@ -140,14 +198,14 @@ impl Flight {
     }
 
     /// `silence` is the time since any command was sent.
-    pub fn duty(&self, now: Instant, silence: Duration, land_after: Duration) -> Duty {
+    pub fn duty(&self, now: Instant, silence: Duration, limits: &Limits) -> Duty {
         let hello_after = |interval| if silence >= interval { Duty::Hello } else { Duty::Nothing };
         match self.phase(now) {
             Phase::Grounded | Phase::Unsure => Duty::Nothing,
             Phase::Offline if self.is_ours() => hello_after(AUTO_LAND_SILENCE),
             Phase::Offline => hello_after(HELLO_INTERVAL),
             Phase::Flying => {
-                self.reason_to_land(now, land_after).map_or(hello_after(KEEP_ALIVE_INTERVAL), Duty::Land)
+                self.reason_to_land(now, limits).map_or(hello_after(KEEP_ALIVE_INTERVAL), Duty::Land)
             }
         }
     }
@@ -156,8 +214,6 @@ impl Flight {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const LAND_AFTER: Duration = Duration::from_secs(120);
 
     struct Stream {
         flight: Flight,
@@ -182,14 +238,14 @@ mod tests {
                 self.now += Duration::from_millis(100);
                 self.motor_tenths += i32::from(motors);
                 let state =
-                    State { height_cm, tof_cm, motor_seconds: self.motor_tenths / 10, ..State::default() };
+                    State { height_cm, tof_cm, battery: 80, motor_seconds: self.motor_tenths / 10, ..State::default() };
                 self.flight.observe(state, self.now);
             }
             self.flight.phase(self.now)
         }
 
         fn duty(&self, silent_seconds: u64) -> Duty {
-            self.flight.duty(self.now, Duration::from_secs(silent_seconds), LAND_AFTER)
+            self.flight.duty(self.now, Duration::from_secs(silent_seconds), &Limits::default())
         }
     }
 
@@ -216,6 +272,22 @@ mod tests {
         let mut stream = Stream::launched();
         assert_eq!(stream.packets(10, 0, 33, false), Phase::Flying);
         assert_eq!(stream.packets(20, 0, 33, false), Phase::Grounded);
+    }
+
+    #[test]
+    fn a_stray_ok_does_not_ground_a_drone_that_is_spinning_up() {
+        let mut stream = Stream::new();
+        stream.packets(1, 0, 10, false);
+        stream.flight.note_action(stream.now);
+        stream.flight.note_landing_acknowledged(stream.now);
+        assert_eq!(stream.packets(3, 0, 10, true), Phase::Unsure);
+    }
+
+    #[test]
+    fn an_overtaken_packet_is_ignored() {
+        let mut stream = Stream::launched();
+        stream.flight.observe(State::default(), stream.now);
+        assert_eq!(stream.flight.state(stream.now).unwrap().height_cm, 80);
     }
 
     #[test]

@@ -4,14 +4,16 @@
 //! a time, each is sent exactly once, and nothing but a stop is sent while an earlier reply may still come.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use tokio::net::UdpSocket;
-use tokio::sync::{Mutex, MutexGuard, Notify};
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use crate::protocol::{COMMAND_PORT, Command, Reply};
+use crate::net::{Route, drain, receive_from};
+use crate::protocol::{Command, Reply};
 
 /// The drone drops commands that come closer together.
 const COMMAND_GAP: Duration = Duration::from_millis(100);
@@ -19,25 +21,25 @@ const COMMAND_GAP: Duration = Duration::from_millis(100);
 const STRAY_WINDOW: Duration = Duration::from_millis(300);
 /// How long a command waits for the one before it.
 const LINE_WAIT: Duration = Duration::from_secs(2);
-const RECEIVE_RETRY: Duration = Duration::from_millis(10);
-/// More than the longest state packet.
-const MAX_DATAGRAM_BYTES: usize = 1024;
+/// Commands leave from this port plus the last byte of the drone's address.
+const FIRST_LOCAL_PORT: u16 = 18_000;
 
 #[derive(Debug)]
 pub enum LinkError {
-    /// Not sent: an earlier command is still running.
+    /// Not sent: an earlier command is still running, or a stop came first.
     Busy,
     /// Not sent: the network would not take it.
     Unreachable(io::Error),
-    /// Perhaps sent, and not answered before its time ran out or a stop took over.
+    /// Sent, and not answered before its time ran out or a stop took over.
     Unanswered,
 }
 
 pub struct Link {
-    drone: SocketAddr,
-    socket: UdpSocket,
+    route: Route,
+    socket: OnceLock<UdpSocket>,
     line: Mutex<Line>,
-    stop_waiting: Notify,
+    /// Changes whenever a stop wants the line.
+    stops: watch::Sender<()>,
 }
 
 struct Line {
@@ -48,20 +50,33 @@ struct Line {
     unfinished: Option<(Command, Instant)>,
 }
 
+/// A command that has been sent. It holds the line until it is dropped.
+pub struct Exchange<'a> {
+    link: &'a Link,
+    line: MutexGuard<'a, Line>,
+    stops: watch::Receiver<()>,
+    command: Command,
+}
+
 impl Link {
-    pub async fn open(drone: SocketAddr) -> io::Result<Self> {
-        // A real drone may not follow a change of port, so a restarted driver asks for the same one.
-        let port = if drone.ip().is_loopback() { 0 } else { COMMAND_PORT };
-        let socket = match UdpSocket::bind((local_ip(drone.ip()), port)).await {
-            Ok(socket) => socket,
-            Err(_) => UdpSocket::bind((local_ip(drone.ip()), 0)).await?,
-        };
+    /// Opens no socket yet.
+    pub fn new(route: Route) -> Self {
         let line = Line { last_sent: None, strays_until: Instant::now(), unfinished: None };
-        Ok(Self { drone, socket, line: Mutex::new(line), stop_waiting: Notify::new() })
+        Self { route, socket: OnceLock::new(), line: Mutex::new(line), stops: watch::Sender::new(()) }
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.drone
+        self.route.drone
+    }
+
+    /// A real drone may not follow a change of port, so its driver asks for the same one after a restart.
+    pub fn claim_usual_port(&self) {
+        if let IpAddr::V4(drone) = self.address().ip()
+            && !drone.is_loopback()
+            && let Ok(socket) = self.route.bind(FIRST_LOCAL_PORT + u16::from(drone.octets()[3]))
+        {
+            _ = self.socket.set(socket);
+        }
     }
 
     /// The time since a command was last sent; zero while one is in flight.
@@ -70,28 +85,82 @@ impl Link {
         line.last_sent.map_or(Duration::MAX, |sent| sent.elapsed())
     }
 
-    /// Sends `command` once and waits for its reply. A stop takes the line from any other command.
+    /// Sends `command` once and waits for its reply.
     pub async fn exchange(&self, command: Command, patience: Duration) -> Result<Reply, LinkError> {
+        let mut exchange = self.begin(command, patience).await?;
+        let reply = timeout(patience, exchange.reply()).await.map_err(|_| LinkError::Unanswered)??;
+        let halted = command == Command::Hover && matches!(reply, Reply::Done | Reply::ForcedStop);
+        if command.is_motion() || halted {
+            exchange.settle();
+        }
+        // Both a stop and the motion that it ended may be answered.
+        let strays = if command.is_stop() { STRAY_WINDOW } else { Duration::ZERO };
+        exchange.line.strays_until = Instant::now() + strays;
+        Ok(reply)
+    }
+
+    /// Sends `command` once. A stop takes the line from any other command.
+    pub async fn begin(&self, command: Command, patience: Duration) -> Result<Exchange<'_>, LinkError> {
         if command.is_stop() {
-            self.stop_waiting.notify_waiters();
-            return self.send(&mut *self.line.lock().await, command, patience).await;
+            self.stops.send_replace(());
         }
-        tokio::select! {
+        let mut stops = self.stops.subscribe();
+        let mut line = tokio::select! {
             biased;
-            () = self.stop_waiting.notified() => Err(LinkError::Unanswered),
-            reply = async { self.send(&mut *self.clear_line().await?, command, patience).await } => reply,
+            _ = stops.changed() => return Err(LinkError::Busy),
+            line = self.line_for(command) => line?,
+        };
+        let now = Instant::now();
+        line.last_sent = Some(now);
+        let socket = self.socket().map_err(LinkError::Unreachable)?;
+        drain(socket);
+        let datagram = command.to_string();
+        socket.send_to(datagram.as_bytes(), self.address()).await.map_err(LinkError::Unreachable)?;
+        if command.is_motion() {
+            line.unfinished = Some((command, now + patience));
+        } else {
+            line.strays_until = now + patience + STRAY_WINDOW;
         }
+        Ok(Exchange { link: self, line, stops, command })
     }
 
     /// Waits until a command would leave without delay.
     pub async fn until_clear(&self) -> Result<(), LinkError> {
-        self.clear_line().await.map(drop)
+        let mut stops = self.stops.subscribe();
+        tokio::select! {
+            biased;
+            _ = stops.changed() => Err(LinkError::Busy),
+            line = self.clear_line() => line.map(drop),
+        }
+    }
+
+    /// When a motion that is still unanswered must have ended.
+    pub fn motion_ends_by(&self) -> Option<Instant> {
+        self.line.try_lock().ok()?.unfinished.map(|(_, ends_by)| ends_by)
     }
 
     /// The state stream has shown that the last motion is over, so its reply is no longer awaited.
     pub async fn forget_motion(&self) {
-        self.stop_waiting.notify_waiters();
+        self.stops.send_replace(());
         self.line.lock().await.unfinished = None;
+    }
+
+    fn socket(&self) -> io::Result<&UdpSocket> {
+        match self.socket.get() {
+            Some(socket) => Ok(socket),
+            None => self.route.bind(0).map(|socket| self.socket.get_or_init(|| socket)),
+        }
+    }
+
+    async fn line_for(&self, command: Command) -> Result<MutexGuard<'_, Line>, LinkError> {
+        if !command.is_stop() {
+            return self.clear_line().await;
+        }
+        let line = self.line.lock().await;
+        if command == Command::Land {
+            sleep_until(line.gap_ends()).await;
+        }
+        Ok(line)
     }
 
     async fn clear_line(&self) -> Result<MutexGuard<'_, Line>, LinkError> {
@@ -107,64 +176,36 @@ impl Link {
         timeout(LINE_WAIT, clear).await.map_err(|_| LinkError::Busy)
     }
 
-    async fn send(&self, line: &mut Line, command: Command, patience: Duration) -> Result<Reply, LinkError> {
-        if command != Command::Hover && line.gap_ends() > Instant::now() {
-            sleep_until(line.gap_ends()).await;
-        }
-        while self.socket.try_recv_from(&mut [0; 1]).is_ok() {}
-        let now = Instant::now();
-        line.last_sent = Some(now);
-        let datagram = command.to_string();
-        self.socket.send_to(datagram.as_bytes(), self.drone).await.map_err(LinkError::Unreachable)?;
-
-        // Recorded before the wait, in which this future may be dropped.
-        if command.is_motion() {
-            line.unfinished = Some((command, now + patience));
-        } else {
-            line.strays_until = now + patience + STRAY_WINDOW;
-        }
-        let reply = timeout(patience, self.reply_to(command)).await.map_err(|_| LinkError::Unanswered)?;
-        let halted = command == Command::Hover && matches!(reply, Reply::Done | Reply::ForcedStop);
-        if command.is_motion() || halted {
-            line.unfinished = None;
-        }
-        // Both a stop and the motion that it ended may be answered.
-        line.strays_until = Instant::now() + if command.is_stop() { STRAY_WINDOW } else { Duration::ZERO };
-        Ok(reply)
-    }
-
-    async fn reply_to(&self, command: Command) -> Reply {
+    async fn reply_to(&self, command: Command) -> Option<Reply> {
         loop {
-            let (datagram, sender) = receive_from(&self.socket).await;
-            match Reply::parse(&datagram) {
-                Some(reply) if sender.ip() == self.drone.ip() && command.is_answered_by(&reply) => {
-                    return reply;
-                }
-                _ => {}
+            let (datagram, sender) = receive_from(self.socket.get()?).await;
+            let reply = Reply::parse(&datagram).filter(|reply| command.is_answered_by(reply));
+            if reply.is_some() && sender.ip() == self.address().ip() {
+                return reply;
             }
         }
+    }
+}
+
+impl Exchange<'_> {
+    /// The next reply of the right shape. Fails when a stop wants the line.
+    pub async fn reply(&mut self) -> Result<Reply, LinkError> {
+        tokio::select! {
+            biased;
+            _ = self.stops.changed() => Err(LinkError::Unanswered),
+            reply = self.link.reply_to(self.command) => reply.ok_or(LinkError::Unanswered),
+        }
+    }
+
+    /// No motion is running any more.
+    pub fn settle(&mut self) {
+        self.line.unfinished = None;
     }
 }
 
 impl Line {
     fn gap_ends(&self) -> Instant {
         self.last_sent.map_or_else(Instant::now, |sent| sent + COMMAND_GAP)
-    }
-}
-
-/// The local address for talking to `drone`. A simulator on loopback opens nothing to the network.
-pub fn local_ip(drone: IpAddr) -> Ipv4Addr {
-    if drone.is_loopback() { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED }
-}
-
-/// The next datagram. An error on a UDP socket concerns an earlier packet or a passing state, and is skipped.
-pub async fn receive_from(socket: &UdpSocket) -> (Vec<u8>, SocketAddr) {
-    let mut buffer = [0; MAX_DATAGRAM_BYTES];
-    loop {
-        match socket.recv_from(&mut buffer).await {
-            Ok((length, sender)) => return (buffer[..length].to_vec(), sender),
-            Err(_) => sleep(RECEIVE_RETRY).await,
-        }
     }
 }
 
@@ -180,7 +221,7 @@ mod tests {
 
     async fn link_and_drone() -> (Link, UdpSocket) {
         let drone = UdpSocket::bind("127.0.0.1:0").await.unwrap();
-        (Link::open(drone.local_addr().unwrap()).await.unwrap(), drone)
+        (Link::new(Route { drone: drone.local_addr().unwrap(), interface: None }), drone)
     }
 
     async fn expect(drone: &UdpSocket, command: &str, replies: &[&str]) {
@@ -228,5 +269,20 @@ mod tests {
         };
         _ = join!(link.exchange(MOVE, LONG), stop);
         assert!(matches!(link.exchange(MOVE, LONG).await, Err(LinkError::Busy)));
+    }
+
+    #[tokio::test]
+    async fn a_hover_waits_for_neither_a_landing_nor_the_gap() {
+        let (link, drone) = link_and_drone().await;
+        let stop = async {
+            expect(&drone, "land", &[]).await;
+            tokio::time::pause();
+            let began = Instant::now();
+            let _hover = link.begin(Command::Hover, LONG).await.unwrap();
+            assert_eq!(began.elapsed(), Duration::ZERO);
+            expect(&drone, "stop", &[]).await;
+        };
+        let (landing, ()) = join!(link.exchange(Command::Land, LONG), stop);
+        assert!(matches!(landing, Err(LinkError::Unanswered)));
     }
 }

@@ -7,6 +7,7 @@ use fleet_kit::{Word, words};
 
 pub const COMMAND_PORT: u16 = 8889;
 pub const STATE_PORT: u16 = 8890;
+pub const VIDEO_PORT: u16 = 11111;
 /// In cm/s: the least that a drone can be set to.
 pub const SLOWEST_SPEED: f64 = 10.0;
 /// In degrees a second: well below a real drone's.
@@ -38,6 +39,10 @@ pub enum Command {
     Flip(Flip),
     Hover,
     Land,
+    CutMotors,
+    SetSpeed(i32),
+    #[cfg(feature = "camera")]
+    StartVideo,
     Ask(Query),
 }
 
@@ -48,32 +53,50 @@ impl Command {
     }
 
     pub fn is_stop(self) -> bool {
-        matches!(self, Self::Hover | Self::Land)
+        matches!(self, Self::Hover | Self::Land | Self::CutMotors)
     }
 
-    /// How long to wait for the reply, which comes when the action ends. `speed` is in cm/s.
-    pub fn patience(self, speed: f64) -> Duration {
-        const SETTLING: f64 = 7.0;
+    /// How long its motion should take, without speeding up and slowing down. `speed` is in cm/s.
+    pub fn duration(self, speed: f64) -> Duration {
         Duration::from_secs_f64(match self {
-            Self::Hover => 0.3,
-            Self::Hello => 0.5,
-            Self::Ask(_) => 1.0,
-            Self::Land => 2.5,
-            Self::Takeoff => 20.0,
-            Self::Flip(_) => SETTLING,
-            Self::Rotate(_, degrees) => SETTLING + f64::from(degrees) / SLOWEST_TURN,
-            Self::Move(_, distance) => SETTLING + 2.0 * f64::from(distance) / speed.max(SLOWEST_SPEED),
+            Self::Takeoff => 6.5,
+            Self::Flip(_) => 1.0,
+            Self::Rotate(_, degrees) => f64::from(degrees) / SLOWEST_TURN,
+            Self::Move(_, distance) => f64::from(distance) / speed.max(SLOWEST_SPEED),
+            _ => 0.0,
         })
     }
 
+    /// How long to wait for the reply, which comes when the action ends.
+    pub fn patience(self, speed: f64) -> Duration {
+        const SETTLING: Duration = Duration::from_secs(7);
+        match self {
+            _ if self.is_motion() => SETTLING + 2 * self.duration(speed),
+            Self::Hover => Duration::from_millis(300),
+            Self::Land => Duration::from_secs(2),
+            _ => Duration::from_millis(500),
+        }
+    }
+
     pub fn is_answered_by(self, reply: &Reply) -> bool {
-        let is_query = matches!(self, Self::Ask(_));
         match reply {
-            Reply::Done => !is_query,
-            Reply::Value(_) => is_query,
+            Reply::Done => !matches!(self, Self::Ask(_)),
+            Reply::Value(value) => matches!(self, Self::Ask(query) if query.is_answered_by(value)),
             Reply::Error(_) => true,
             Reply::ForcedStop => self.is_motion() || self == Self::Hover,
             Reply::Unknown(named) => named.split(' ').next() == self.to_string().split(' ').next(),
+        }
+    }
+}
+
+impl Query {
+    fn is_answered_by(self, value: &str) -> bool {
+        let is_whole = value.parse::<u8>().is_ok();
+        let is_number = is_whole || (value.contains('.') && value.parse::<f64>().is_ok_and(f64::is_finite));
+        match self {
+            Self::Sdk | Self::Wifi => is_whole,
+            Self::Speed => is_number && !is_whole,
+            Self::Serial => !is_number,
         }
     }
 }
@@ -89,6 +112,10 @@ impl fmt::Display for Command {
             Self::Flip(direction) => write!(f, "flip {:.1}", direction.word()),
             Self::Hover => f.write_str("stop"),
             Self::Land => f.write_str("land"),
+            Self::CutMotors => f.write_str("emergency"),
+            Self::SetSpeed(speed) => write!(f, "speed {speed}"),
+            #[cfg(feature = "camera")]
+            Self::StartVideo => f.write_str("streamon"),
             Self::Ask(query) => f.write_str(query.word()),
         }
     }
@@ -167,6 +194,14 @@ mod tests {
             let answers =
                 |command: Command| reply.as_ref().is_some_and(|reply| command.is_answered_by(reply));
             assert_eq!([MOVE, Command::Land, SDK].map(answers), expected, "{reply:?}");
+        }
+    }
+
+    #[test]
+    fn a_late_value_does_not_answer_another_kind_of_query() {
+        let queries = [Query::Speed, Query::Wifi, Query::Serial];
+        for (value, asked) in ["100.0", "90", "0TQDG2KEDB4F7X"].into_iter().zip(queries) {
+            assert_eq!(queries.map(|query| query.is_answered_by(value)), queries.map(|query| query == asked));
         }
     }
 

@@ -4,6 +4,11 @@
 const TOF_MINIMUM: i32 = 30;
 /// Above what any model reads on the ground, in cm.
 const TOF_ALOFT: i32 = 40;
+const TOF_MAXIMUM: i32 = 1000;
+/// `h` reads low by between these two, in cm.
+const HEIGHT_ERROR: [i32; 2] = [10, 35];
+/// More than a hovering drone leans, in degrees.
+const HOVER_TILT: u32 = 15;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct State {
@@ -25,8 +30,8 @@ impl State {
     /// Reads by key. Those that say whether the drone flies must be there; others default to 0.
     pub fn parse(datagram: &[u8]) -> Option<Self> {
         let text = str::from_utf8(datagram).ok()?;
-        let field =
-            |key: &str| text.split(';').find_map(|pair| pair.trim().strip_prefix(key)?.strip_prefix(':'));
+        let fields: Vec<_> = text.trim().split(';').filter_map(|pair| pair.split_once(':')).collect();
+        let field = |key: &str| fields.iter().find(|field| field.0 == key).map(|field| field.1);
         let integer = |key| field(key)?.parse::<i32>().ok();
         let or_zero = |key| integer(key).unwrap_or(0);
         let barometer = field("baro").and_then(|text| text.parse::<f64>().ok());
@@ -51,6 +56,18 @@ impl State {
 
     pub fn is_at_floor(&self) -> bool {
         self.tof_cm < TOF_MINIMUM
+    }
+
+    /// Speeds count only as zero or not, so that neither their unit nor their axes matter.
+    pub fn shows_motion(&self, previous: &Self) -> bool {
+        let tilt = self.pitch.unsigned_abs().max(self.roll.unsigned_abs());
+        self.velocity != [0; 3] || self.yaw != previous.yaw || tilt > HOVER_TILT
+    }
+
+    /// In cm, erring on the high side.
+    pub fn altitude(&self) -> i32 {
+        let [least, most] = HEIGHT_ERROR.map(|error| self.height_cm.saturating_add(error));
+        if (TOF_MINIMUM..=TOF_MAXIMUM).contains(&self.tof_cm) { self.tof_cm.max(least) } else { most }
     }
 }
 

@@ -1,53 +1,42 @@
 //! Receives the state stream, and keeps a [`Flight`] up to date with it.
 
-use std::io;
 use std::net::IpAddr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use fleet_kit::log;
 use tokio::net::UdpSocket;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::flight::{Flight, Phase};
-use crate::link::{local_ip, receive_from};
+use crate::flight::{Flight, Phase, STATE_LIFETIME};
+use crate::net::{Inlet, receive_from};
 use crate::state::State;
 
-const BIND_RETRY: Duration = Duration::from_millis(500);
+const OPEN_RETRY: Duration = Duration::from_millis(500);
 /// How often a waiter looks again when no packet comes, since silence changes the phase too.
-const SILENCE_CHECK: Duration = Duration::from_millis(100);
+const SILENCE_CHECK: Duration = Duration::from_millis(200);
 
 pub struct Telemetry {
-    port: u16,
-    listening: AtomicBool,
+    inlet: Inlet,
+    /// Why nothing can be received, while that is so.
+    obstacle: Mutex<Option<String>>,
     flight: watch::Sender<Flight>,
 }
 
 impl Telemetry {
-    /// A port that is taken is tried again until it is free: the server must answer its client meanwhile.
-    pub async fn listen(drone: IpAddr, port: u16) -> Arc<Self> {
-        let socket = UdpSocket::bind((local_ip(drone), port)).await;
-        let telemetry = Arc::new(Self {
-            port: socket
-                .as_ref()
-                .ok()
-                .and_then(|socket| socket.local_addr().ok())
-                .map_or(port, |at| at.port()),
-            listening: socket.is_ok().into(),
-            flight: watch::Sender::new(Flight::new()),
-        });
-        tokio::spawn(telemetry.clone().receive(drone, socket));
-        telemetry
+    /// Opens nothing until [`Self::receive`] runs.
+    pub fn new(inlet: Inlet) -> Self {
+        let obstacle = Mutex::new(Some("another process drives this drone".into()));
+        Self { inlet, obstacle, flight: watch::Sender::new(Flight::new()) }
     }
 
     pub fn port(&self) -> u16 {
-        self.port
+        self.inlet.port()
     }
 
-    pub fn is_listening(&self) -> bool {
-        self.listening.load(Relaxed)
+    pub fn obstacle(&self) -> MutexGuard<'_, Option<String>> {
+        self.obstacle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn flight(&self) -> Flight {
@@ -62,42 +51,56 @@ impl Telemetry {
         self.flight().state(Instant::now())
     }
 
-    pub fn note(&self, event: fn(&mut Flight, Instant)) {
+    pub fn note(&self, event: impl FnOnce(&mut Flight, Instant)) {
         self.flight.send_modify(|flight| event(flight, Instant::now()));
     }
 
     /// Waits for the next packet, or for a short silence.
     pub async fn next(&self) {
         let mut changes = self.flight.subscribe();
-        _ = tokio::time::timeout(SILENCE_CHECK, changes.changed()).await;
+        _ = timeout(SILENCE_CHECK, changes.changed()).await;
     }
 
-    pub async fn until(&self, wanted: impl Fn(Phase) -> bool) {
-        while !wanted(self.phase()) {
-            self.next().await;
-        }
-    }
-
-    async fn receive(self: Arc<Self>, drone: IpAddr, mut bound: io::Result<UdpSocket>) {
-        if let Err(error) = &bound {
-            log(format_args!("cannot listen for state on UDP port {}: {error}; will keep trying", self.port));
-        }
-        let socket = loop {
-            if let Ok(socket) = bound {
-                break socket;
+    /// Whether the stream shows what is `wanted` within `wait`.
+    pub async fn shows(&self, wait: Duration, wanted: impl Fn(&Self) -> bool) -> bool {
+        let shown = async {
+            while !wanted(self) {
+                self.next().await;
             }
-            sleep(BIND_RETRY).await;
-            bound = UdpSocket::bind((local_ip(drone), self.port)).await;
         };
-        self.listening.store(true, Relaxed);
+        timeout(wait, shown).await.is_ok()
+    }
+
+    pub fn is_grounded(&self) -> bool {
+        self.phase() == Phase::Grounded
+    }
+
+    /// Never ends. A silent socket is opened afresh: a connected one is tied to the address that the host
+    /// had at the time, which changes when it joins the drone's network.
+    pub async fn receive(&self, drone: IpAddr) {
         loop {
-            let (datagram, sender) = receive_from(&socket).await;
-            if let Some(state) = State::parse(&datagram).filter(|_| sender.ip() == drone) {
-                if self.phase() == Phase::Offline {
-                    log(format_args!("drone online, battery {} %", state.battery));
-                }
-                self.flight.send_modify(|flight| flight.observe(state, Instant::now()));
+            let opened = self.inlet.open();
+            *self.obstacle() = opened.as_ref().err().map(|error| {
+                format!(
+                    "cannot listen for the drone's state on UDP port {}: {error}; join its Wi-Fi network, and \
+                     close any other program that uses that port",
+                    self.port()
+                )
+            });
+            match opened {
+                Ok(socket) => while timeout(STATE_LIFETIME, self.take_packet(&socket, drone)).await.is_ok() {},
+                Err(_) => sleep(OPEN_RETRY).await,
             }
+        }
+    }
+
+    async fn take_packet(&self, socket: &UdpSocket, drone: IpAddr) {
+        let (datagram, sender) = receive_from(socket).await;
+        if let Some(state) = State::parse(&datagram).filter(|_| sender.ip() == drone) {
+            if self.phase() == Phase::Offline {
+                log(format_args!("drone online, battery {} %", state.battery));
+            }
+            self.note(|flight, now| flight.observe(state, now));
         }
     }
 }

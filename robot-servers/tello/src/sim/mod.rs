@@ -1,59 +1,145 @@
-//! A simulated Tello (SDK 2.0) on a real UDP socket. It shares no parsing with the driver, so that each
-//! checks the other.
+//! A simulated Tello on a real UDP socket. It shares no parsing with the driver, so that each checks the
+//! other.
 
 mod aircraft;
+#[cfg(feature = "camera")]
+mod camera;
+mod firmware;
+mod options;
+mod pose;
+mod radio;
 
 use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fleet_kit::log;
 use tokio::net::UdpSocket;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use self::aircraft::Aircraft;
-use crate::link::receive_from;
+pub use self::aircraft::Aircraft;
+#[cfg(all(test, feature = "camera"))]
+pub use self::camera::Camera;
+pub use self::options::Options;
+pub use self::pose::Pose;
+use self::radio::{LONGEST_DELAY, Lane};
+use crate::net::receive_from;
 
 const STATE_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Replies and state go to whoever sent the last command. Manoeuvres take `1 / pace` of their real time.
-pub async fn run(socket: UdpSocket, state_port: u16, pace: u32) {
-    let mut aircraft = Aircraft::new(pace);
-    let mut pilot = loop {
-        let (datagram, sender) = receive_from(&socket).await;
-        if datagram.trim_ascii() == b"command" {
-            _ = socket.send_to(b"ok", sender).await;
-            break sender;
-        }
+/// Bytes, and where they come from or go to.
+type Datagram = (Vec<u8>, SocketAddr);
+
+/// Replies, state and video go to whoever sent the last command.
+struct Simulator {
+    aircraft: Arc<Mutex<Aircraft>>,
+    /// The pilot's ports for state and video.
+    ports: [u16; 2],
+    pilot: Option<SocketAddr>,
+    commands: Lane<Datagram>,
+    replies: Lane<Datagram>,
+    states: Lane<Datagram>,
+    view: watch::Sender<Option<(Pose, SocketAddr)>>,
+    clock: Instant,
+    next_state: Instant,
+}
+
+/// Starts a simulator in the background. The aircraft is the truth that a driver can be judged by.
+pub fn start(socket: UdpSocket, ports: [u16; 2], options: Options) -> Arc<Mutex<Aircraft>> {
+    let (socket, mut random) = (Arc::new(socket), fastrand::Rng::with_seed(options.seed));
+    let aircraft = Arc::new(Mutex::new(Aircraft::new(options.clone())));
+    let simulator = Simulator {
+        aircraft: aircraft.clone(),
+        ports,
+        pilot: None,
+        commands: Lane::new(&options, random.fork(), None),
+        replies: Lane::new(&options, random.fork(), Some(LONGEST_DELAY)),
+        states: Lane::new(&options, random.fork(), Some(Duration::ZERO)),
+        view: watch::Sender::new(None),
+        clock: Instant::now(),
+        next_state: Instant::now(),
     };
-    let mut clock = Instant::now();
-    let mut next_state = clock;
-    loop {
-        let wake = aircraft.time_left().map_or(next_state, |left| next_state.min(clock + left));
-        let received = tokio::select! {
-            received = receive_from(&socket) => Some(received),
-            () = sleep_until(wake) => None,
-        };
-        let now = Instant::now();
-        let finished = aircraft.advance(now - clock);
-        clock = now;
-        // State goes first, so that whoever reads it after an `ok` sees the manoeuvre complete.
-        if now >= next_state || finished.is_some() {
-            _ = socket.send_to(aircraft.state().as_bytes(), SocketAddr::new(pilot.ip(), state_port)).await;
-            next_state = now + STATE_INTERVAL;
-        }
-        if let Some(reply) = finished {
-            _ = socket.send_to(reply.as_bytes(), pilot).await;
-        }
-        if let Some((datagram, sender)) = received {
-            pilot = sender;
-            let text = String::from_utf8_lossy(&datagram);
-            let command = text.trim();
-            if command != "command" && !command.ends_with('?') {
-                log(format_args!("simulator: {command:.40}"));
+    #[cfg(feature = "camera")]
+    tokio::spawn(camera::stream(socket.clone(), simulator.view.subscribe(), options.loss, random.fork()));
+    tokio::spawn(simulator.run(socket));
+    aircraft
+}
+
+impl Simulator {
+    async fn run(mut self, socket: Arc<UdpSocket>) {
+        loop {
+            tokio::select! {
+                biased;
+                command = receive_from(&socket) => self.commands.send(command, Instant::now()),
+                () = sleep_until(self.next_event()) => {}
             }
-            for reply in aircraft.handle(command) {
-                _ = socket.send_to(reply.as_bytes(), pilot).await;
+            let now = Instant::now();
+            self.advance(now);
+            while let Some(command) = self.commands.take_arrived(now) {
+                self.obey(command, now);
             }
+            // State goes first, so that whoever reads it after an `ok` sees the manoeuvre complete.
+            while let Some((bytes, to)) = self.states.take_arrived(now).or_else(|| self.replies.take_arrived(now)) {
+                _ = socket.send_to(&bytes, to).await;
+            }
+        }
+    }
+
+    fn aircraft(&self) -> MutexGuard<'_, Aircraft> {
+        self.aircraft.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn next_event(&self) -> Instant {
+        let arrivals = [&self.commands, &self.replies, &self.states].map(Lane::next_arrival);
+        let manoeuvre_ends = self.aircraft().time_left().map(|left| self.clock + left);
+        arrivals.into_iter().chain([manoeuvre_ends]).flatten().fold(self.next_state, Instant::min)
+    }
+
+    fn advance(&mut self, now: Instant) {
+        let reply = self.aircraft().advance(now - self.clock);
+        self.clock = now;
+        if now >= self.next_state || reply.is_some() {
+            self.broadcast(now);
+        }
+        let replies = reply.map(|reply| self.aircraft().say(reply));
+        self.answer(replies.unwrap_or_default(), now);
+    }
+
+    fn obey(&mut self, (bytes, sender): Datagram, now: Instant) {
+        self.pilot = Some(sender);
+        let text = String::from_utf8_lossy(&bytes);
+        let command = text.trim();
+        // The missions in this crate's tests would bury their own report.
+        if command != "command" && !command.ends_with('?') && !cfg!(test) {
+            log(format_args!("simulator: {command:.40}"));
+        }
+        let replies = self.aircraft().handle(command);
+        self.answer(replies, now);
+        // At a high pace a whole manoeuvre would fit between two packets.
+        if self.aircraft().time_left().is_some_and(|left| left <= 2 * STATE_INTERVAL) {
+            self.broadcast(now);
+        }
+    }
+
+    fn answer(&mut self, replies: Vec<Vec<u8>>, now: Instant) {
+        let Some(pilot) = self.pilot else { return };
+        for reply in replies {
+            self.replies.send((reply, pilot), now);
+        }
+    }
+
+    fn broadcast(&mut self, now: Instant) {
+        self.next_state = now + STATE_INTERVAL;
+        let Some(pilot) = self.pilot else { return };
+        let aircraft = self.aircraft();
+        let ports = aircraft.settings.ports.unwrap_or(self.ports);
+        let [state_to, video_to] = ports.map(|port| SocketAddr::new(pilot.ip(), port));
+        self.view.send_replace(aircraft.settings.streaming.then_some((aircraft.pose, video_to)));
+        let state = aircraft.settings.sdk_mode.then(|| aircraft.state());
+        drop(aircraft);
+        if let Some(state) = state {
+            self.states.send((state.into(), state_to), now);
         }
     }
 }

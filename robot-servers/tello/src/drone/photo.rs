@@ -1,0 +1,60 @@
+//! A photo: the next key frame of the video stream, since the text SDK has no command for one.
+
+use std::time::Duration;
+
+use fleet_kit::Failure;
+use tokio::net::UdpSocket;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::Drone;
+use crate::net::{drain, receive_from};
+use crate::protocol::{Command, Reply};
+use crate::video::{KeyFrames, to_jpeg};
+
+/// A stream that is already on shows within this time.
+const STREAM_CHECK: Duration = Duration::from_millis(500);
+/// Key frames can be seconds apart, and one lost datagram spoils one.
+const PHOTO_WAIT: Duration = Duration::from_secs(15);
+
+impl Drone {
+    /// Leaves the stream on, so that later photos need no command and can be taken during a move.
+    pub(crate) async fn photo(&self) -> Result<Vec<u8>, Failure> {
+        // Only the drone's driver has a reading, so no other process gets as far as taking the port.
+        self.reading().await?;
+        let inlet = self.video.lock().await;
+        let port = inlet.port();
+        let socket = inlet.open().map_err(|error| {
+            Failure::not_sent(format!(
+                "cannot listen for video on UDP port {port}: {error}; close the program that uses it"
+            ))
+        })?;
+        drain(&socket);
+        if timeout(STREAM_CHECK, socket.peek_sender()).await.is_err() {
+            match self.insist(Command::StartVideo).await? {
+                Reply::Done => {}
+                refusal => return Err(self.refusal(Command::StartVideo, &refusal)),
+            }
+        }
+        timeout(PHOTO_WAIT, self.next_picture(&socket)).await.map_err(|_| {
+            Failure::unknown(format!(
+                "no whole picture came; {}. Let UDP port {port} through the firewall and move closer; with SDK \
+                 2.0 a drone that has joined a router sends no video",
+                self.situation()
+            ))
+        })
+    }
+
+    async fn next_picture(&self, socket: &UdpSocket) -> Vec<u8> {
+        let mut key_frames = KeyFrames::default();
+        loop {
+            let (datagram, sender) = receive_from(socket).await;
+            if sender.ip() == self.link.address().ip()
+                && let Some(frame) = key_frames.push(&datagram)
+                && let Ok(Some(jpeg)) = spawn_blocking(move || to_jpeg(&frame)).await
+            {
+                return jpeg;
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Hovering, landing and cutting the motors. Each is harmless to repeat, and is repeated until the state
+//! stream shows that it worked.
+
+use std::time::Duration;
+
+use fleet_kit::Failure;
+use tokio::time::Instant;
+
+use super::motion::Report;
+use super::{Drone, STATE_WAIT, TRIES};
+use crate::flight::{Flight, Phase};
+use crate::protocol::{Command, Reply};
+use crate::telemetry::Telemetry;
+use crate::witness::SETTLED;
+
+/// The pause for the state stream to confirm a landing, before `land` is sent again.
+const LANDING_CHECK: Duration = Duration::from_millis(500);
+const USUAL_LANDING_TIME: Duration = Duration::from_secs(4);
+/// With one last try, this stays below the 20 s that a supervisor allows by default.
+const LANDING_TIME: Duration = Duration::from_secs(16);
+/// How long `land` is repeated to a drone that has gone silent in flight.
+const BLIND_LANDING_TIME: Duration = Duration::from_secs(6);
+const MOTOR_CUT_INTERVAL: Duration = Duration::from_millis(200);
+/// Long enough for the motor clock to be seen standing still.
+const MOTOR_CUT_TIME: Duration = Duration::from_secs(7);
+
+impl Drone {
+    /// Ends any motion, and succeeds when the drone is seen to hold still.
+    pub(crate) async fn hover(&self) -> Result<(), Failure> {
+        for _ in 0..TRIES {
+            let answer = self.brake().await;
+            if self.telemetry.is_grounded() {
+                return Ok(());
+            }
+            let asked = Instant::now();
+            let is_still = |telemetry: &Telemetry| {
+                let flight = telemetry.flight();
+                let watched = flight.age(Instant::now()).is_some_and(|age| age + SETTLED <= asked.elapsed());
+                watched && flight.stillness() >= SETTLED
+            };
+            let still = self.telemetry.shows(STATE_WAIT, is_still).await;
+            match answer {
+                Some(Reply::Unknown(_)) if !still => {
+                    return Err(Failure::refused(format!(
+                        "the drone answered 'unknown command: stop', as SDK 1.3 cannot end a move early; {}. Keep \
+                         clear of it until the move is over",
+                        self.situation()
+                    )));
+                }
+                Some(_) if still => {
+                    self.link.forget_motion().await;
+                    return Ok(());
+                }
+                _ if self.telemetry.phase() == Phase::Offline => break,
+                _ => {}
+            }
+        }
+        Err(Failure::unknown(format!("the drone is not seen to stop; {}. Call tello_land", self.situation())))
+    }
+
+    pub(crate) async fn land(&self) -> Result<(), Failure> {
+        self.come_down(!self.telemetry.is_grounded()).await
+    }
+
+    /// As [`Self::land`], but `stop` leaves at once whatever the drone is believed to be doing.
+    pub(super) async fn stop_and_land(&self) -> Result<(), Failure> {
+        self.come_down(true).await
+    }
+
+    /// The drone drops. It seldom answers, so no answer is awaited.
+    pub(crate) async fn cut_motors(&self) -> Result<(), Failure> {
+        self.telemetry.note(Flight::note_landing);
+        let began = Instant::now();
+        while began.elapsed() < MOTOR_CUT_TIME {
+            _ = self.link.begin(Command::CutMotors, Duration::ZERO).await;
+            if self.telemetry.shows(MOTOR_CUT_INTERVAL, Telemetry::is_grounded).await {
+                self.link.forget_motion().await;
+                return Ok(());
+            }
+        }
+        Err(Failure::unknown(format!("the motors are not seen to stop; {}. Keep clear of it", self.situation())))
+    }
+
+    /// Sends `stop` until it is answered. A drone that cannot hover on request says so.
+    async fn brake(&self) -> Option<Reply> {
+        for _ in 0..TRIES {
+            if let Ok(reply @ (Reply::Done | Reply::ForcedStop | Reply::Unknown(_))) = self.send(Command::Hover).await {
+                return Some(reply);
+            }
+        }
+        None
+    }
+
+    async fn come_down(&self, brake_first: bool) -> Result<(), Failure> {
+        let (mut began, mut report) = (Instant::now(), Report::new(USUAL_LANDING_TIME));
+        self.telemetry.note(Flight::note_landing);
+        if brake_first && matches!(self.brake().await, Some(Reply::Unknown(_))) {
+            // With SDK 1.3 the landing has to wait for the end of the move.
+            began = began.max(self.link.motion_ends_by().unwrap_or(began));
+        }
+        let (mut answer, mut last_seen) = (None, Instant::now());
+        loop {
+            let height = self.telemetry.state().map(|state| state.height_cm);
+            let reply = self.send(Command::Land).await.ok();
+            if reply == Some(Reply::Done) {
+                self.telemetry.note(Flight::note_landing_acknowledged);
+            }
+            if self.telemetry.shows(LANDING_CHECK, Telemetry::is_grounded).await {
+                self.link.forget_motion().await;
+                return Ok(());
+            }
+            report.tell(Command::Land);
+            answer = reply.or(answer);
+            let out_of_time = match self.telemetry.state() {
+                None => !self.flight().is_ours() || last_seen.elapsed() >= BLIND_LANDING_TIME,
+                Some(state) => {
+                    last_seen = Instant::now();
+                    let sinking = height.is_none_or(|before| state.height_cm < before);
+                    if state.is_aloft() && !sinking && self.flight().stillness() < SETTLED {
+                        // Still under way: every `stop` was lost, or a stray `ok` passed for its answer.
+                        _ = self.send(Command::Hover).await;
+                    }
+                    began.elapsed() >= LANDING_TIME
+                }
+            };
+            if out_of_time {
+                return Err(self.unconfirmed_landing(answer));
+            }
+        }
+    }
+}
