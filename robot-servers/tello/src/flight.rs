@@ -93,7 +93,11 @@ impl Flight {
         Self {
             latest: None,
             motors: Motors::Off,
- stirred: None, online_since: None, seen_aloft: false, speed: None, landed_because: None,
+            stirred: None,
+            online_since: None,
+            seen_aloft: false,
+            speed: None,
+            landed_because: None,
             landing: false,
             landing_acknowledged: None,
             last_action: None,
@@ -237,8 +241,13 @@ mod tests {
             for _ in 0..count {
                 self.now += Duration::from_millis(100);
                 self.motor_tenths += i32::from(motors);
-                let state =
-                    State { height_cm, tof_cm, battery: 80, motor_seconds: self.motor_tenths / 10, ..State::default() };
+                let state = State {
+                    height_cm,
+                    tof_cm,
+                    battery: 80,
+                    motor_seconds: self.motor_tenths / 10,
+                    ..State::default()
+                };
                 self.flight.observe(state, self.now);
             }
             self.flight.phase(self.now)

@@ -1,28 +1,37 @@
 //! A DJI Tello drone as an MCP server.
 //!
-//! `protocol`, `state` and `flight` decide, without I/O. `link` and `telemetry` own one socket each, and
-//! `drone` puts them together.
+//! `protocol`, `state`, `flight`, `limits`, `witness` and `video` decide, without I/O. `link` and `telemetry`
+//! own one socket each, and `drone` puts them together.
 
 mod drone;
 mod flight;
+mod limits;
 mod link;
+mod net;
 mod protocol;
 mod sim;
 mod state;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 mod tools;
+#[cfg(feature = "camera")]
+mod video;
+mod witness;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use clap::value_parser;
 use fleet_kit::{Listen, Profile, Robot, Tool};
 use tokio::net::UdpSocket;
 
 pub use crate::drone::Drone;
-use crate::protocol::{COMMAND_PORT, STATE_PORT};
-use crate::telemetry::Telemetry;
+use crate::limits::Limits;
+use crate::net::{Inlet, Route};
+use crate::protocol::{COMMAND_PORT, STATE_PORT, VIDEO_PORT};
+use crate::sim::Aircraft;
 
 const DEFAULT_HOST: &str = "192.168.10.1";
 
@@ -32,29 +41,40 @@ pub struct Tello {
     #[arg(long, env = "TELLO_HOST", value_name = "IP[:PORT]", default_value = DEFAULT_HOST)]
     #[arg(value_parser = parse_host)]
     host: SocketAddr,
-    /// The local port to which the drone sends its state
-    #[arg(long, env = "TELLO_STATE_PORT", value_name = "PORT", default_value_t = STATE_PORT)]
-    #[arg(value_parser = value_parser!(u16).range(1..))]
-    state_port: u16,
-    /// Land after hovering this long without an action
-    #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = value_parser!(u64).range(1..=600))]
-    land_after: u64,
-    /// With --simulate: fly this many times faster than a real drone
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1000))]
-    sim_speed: u32,
+    /// The network interface that reaches the drone, if several drones have one address (Linux)
+    #[arg(long, env = "TELLO_INTERFACE", value_name = "NAME")]
+    interface: Option<String>,
+    /// Offer tello_emergency, which cuts the motors and drops the drone
+    #[arg(long)]
+    allow_motor_cut: bool,
+    #[command(flatten)]
+    ports: Ports,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    simulator: sim::Options,
 }
 
 #[derive(clap::Args)]
 pub struct SimFlags {
     #[command(flatten)]
     listen: Listen<COMMAND_PORT>,
-    /// The port to which state is sent, on the host that sends the commands
+    #[command(flatten)]
+    ports: Ports,
+    #[command(flatten)]
+    simulator: sim::Options,
+}
+
+#[derive(clap::Args)]
+struct Ports {
+    /// The port on the driver's host to which the drone sends its state
     #[arg(long, env = "TELLO_STATE_PORT", value_name = "PORT", default_value_t = STATE_PORT)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     state_port: u16,
-    /// Fly this many times faster than a real drone
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1000))]
-    sim_speed: u32,
+    /// The port on the driver's host to which the drone sends its video
+    #[arg(long, env = "TELLO_VIDEO_PORT", value_name = "PORT", default_value_t = VIDEO_PORT)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
+    video_port: u16,
 }
 
 impl Robot for Tello {
@@ -71,32 +91,41 @@ impl Robot for Tello {
     type SimFlags = SimFlags;
 
     fn tools(&self) -> Vec<Tool<Drone>> {
-        tools::all()
+        tools::all(self.allow_motor_cut)
     }
 
     fn device(&self) -> String {
-        self.host.to_string()
+        match &self.interface {
+            Some(interface) => format!("{}%{interface}", self.host),
+            None => self.host.to_string(),
+        }
     }
 
     async fn drive_device(self) -> io::Result<Drone> {
-        let telemetry = Telemetry::listen(self.host.ip(), self.state_port).await;
-        Drone::new(self.host, telemetry, Duration::from_secs(self.land_after)).await
+        let route = Route { drone: self.host, interface: self.interface };
+        let inlet = |port| Inlet::Shared { route: route.clone(), port };
+        Ok(Drone::new(route.clone(), inlet(self.ports.state_port), inlet(self.ports.video_port), self.limits))
     }
 
     async fn drive_simulator(self) -> io::Result<Drone> {
-        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let address = socket.local_addr()?;
-        let telemetry = Telemetry::listen(address.ip(), 0).await;
-        tokio::spawn(sim::run(socket, telemetry.port(), self.sim_speed));
-        Drone::new(address, telemetry, Duration::from_secs(self.land_after)).await
+        Ok(simulated(self.limits, self.simulator).await?.0)
     }
 
     async fn start_simulator(flags: SimFlags) -> io::Result<String> {
         let socket = flags.listen.open(UdpSocket::bind).await?;
         let address = socket.local_addr()?;
-        tokio::spawn(sim::run(socket, flags.state_port, flags.sim_speed));
+        sim::start(socket, [flags.ports.state_port, flags.ports.video_port], flags.simulator);
         Ok(address.to_string())
     }
+}
+
+/// A driver and its simulated drone, on free loopback ports.
+async fn simulated(limits: Limits, options: sim::Options) -> io::Result<(Drone, Arc<Mutex<Aircraft>>)> {
+    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let route = Route { drone: socket.local_addr()?, interface: None };
+    let (state, video) = (Inlet::private().await?, Inlet::private().await?);
+    let aircraft = sim::start(socket, [state.port(), video.port()], options);
+    Ok((Drone::new(route, state, video, limits), aircraft))
 }
 
 fn parse_host(text: &str) -> Result<SocketAddr, &'static str> {
@@ -111,7 +140,7 @@ fn parse_host(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 #[cfg(test)]
-mod tests {
+mod flag_tests {
     use super::*;
 
     #[test]

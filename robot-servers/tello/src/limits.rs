@@ -56,19 +56,21 @@ impl Limits {
         let battery = state.battery;
         let takeoff_battery = self.takeoff_battery.max(self.land_battery + 1);
         match (motion, self.radius) {
-            (Command::Takeoff, _) if battery < takeoff_battery => {
-                Err(format!("the battery is at {battery} % and a takeoff needs {takeoff_battery} %; charge it"))
-            }
+            (Command::Takeoff, _) if battery < takeoff_battery => Err(format!(
+                "the battery is at {battery} % and a takeoff needs {takeoff_battery} %; charge it"
+            )),
             (Command::Flip(_), _) if battery < self.flip_battery => Err(format!(
                 "the battery is at {battery} % and a flip needs {} %; fly on without flips, or charge it",
                 self.flip_battery
             )),
-            (Command::Move(Direction::Up, climb), _) if state.altitude() > self.ceiling - climb => Err(format!(
-                "the drone is at about {} cm and its ceiling is {} cm; it may climb {} cm at most",
-                state.altitude(),
-                self.ceiling,
-                self.ceiling.saturating_sub(state.altitude()).max(0)
-            )),
+            (Command::Move(Direction::Up, climb), _) if state.altitude() > self.ceiling - climb => {
+                Err(format!(
+                    "the drone is at about {} cm and its ceiling is {} cm; it may climb {} cm at most",
+                    state.altitude(),
+                    self.ceiling,
+                    self.ceiling.saturating_sub(state.altitude()).max(0)
+                ))
+            }
             (Command::Move(Direction::Up | Direction::Down, _), _) => Ok(()),
             (Command::Move(..), Some(radius)) => {
                 let reach = position.after(motion, state.yaw).reach().round();

@@ -88,7 +88,9 @@ impl Telemetry {
                 )
             });
             match opened {
-                Ok(socket) => while timeout(STATE_LIFETIME, self.take_packet(&socket, drone)).await.is_ok() {},
+                Ok(socket) => {
+                    while timeout(STATE_LIFETIME, self.take_packet(&socket, drone)).await.is_ok() {}
+                }
                 Err(_) => sleep(OPEN_RETRY).await,
             }
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fleet_kit::{Choice, Integer, Outcome, Tool, Word};
 use serde_json::json;
+use tokio::time::Instant;
 
 use crate::Drone;
 use crate::protocol::{Command, Direction, Flip, Query, Turn};
@@ -12,9 +13,10 @@ const DISTANCE: Integer =
     Integer { name: "distance", description: "How far, in cm", range: 20..=500, unit: "cm" };
 const DEGREES: Integer =
     Integer { name: "degrees", description: "How far to turn", range: 1..=360, unit: "" };
+const SPEED: Integer = Integer { name: "speed", description: "In cm/s", range: 10..=100, unit: "cm/s" };
 
-pub fn all() -> Vec<Tool<Drone>> {
-    vec![
+pub fn all(allow_motor_cut: bool) -> Vec<Tool<Drone>> {
+    let mut tools = vec![
         Tool::action(
             "takeoff",
             "Take off and hover at about 80 cm. A drone left hovering with no action is landed after a while \
@@ -25,8 +27,16 @@ pub fn all() -> Vec<Tool<Drone>> {
         Tool::action("land", "Land here, interrupting any move. Returns when the drone is down.", (), land)
             .stops_with(&[]),
         Tool::action(
+            "stop",
+            "Interrupt any move and hover. The drone stays in the air; tello_land brings it down.",
+            (),
+            stop,
+        )
+        .stops_with(&[]),
+        Tool::action(
             "move",
-            "Fly in a straight line, and return on arrival. The drone must be flying, and does not avoid obstacles.",
+            "Fly in a straight line, and return on arrival. The drone must be flying, and does not avoid obstacles. \
+             A move past its ceiling or radius is refused.",
             (Choice::new("direction", "Relative to where the drone faces"), DISTANCE),
             fly,
         ),
@@ -38,10 +48,11 @@ pub fn all() -> Vec<Tool<Drone>> {
         ),
         Tool::action(
             "flip",
-            "Do a flip. The drone must be flying, with free space around it and more than 50 % battery.",
+            "Do a flip. The drone must be flying, with free space around it and enough battery (55 % by default).",
             Choice::new("direction", "Which way to flip"),
             flip,
         ),
+        Tool::action("set_speed", "Set how fast later moves are flown.", SPEED, set_speed),
         Tool::read(
             "get_status",
             "Read the battery (%), height, motor time and temperature, and whether the drone is flying.",
@@ -66,7 +77,20 @@ pub fn all() -> Vec<Tool<Drone>> {
             (),
             is_online,
         ),
-    ]
+    ];
+    #[cfg(feature = "camera")]
+    tools.push(Tool::photo(
+        "get_photo",
+        "Take a photo with the forward camera, on the ground or in the air. The first takes a few seconds, and \
+         cannot be taken during a move.",
+        |drone: Arc<Drone>| async move { drone.photo().await },
+    ));
+    if allow_motor_cut {
+        let description = "Cut the motors at once. THE DRONE FALLS and may break. Only for when it is about to \
+                           hurt someone or is tangled; otherwise call tello_land.";
+        tools.push(Tool::action("emergency", description, (), emergency).overtaking());
+    }
+    tools
 }
 
 async fn takeoff(drone: Arc<Drone>, (): ()) -> Outcome {
@@ -77,6 +101,21 @@ async fn takeoff(drone: Arc<Drone>, (): ()) -> Outcome {
 async fn land(drone: Arc<Drone>, (): ()) -> Outcome {
     drone.land().await?;
     Ok(json!({"status": "ok", "action": "land"}))
+}
+
+async fn stop(drone: Arc<Drone>, (): ()) -> Outcome {
+    drone.hover().await?;
+    Ok(json!({"status": "ok", "action": "stop", "is_flying": drone.is_flying()}))
+}
+
+async fn emergency(drone: Arc<Drone>, (): ()) -> Outcome {
+    drone.cut_motors().await?;
+    Ok(json!({"status": "ok", "action": "emergency"}))
+}
+
+async fn set_speed(drone: Arc<Drone>, speed: i32) -> Outcome {
+    drone.set_speed(speed).await?;
+    Ok(json!({"status": "ok", "speed_cm_s": speed}))
 }
 
 async fn fly(drone: Arc<Drone>, (direction, distance): (Direction, i32)) -> Outcome {
@@ -95,18 +134,24 @@ async fn flip(drone: Arc<Drone>, direction: Flip) -> Outcome {
 }
 
 async fn status(drone: Arc<Drone>, (): ()) -> Outcome {
-    let state = drone.state().await?;
-    Ok(json!({
+    let state = drone.reading().await?;
+    let flight = drone.flight();
+    let mut status = json!({
         "battery": state.battery,
         "height_cm": state.height_cm,
         "flight_time_s": state.motor_seconds,
         "temperature_c": state.temperature_c,
         "is_flying": drone.is_flying(),
-    }))
+        "state_age_ms": flight.age(Instant::now()).map(|age| age.as_millis()),
+    });
+    if let Some(reason) = flight.landed_because {
+        status["landed_because"] = reason.words().into();
+    }
+    Ok(status)
 }
 
 async fn attitude(drone: Arc<Drone>, (): ()) -> Outcome {
-    let state = drone.state().await?;
+    let state = drone.reading().await?;
     let [speed_x, speed_y, speed_z] = state.velocity;
     Ok(json!({
         "pitch": state.pitch,
@@ -129,7 +174,7 @@ async fn info(drone: Arc<Drone>, (): ()) -> Outcome {
 }
 
 async fn is_online(drone: Arc<Drone>, (): ()) -> Outcome {
-    Ok(match drone.state().await {
+    Ok(match drone.reading().await {
         Ok(state) => json!({"online": true, "battery": state.battery}),
         Err(_) => json!({"online": false}),
     })

@@ -42,7 +42,14 @@ impl Witness {
     /// `speed` is in cm/s.
     pub fn new(motion: Command, speed: f64, sent: Instant) -> Self {
         let due = sent + motion.duration(speed) + LONG_SETTLED;
-        Self { motion, sent, due, deadline: sent + motion.patience(speed), acknowledged: false, objected: false }
+        Self {
+            motion,
+            sent,
+            due,
+            deadline: sent + motion.patience(speed),
+            acknowledged: false,
+            objected: false,
+        }
     }
 
     /// The drone has answered with something other than `ok`.

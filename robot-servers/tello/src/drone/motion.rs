@@ -83,7 +83,9 @@ impl Drone {
         }
         match (verdict, refusal) {
             (Verdict::Done, _) => Ok(()),
-            (Verdict::Unmoved, Some(words)) if words != Reply::ForcedStop => Err(self.refusal(motion, &words)),
+            (Verdict::Unmoved, Some(words)) if words != Reply::ForcedStop => {
+                Err(self.refusal(motion, &words))
+            }
             (_, Some(words)) => Err(self.cut_short(motion, &words)),
             (_, None) => Err(self.doubt(motion, verdict, witness.acknowledged)),
         }

@@ -78,13 +78,18 @@ impl Drone {
                 return Ok(());
             }
         }
-        Err(Failure::unknown(format!("the motors are not seen to stop; {}. Keep clear of it", self.situation())))
+        Err(Failure::unknown(format!(
+            "the motors are not seen to stop; {}. Keep clear of it",
+            self.situation()
+        )))
     }
 
     /// Sends `stop` until it is answered. A drone that cannot hover on request says so.
     async fn brake(&self) -> Option<Reply> {
         for _ in 0..TRIES {
-            if let Ok(reply @ (Reply::Done | Reply::ForcedStop | Reply::Unknown(_))) = self.send(Command::Hover).await {
+            if let Ok(reply @ (Reply::Done | Reply::ForcedStop | Reply::Unknown(_))) =
+                self.send(Command::Hover).await
+            {
                 return Some(reply);
             }
         }

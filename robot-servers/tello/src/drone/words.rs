@@ -24,8 +24,12 @@ impl Drone {
             });
         };
         match self.flight().landed_because {
-            _ if self.is_flying() => format!("the drone is flying at {height_cm} cm with {battery} % battery"),
-            Some(reason) => format!("the drone was landed as {}, and has {battery} % battery", reason.words()),
+            _ if self.is_flying() => {
+                format!("the drone is flying at {height_cm} cm with {battery} % battery")
+            }
+            Some(reason) => {
+                format!("the drone was landed as {}, and has {battery} % battery", reason.words())
+            }
             None => format!("the drone is not seen to fly, and has {battery} % battery"),
         }
     }
@@ -50,7 +54,9 @@ impl Drone {
 
     pub(super) fn cut_short(&self, motion: Command, words: &Reply) -> Failure {
         let (situation, advice) = (self.situation(), advice(motion, words));
-        Failure::unknown(format!("'{motion}' was answered with '{words}' but may have run in part; {situation}. {advice}"))
+        Failure::unknown(format!(
+            "'{motion}' was answered with '{words}' but may have run in part; {situation}. {advice}"
+        ))
     }
 
     pub(super) fn doubt(&self, motion: Command, verdict: Verdict, acknowledged: bool) -> Failure {
@@ -61,7 +67,9 @@ impl Drone {
             Verdict::Lost => "it may have run in part",
         };
         let situation = self.situation();
-        Failure::unknown(format!("{heard} '{motion}', which was not resent; {seen}; {situation}. {CHECK_FIRST}"))
+        Failure::unknown(format!(
+            "{heard} '{motion}', which was not resent; {seen}; {situation}. {CHECK_FIRST}"
+        ))
     }
 
     pub(super) fn unconfirmed_landing(&self, answer: Option<Reply>) -> Failure {
@@ -81,7 +89,9 @@ pub(super) fn busy() -> Failure {
 fn advice(command: Command, refusal: &Reply) -> &'static str {
     let words = refusal.to_string().to_ascii_lowercase();
     match command {
-        _ if words.contains("imu") => "It has no position fix; give it more light or a patterned floor, or land",
+        _ if words.contains("imu") => {
+            "It has no position fix; give it more light or a patterned floor, or land"
+        }
         _ if words.contains("motor stop") => "Its motors are off; check on it before taking off again",
         _ if words.contains("auto land") => "It is landing by itself; let it finish",
         _ if words.contains("not joystick") => "This often passes; wait a second and try again",

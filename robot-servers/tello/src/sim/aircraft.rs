@@ -45,8 +45,14 @@ pub struct Settings {
     pub sticks: [f64; 4],
 }
 
-const AT_POWER_ON: Settings =
-    Settings { sdk_mode: false, streaming: false, mission_pads: false, speed: 100.0, ports: None, sticks: [0.0; 4] };
+const AT_POWER_ON: Settings = Settings {
+    sdk_mode: false,
+    streaming: false,
+    mission_pads: false,
+    speed: 100.0,
+    ports: None,
+    sticks: [0.0; 4],
+};
 
 pub struct Aircraft {
     pub options: Options,

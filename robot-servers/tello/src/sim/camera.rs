@@ -55,7 +55,12 @@ impl Camera {
 }
 
 /// Streams while there is a view, losing `loss` percent of the datagrams. Ends with the simulator.
-pub async fn stream(socket: Arc<UdpSocket>, mut views: watch::Receiver<View>, loss: u8, mut random: fastrand::Rng) {
+pub async fn stream(
+    socket: Arc<UdpSocket>,
+    mut views: watch::Receiver<View>,
+    loss: u8,
+    mut random: fastrand::Rng,
+) {
     let mut camera = None;
     while let Ok(Some((pose, viewer))) = views.wait_for(Option::is_some).await.map(|view| *view) {
         let shot = spawn_blocking(move || {
@@ -77,7 +82,8 @@ fn scene(pose: Pose) -> YUVBuffer {
     const SKY: [u8; 3] = [180, 160, 105];
     const FLOOR_COLOUR: [u8; 2] = [105, 120];
     let horizon = (300.0 + pose.z / 2.0).min(600.0) as usize / 2 * 2;
-    let [across, along] = [pose.y + pose.yaw * 11.0, pose.x].map(|shift| shift.rem_euclid(2.0 * TILE as f64) as usize);
+    let [across, along] =
+        [pose.y + pose.yaw * 11.0, pose.x].map(|shift| shift.rem_euclid(2.0 * TILE as f64) as usize);
     let tiles = [[70; TILE], [140; TILE]].concat().repeat(WIDTH / TILE);
 
     let mut planes = vec![SKY[0]; horizon * WIDTH];

@@ -76,7 +76,8 @@ impl Aircraft {
     /// `None` for a verb that this SDK does not have.
     fn obey(&mut self, verb: &str, arguments: &[&str]) -> Option<Answer> {
         let (from_2, from_3) = (self.options.sdk >= Sdk::V2_0, self.options.sdk >= Sdk::V3_0);
-        let one_of = |words: &[&str]| if words.contains(&arguments.concat().as_str()) { OK } else { Err("error") };
+        let one_of =
+            |words: &[&str]| if words.contains(&arguments.concat().as_str()) { OK } else { Err("error") };
         Some(match verb {
             "command" => OK,
             "streamon" | "streamoff" => {
@@ -136,7 +137,9 @@ impl Aircraft {
         }
         let pose = self.pose;
         match verb {
-            "takeoff" if self.motors_on || self.battery() <= TAKEOFF_BATTERY || self.has(Quirk::Uncalibrated) => {
+            "takeoff"
+                if self.motors_on || self.battery() <= TAKEOFF_BATTERY || self.has(Quirk::Uncalibrated) =>
+            {
                 return Err("error");
             }
             "takeoff" => {
@@ -230,7 +233,8 @@ mod tests {
 
     #[test]
     fn moves_follow_the_heading() {
-        let course = ["takeoff", "forward 100", "cw 90", "forward 50", "go 0 30 20 50", "curve 20 20 0 60 0 0 30"];
+        let course =
+            ["takeoff", "forward 100", "cw 90", "forward 50", "go 0 30 20 50", "curve 20 20 0 60 0 0 30"];
         let Pose { x, y, z, yaw } = flown("", &course).pose;
         assert_eq!([x, y, z, yaw].map(f64::round), [130.0, 110.0, 100.0, 90.0]);
     }
@@ -246,8 +250,14 @@ mod tests {
     fn each_sdk_knows_its_own_commands() {
         for (sdk, known) in [("1.3", 0), ("2.0", 4), ("3.0", 6)] {
             let mut aircraft = flown(&format!("--sim-sdk {sdk}"), &[]);
-            for (index, command) in ["sdk?", "sn?", "stop", "mon", "port 9000 9001", "setfps low"].iter().enumerate() {
-                assert_eq!(told(&mut aircraft, command).starts_with("unknown"), index >= known, "{sdk} {command}");
+            for (index, command) in
+                ["sdk?", "sn?", "stop", "mon", "port 9000 9001", "setfps low"].iter().enumerate()
+            {
+                assert_eq!(
+                    told(&mut aircraft, command).starts_with("unknown"),
+                    index >= known,
+                    "{sdk} {command}"
+                );
             }
             assert_eq!(aircraft.state().starts_with("mid:-1;"), known > 0);
         }
@@ -256,7 +266,9 @@ mod tests {
     #[test]
     fn numbers_out_of_range_are_refused() {
         let mut aircraft = flown("", &["takeoff"]);
-        for command in ["up 19", "left 501", "cw 361", "speed 9", "go 20 20 20 50", "curve 0 50 0 90 0 0 61", "up"] {
+        for command in
+            ["up 19", "left 501", "cw 361", "speed 9", "go 20 20 20 50", "curve 0 50 0 90 0 0 61", "up"]
+        {
             assert_eq!(told(&mut aircraft, command), "out of range", "{command}");
         }
     }
@@ -306,7 +318,8 @@ mod tests {
 
     #[test]
     fn any_commands_leave_a_readable_state_and_silence_ends_on_the_ground() {
-        let verbs = ["takeoff", "land", "stop", "emergency", "up", "down", "left", "ccw", "flip", "speed", "é?"];
+        let verbs =
+            ["takeoff", "land", "stop", "emergency", "up", "down", "left", "ccw", "flip", "speed", "é?"];
         for seed in 0..100 {
             let (mut aircraft, mut random) = (flown("", &[]), fastrand::Rng::with_seed(seed));
             for _ in 0..100 {

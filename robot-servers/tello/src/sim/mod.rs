@@ -80,7 +80,9 @@ impl Simulator {
                 self.obey(command, now);
             }
             // State goes first, so that whoever reads it after an `ok` sees the manoeuvre complete.
-            while let Some((bytes, to)) = self.states.take_arrived(now).or_else(|| self.replies.take_arrived(now)) {
+            while let Some((bytes, to)) =
+                self.states.take_arrived(now).or_else(|| self.replies.take_arrived(now))
+            {
                 _ = socket.send_to(&bytes, to).await;
             }
         }

@@ -41,7 +41,8 @@ impl<T: Clone> Lane<T> {
         if self.strikes(self.loss) {
             return;
         }
-        let delay = if self.strikes(self.late) { LONGEST_DELAY.mul_f64(self.random.f64()) } else { Duration::ZERO };
+        let delay =
+            if self.strikes(self.late) { LONGEST_DELAY.mul_f64(self.random.f64()) } else { Duration::ZERO };
         let arrival = (now + delay).max(self.blocked_until.unwrap_or(now));
         self.blocked_until = Some(arrival);
         if self.strikes(self.repeat) {
