@@ -13,3 +13,4 @@ mod robots_alone;
 mod shipped;
 mod supervision;
 mod support;
+mod tello;

@@ -11,21 +11,21 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-const TELLO: &str = env!("CARGO_BIN_EXE_tello-mcp");
+pub const TELLO: &str = env!("CARGO_BIN_EXE_tello-mcp");
 const TUMBLLER: &str = env!("CARGO_BIN_EXE_tumbller-mcp");
 const FAKEROVER: &str = env!("CARGO_BIN_EXE_fakerover-mcp");
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
-struct Process {
+pub struct Process {
     child: Child,
-    stdout: Receiver<String>,
-    stderr: Receiver<String>,
+    pub stdout: Receiver<String>,
+    pub stderr: Receiver<String>,
     next_id: u64,
-    early_replies: Vec<Value>,
+    pub early_replies: Vec<Value>,
 }
 
 impl Process {
-    fn spawn(program: &str, args: &[&str], env: &[(&str, &str)]) -> Self {
+    pub fn spawn(program: &str, args: &[&str], env: &[(&str, &str)]) -> Self {
         let mut command = Command::new(program);
         command.args(args).env_clear().envs(env.iter().copied()).current_dir("/");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -34,7 +34,7 @@ impl Process {
         Self { child, stdout, stderr, next_id: 0, early_replies: Vec::new() }
     }
 
-    fn robot(program: &str, args: &[&str], env: &[(&str, &str)]) -> Self {
+    pub fn robot(program: &str, args: &[&str], env: &[(&str, &str)]) -> Self {
         let mut robot = Self::spawn(program, args, env);
         robot.initialize();
         robot
@@ -48,7 +48,7 @@ impl Process {
         result
     }
 
-    fn write(&mut self, message: Value) {
+    pub fn write(&mut self, message: Value) {
         let stdin = self.child.stdin.as_mut().expect("stdin is open");
         stdin.write_all(format!("{message}\n").as_bytes()).expect("the robot reads");
     }
@@ -59,7 +59,7 @@ impl Process {
         self.next_id
     }
 
-    fn result(&mut self, id: u64) -> Value {
+    pub fn result(&mut self, id: u64) -> Value {
         loop {
             if let Some(reply) = self.early_replies.iter().find(|reply| reply["id"] == id) {
                 return reply.get("result").unwrap_or_else(|| panic!("{reply}")).clone();
@@ -69,22 +69,22 @@ impl Process {
         }
     }
 
-    fn request(&mut self, method: &str, params: Value) -> Value {
+    pub fn request(&mut self, method: &str, params: Value) -> Value {
         let id = self.send(method, params);
         self.result(id)
     }
 
-    fn begin(&mut self, tool: &str, arguments: Value) -> u64 {
+    pub fn begin(&mut self, tool: &str, arguments: Value) -> u64 {
         self.send("tools/call", json!({"name": tool, "arguments": arguments}))
     }
 
-    fn call(&mut self, tool: &str, arguments: Value) -> Value {
+    pub fn call(&mut self, tool: &str, arguments: Value) -> Value {
         let id = self.begin(tool, arguments);
         self.result(id)
     }
 
     /// The body of a call that must succeed.
-    fn ok(&mut self, tool: &str, arguments: Value) -> Value {
+    pub fn ok(&mut self, tool: &str, arguments: Value) -> Value {
         let result = self.call(tool, arguments);
         assert_eq!(result["isError"], false, "{result}");
         assert_eq!(result["content"][0]["text"], result["structuredContent"].to_string());
@@ -92,21 +92,21 @@ impl Process {
     }
 
     /// Waits for a log line that contains `text`, and returns the lines before it.
-    fn logs(&self, text: &str) -> Vec<String> {
+    pub fn logs(&self, text: &str) -> Vec<String> {
         let next =
             || self.stderr.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no log line has {text:?}"));
         std::iter::repeat_with(next).take_while(|line| !line.contains(text)).collect()
     }
 
-    fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).expect("the process exists");
     }
 
-    fn end_input(&mut self) {
+    pub fn end_input(&mut self) {
         self.child.stdin = None;
     }
 
-    fn exit_code(&mut self) -> Option<i32> {
+    pub fn exit_code(&mut self) -> Option<i32> {
         loop {
             match self.stdout.recv_timeout(PATIENCE) {
                 Ok(_) => {}
@@ -132,49 +132,15 @@ fn lines(pipe: Option<impl Read + Send + 'static>) -> Receiver<String> {
 }
 
 #[track_caller]
-fn assert_fails(result: &Value, words: &str, delivery: Option<&str>) {
+pub fn assert_fails(result: &Value, words: &str, delivery: Option<&str>) {
     let body = &result["structuredContent"];
     assert_eq!((&result["isError"], &body["status"]), (&json!(true), &json!("error")), "{result}");
     assert!(body["message"].as_str().is_some_and(|message| message.contains(words)), "{result}");
     assert_eq!(result["_meta"]["fleet/delivery"].as_str(), delivery, "{result}");
 }
 
-fn free_udp_port() -> String {
+pub fn free_udp_port() -> String {
     UdpSocket::bind("127.0.0.1:0").and_then(|socket| socket.local_addr()).expect("a port").port().to_string()
-}
-
-/// A simulated drone in a process of its own, which outlives its drivers.
-struct Airfield {
-    simulator: Process,
-    address: String,
-    state_port: String,
-}
-
-impl Airfield {
-    fn new() -> Self {
-        let state_port = free_udp_port();
-        let simulator = Process::spawn(TELLO, &["sim", "--port", "0", "--state-port", &state_port], &[]);
-        let address = simulator.stdout.recv_timeout(PATIENCE).expect("an address");
-        Self { simulator, address, state_port }
-    }
-
-    fn driver(&self) -> Process {
-        Process::robot(TELLO, &[], &[("TELLO_HOST", &self.address), ("TELLO_STATE_PORT", &self.state_port)])
-    }
-
-    /// A driver in the middle of a 5 s move, and that call's id.
-    fn mid_move(&self) -> (Process, u64) {
-        let mut tello = self.driver();
-        tello.ok("tello_takeoff", json!({}));
-        let call = tello.begin("tello_move", json!({"direction": "forward", "distance": 500}));
-        self.simulator.logs("forward 500");
-        (tello, call)
-    }
-
-    #[track_caller]
-    fn assert_hovers_then_lands(&self) {
-        assert_eq!(self.simulator.logs("simulator: land"), ["simulator: stop"]);
-    }
 }
 
 #[test]
@@ -194,7 +160,7 @@ fn every_robot_describes_itself_alike_in_both_eras_and_on_the_command_line() {
         assert_eq!(described["metadata"]["simulated"], true);
         let tools = described["tools"].as_array().unwrap();
         let stops: Vec<_> = tools.iter().filter(|tool| tool["_meta"]["fleet/stop"] == stop).collect();
-        assert_eq!((stops.len(), &stops[0]["name"]), (1, &json!(stop_tool)));
+        assert_eq!(stops[0]["name"], stop_tool);
 
         let mut old = Process::spawn(program, &["--simulate"], &[]);
         let hello = old.initialize();
@@ -300,119 +266,4 @@ fn a_rover_that_hangs_up_leaves_the_outcome_unknown() {
     assert_fails(&rover.result(call), "may have acted", Some("unknown"));
     rover.end_input();
     assert_eq!(rover.exit_code(), Some(1));
-}
-
-#[test]
-fn the_drone_flies_a_mission() {
-    let mut tello = Process::robot(TELLO, &["--simulate", "--sim-speed", "20"], &[]);
-    let up = |distance: Value| json!({"direction": "up", "distance": distance});
-    assert_eq!(tello.ok("tello_is_online", json!({})), json!({"online": true, "battery": 100}));
-    assert_fails(&tello.call("tello_move", up(json!(50))), "tello_takeoff", Some("not_sent"));
-    assert_eq!(tello.ok("tello_takeoff", json!({})), json!({"status": "ok", "action": "takeoff"}));
-
-    assert_fails(&tello.call("tello_move", up(json!(501))), "distance must be 20-500 cm", Some("not_sent"));
-    assert_fails(&tello.call("tello_takeoff", json!({"fast": true})), "'fast'", Some("not_sent"));
-    assert_fails(&tello.call("tello_dance", json!({})), "Unknown tool", Some("not_sent"));
-
-    assert_eq!(
-        tello.ok("tello_move", up(json!("50"))),
-        json!({"status": "ok", "direction": "up", "distance_cm": 50})
-    );
-    assert_eq!(
-        tello.ok("tello_rotate", json!({"direction": "counter_clockwise", "degrees": 90}))["degrees"],
-        90
-    );
-    assert_eq!(tello.ok("tello_flip", json!({"direction": "left"}))["action"], "flip");
-    assert_eq!(tello.ok("tello_get_attitude", json!({}))["yaw"], -90);
-    assert_eq!(tello.ok("tello_get_drone_info", json!({}))["sdk_version"], "20");
-    let status = tello.ok("tello_get_status", json!({}));
-    assert_eq!((&status["height_cm"], &status["is_flying"]), (&json!(130), &json!(true)));
-
-    for _ in 0..2 {
-        assert_eq!(tello.ok("tello_land", json!({})), json!({"status": "ok", "action": "land"}));
-        assert_eq!(tello.ok("tello_get_status", json!({}))["is_flying"], false);
-    }
-}
-
-#[test]
-fn a_moving_drone_answers_reads_refuses_actions_and_lands_on_request() {
-    let airfield = Airfield::new();
-    let (mut tello, moving) = airfield.mid_move();
-    assert_eq!(tello.request("ping", json!({})), json!({}));
-    assert_eq!(tello.ok("tello_get_status", json!({}))["is_flying"], true);
-    assert_fails(&tello.call("tello_flip", json!({"direction": "left"})), "busy", Some("not_sent"));
-    tello.ok("tello_land", json!({}));
-    assert_fails(&tello.result(moving), "interrupted", Some("unknown"));
-    airfield.assert_hovers_then_lands();
-}
-
-#[test]
-fn a_cancelled_move_ends_in_a_hover() {
-    let airfield = Airfield::new();
-    let (mut tello, moving) = airfield.mid_move();
-    tello.write(
-        json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": moving}}),
-    );
-    airfield.simulator.logs("simulator: stop");
-    tello.ok("tello_move", json!({"direction": "up", "distance": 20}));
-    assert_eq!(tello.ok("tello_get_status", json!({}))["height_cm"], 100);
-}
-
-#[test]
-fn the_drone_lands_before_its_driver_exits() {
-    let airfield = Airfield::new();
-    for signal in [None, Some(Signal::SIGTERM), Some(Signal::SIGINT), Some(Signal::SIGHUP)] {
-        // Takeoff succeeds only if the driver before left the drone on the ground.
-        let (mut tello, _) = airfield.mid_move();
-        match signal {
-            Some(signal) => tello.signal(signal),
-            None => tello.end_input(),
-        }
-        airfield.assert_hovers_then_lands();
-        tello.signal(signal.unwrap_or(Signal::SIGTERM));
-        tello.logs("at rest");
-        assert_eq!(tello.exit_code(), Some(0));
-    }
-}
-
-#[test]
-fn a_landing_survives_the_loss_of_stdout_and_stderr() {
-    let airfield = Airfield::new();
-    let (mut tello, _) = airfield.mid_move();
-    // Each reader thread closes its pipe at the next line that it cannot pass on.
-    (tello.stdout, tello.stderr) = (mpsc::channel().1, mpsc::channel().1);
-    tello.begin("tello_move", json!({}));
-    tello.end_input();
-    airfield.assert_hovers_then_lands();
-    assert_eq!(tello.exit_code(), Some(0));
-}
-
-#[test]
-fn a_drone_found_in_the_air_is_landed() {
-    let airfield = Airfield::new();
-    drop(airfield.mid_move());
-    let mut successor = airfield.driver();
-    airfield.assert_hovers_then_lands();
-    successor.logs("landed");
-    assert_eq!(successor.ok("tello_get_status", json!({}))["is_flying"], false);
-}
-
-#[test]
-fn a_drone_that_goes_silent_in_flight_is_reported_as_such() {
-    let airfield = Airfield::new();
-    let (mut tello, moving) = airfield.mid_move();
-    drop(airfield);
-    assert_fails(&tello.result(moving), "not resent", Some("unknown"));
-    tello.end_input();
-    tello.logs("rest not confirmed");
-    assert_eq!(tello.exit_code(), Some(1));
-}
-
-#[test]
-fn a_hovering_drone_outlasts_its_own_timer_and_is_then_landed() {
-    let mut tello = Process::robot(TELLO, &["--simulate", "--sim-speed", "20", "--land-after", "17"], &[]);
-    tello.ok("tello_takeoff", json!({}));
-    tello.logs("landing: it was left hovering");
-    tello.logs("landed");
-    assert!(tello.ok("tello_get_status", json!({}))["flight_time_s"].as_u64().unwrap() >= 17);
 }

@@ -13,7 +13,7 @@ use crate::protocol::Command;
 /// Stillness that ends a motion. Raising it delays every result by as much.
 pub const SETTLED: Duration = Duration::from_millis(250);
 /// Stillness after which no reply is expected, and by which stopped motors would have shown.
-const LONG_SETTLED: Duration = Duration::from_secs(3);
+pub const LONG_SETTLED: Duration = Duration::from_secs(3);
 /// How long after a refusal the drone is watched for moving all the same.
 const OBJECTION_CHECK: Duration = Duration::from_millis(1500);
 

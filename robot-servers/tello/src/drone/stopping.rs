@@ -11,7 +11,7 @@ use super::{Drone, STATE_WAIT, TRIES};
 use crate::flight::{Flight, Phase};
 use crate::protocol::{Command, Reply};
 use crate::telemetry::Telemetry;
-use crate::witness::SETTLED;
+use crate::witness::{LONG_SETTLED, SETTLED};
 
 /// The pause for the state stream to confirm a landing, before `land` is sent again.
 const LANDING_CHECK: Duration = Duration::from_millis(500);
@@ -39,8 +39,11 @@ impl Drone {
                 watched && flight.stillness() >= SETTLED
             };
             let still = self.telemetry.shows(STATE_WAIT, is_still).await;
+            // A move that nothing has ended may only be pausing.
+            let unfinished = self.link.motion_ends_by().is_some_and(|end| end > Instant::now());
+            let may_go_on = unfinished && self.flight().stillness() < LONG_SETTLED;
             match answer {
-                Some(Reply::Unknown(_)) if !still => {
+                Some(Reply::Unknown(_)) if !still || may_go_on => {
                     return Err(Failure::refused(format!(
                         "the drone answered 'unknown command: stop', as SDK 1.3 cannot end a move early; {}. Keep \
                          clear of it until the move is over",

@@ -28,6 +28,7 @@ pub enum Purpose {
 
 pub struct Manoeuvre {
     pub purpose: Purpose,
+    number: u32,
     target: Pose,
     left: Duration,
 }
@@ -63,9 +64,10 @@ pub struct Aircraft {
     pub manoeuvre: Option<Manoeuvre>,
     /// Since the last command came or ended.
     pub idle: Duration,
-    /// Motion commands that reached it, and those that it flew to their end.
+    /// Motion commands are numbered from 1 as they reach it.
     pub motions_heard: u32,
-    pub motions_flown: u32,
+    /// The number of the last one that it flew to its end.
+    pub last_flown: u32,
     /// Until it has power again.
     pub off_for: Duration,
     charge: f64,
@@ -83,7 +85,7 @@ impl Aircraft {
             manoeuvre: None,
             idle: Duration::ZERO,
             motions_heard: 0,
-            motions_flown: 0,
+            last_flown: 0,
             off_for: Duration::ZERO,
             charge: options.battery.into(),
             motor_time: Duration::ZERO,
@@ -134,7 +136,7 @@ impl Aircraft {
     pub fn start(&mut self, purpose: Purpose, target: Pose, seconds: f64) {
         self.settings.sticks = [0.0; 4];
         let left = Duration::from_secs_f64(seconds) / self.options.pace;
-        self.manoeuvre = Some(Manoeuvre { purpose, target, left });
+        self.manoeuvre = Some(Manoeuvre { purpose, number: self.motions_heard, target, left });
     }
 
     pub fn descend(&mut self, purpose: Purpose) {
@@ -203,10 +205,12 @@ impl Aircraft {
             manoeuvre.left -= elapsed;
             return None;
         }
-        let Manoeuvre { purpose, target, .. } = self.manoeuvre.take()?;
+        let Manoeuvre { purpose, number, target, .. } = self.manoeuvre.take()?;
         self.pose = target;
         self.motors_on = matches!(purpose, Purpose::Motion | Purpose::Flip);
-        self.motions_flown += u32::from(self.motors_on);
+        if self.motors_on {
+            self.last_flown = number;
+        }
         (purpose != Purpose::AutoLanding).then_some("ok")
     }
 

@@ -159,11 +159,11 @@ impl Aircraft {
                 self.start(Purpose::Motion, Pose { yaw, ..pose }, degrees / TURN_RATE + RAMP_SECONDS);
             }
             _ => {
-                let (shift, speed) = self.course(verb, arguments)?;
+                let ([ahead, right, up], speed) = self.course(verb, arguments)?;
                 self.refuse_at_random()?;
-                let target = pose.shifted(shift);
-                let seconds = shift[0].hypot(shift[1]).hypot(shift[2]) / speed + RAMP_SECONDS;
-                self.start(Purpose::Motion, Pose { z: target.z.max(LOWEST_HOVER), ..target }, seconds);
+                let up = up.max(LOWEST_HOVER - pose.z);
+                let seconds = ahead.hypot(right).hypot(up) / speed + RAMP_SECONDS;
+                self.start(Purpose::Motion, pose.shifted([ahead, right, up]), seconds);
             }
         }
         NO_REPLY

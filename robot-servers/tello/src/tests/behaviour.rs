@@ -49,7 +49,7 @@ async fn every_sdk_and_harmless_oddity_flies_a_whole_mission() {
             );
         }
         assert_eq!(airfield.act(Command::Land).await, Ok(()), "{flags}");
-        assert!(!airfield.aircraft().motors_on && airfield.aircraft().motions_flown == 6, "{flags}");
+        assert!(!airfield.aircraft().motors_on && airfield.aircraft().last_flown == 6, "{flags}");
     }
 }
 
@@ -122,7 +122,7 @@ async fn sdk_1_3_cannot_hover_on_request_but_lands_after_the_move() {
         timeout(SECOND, airfield.act(FAR)).await.unwrap_err();
         assert_fails(airfield.act(Command::Hover).await, Delivery::Refused, &["SDK 1.3"]);
         assert_fails(airfield.act(NEAR).await, Delivery::NotSent, &["busy"]);
-        assert_eq!(airfield.drone.stop_now().await, Ok(()));
+        assert_eq!(airfield.helm.stop(airfield.drone.stop_now()).await, Ok(()));
         assert!(!airfield.aircraft().motors_on);
     }
 }
@@ -131,9 +131,9 @@ async fn sdk_1_3_cannot_hover_on_request_but_lands_after_the_move() {
 async fn an_emergency_stop_hovers_at_once_and_returns_on_the_ground() {
     let airfield = mid_move("").await;
     let x = airfield.aircraft().pose.x;
-    assert_eq!(airfield.drone.stop_now().await, Ok(()));
+    assert_eq!(airfield.helm.stop(airfield.drone.stop_now()).await, Ok(()));
     assert!(!airfield.aircraft().motors_on && airfield.aircraft().pose.x - x < 20.0);
-    assert_eq!(airfield.drone.stop_now().await, Ok(()));
+    assert_eq!(airfield.helm.stop(airfield.drone.stop_now()).await, Ok(()));
 
     let unreachable = Airfield::new(Limits::default(), "--sim-loss 100").await;
     assert_fails(unreachable.drone.stop_now().await, Delivery::Unknown, &["not confirmed", "no state"]);

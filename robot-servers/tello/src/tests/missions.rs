@@ -65,16 +65,16 @@ async fn fly_mission(seed: u64, tally: &Mutex<Tally>) {
         let impatient = command.is_motion() && random.u8(..8) == 0;
         let wait = Duration::from_millis(if impatient { random.u64(100..2000) } else { 600_000 });
         let before = airfield.aircraft().motions_heard;
-        let flown_before = airfield.aircraft().motions_flown;
         let outcome = timeout(wait, airfield.act(command)).await;
 
         let (aircraft, mut tally) = (airfield.aircraft(), tally.lock().unwrap());
-        let (heard, flown) = (aircraft.motions_heard - before, aircraft.motions_flown - flown_before);
+        let heard = aircraft.motions_heard - before;
+        let flown = heard == 1 && aircraft.last_flown == aircraft.motions_heard;
         let is_true = match command {
             Command::Land => !aircraft.motors_on,
             Command::Hover => aircraft.manoeuvre.is_none(),
             Command::SetSpeed(speed) => aircraft.settings.speed == f64::from(speed),
-            _ => (heard, flown) == (1, 1) && aircraft.manoeuvre.is_none() && aircraft.motors_on,
+            _ => flown && aircraft.manoeuvre.is_none() && aircraft.motors_on,
         };
         tally.calls += 1;
         let outcome = outcome.map(|outcome| outcome.map_err(|failure| failure.delivery));
