@@ -119,7 +119,7 @@ impl Simulator {
         let replies = self.aircraft().handle(command);
         self.answer(replies, now);
         // At a high pace a whole manoeuvre would fit between two packets.
-        if self.aircraft().time_left().is_some_and(|left| left <= 2 * STATE_INTERVAL) {
+        if self.aircraft().manoeuvre.is_some() {
             self.broadcast(now);
         }
     }
