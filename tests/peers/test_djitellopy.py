@@ -29,7 +29,9 @@ def test_djitellopy_flies_the_simulator(sdk, answer):
     with subprocess.Popen(command, **text_out) as simulator:
         try:
             port = simulator.stdout.readline().strip().removeprefix("127.0.0.1:")
-            flight = subprocess.run([*pilot, port, state, video], timeout=3 * PATIENCE, check=True, **text_out)
+            flight = subprocess.run(
+                [*pilot, port, state, video], timeout=3 * PATIENCE, check=True, **text_out
+            )
         finally:
             simulator.terminate()
 

@@ -3,7 +3,7 @@
 use std::sync::PoisonError;
 use std::time::Duration;
 
-use fleet_kit::{Failure, progress};
+use fleet_kit::{Delivery, Failure, progress};
 use tokio::time::Instant;
 
 use super::Drone;
@@ -47,7 +47,7 @@ impl Drone {
         }
         match &outcome {
             Ok(()) => self.reckon(from.after(motion, state.yaw)),
-            Err(failure) if failure.delivery == fleet_kit::Delivery::Refused => self.reckon(from),
+            Err(failure) if failure.delivery == Delivery::Refused => self.reckon(from),
             Err(_) => {}
         }
         outcome

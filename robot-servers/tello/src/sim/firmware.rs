@@ -36,6 +36,9 @@ impl Aircraft {
         }
         let greeting = (!self.settings.sdk_mode && self.has(Quirk::Binary)).then(|| APP_PACKET.to_vec());
         (self.settings.sdk_mode, self.idle) = (true, Duration::ZERO);
+        if self.has(Quirk::CancelAutoLand) {
+            self.manoeuvre.take_if(|manoeuvre| manoeuvre.purpose == Purpose::AutoLanding);
+        }
         let (verb, rest) = command.split_once(' ').unwrap_or((command, ""));
         let replies = match self.query(verb) {
             Some(value) => vec![format!("{value}\r\n")],
@@ -308,6 +311,16 @@ mod tests {
         assert_eq!(told(&mut aircraft, "up 20"), "error Auto land");
         assert_eq!(aircraft.advance(2 * SECOND), None);
         assert_eq!(told(&mut aircraft, "up 20"), "error Motor stop");
+    }
+
+    #[test]
+    fn a_command_can_cancel_its_own_landing() {
+        let mut aircraft = flown("--sim-quirks cancel-auto-land", &["takeoff"]);
+        aircraft.advance(15 * SECOND);
+        assert!(aircraft.manoeuvre.is_some());
+        aircraft.handle("command");
+        aircraft.advance(5 * SECOND);
+        assert!(aircraft.motors_on);
     }
 
     #[test]

@@ -76,6 +76,8 @@ pub enum Quirk {
     SilentWhenBusy,
     /// After `stop`, says `forced stop` before `ok`
     ForcedStopFirst,
+    /// Gives up landing by itself when any command comes
+    CancelAutoLand,
     /// Reads 33 cm to the floor when it stands on it
     Tall,
     /// Has no reading of the distance to the floor
