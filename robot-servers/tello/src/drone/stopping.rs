@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use fleet_kit::Failure;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::motion::Report;
 use super::{Drone, STATE_WAIT, TRIES};
@@ -15,6 +15,8 @@ use crate::witness::{LONG_SETTLED, SETTLED};
 
 /// The pause for the state stream to confirm a landing, before `land` is sent again.
 const LANDING_CHECK: Duration = Duration::from_millis(500);
+/// A drone that still hovers this long after `land` has not heard it.
+const LANDING_START: Duration = Duration::from_millis(700);
 const USUAL_LANDING_TIME: Duration = Duration::from_secs(4);
 /// With one last try, this stays below the 20 s that a supervisor allows by default.
 const LANDING_TIME: Duration = Duration::from_secs(16);
@@ -99,6 +101,20 @@ impl Drone {
         None
     }
 
+    /// Sends `land` once, and waits for its reply only if the drone seems to have heard.
+    async fn ask_to_land(&self) -> Option<Reply> {
+        let unheard = async {
+            sleep(LANDING_START).await;
+            let clear_of_the_floor = self.telemetry.state().is_some_and(|state| !state.is_at_floor());
+            clear_of_the_floor && self.flight().stillness() >= LANDING_START
+        };
+        tokio::select! {
+            biased;
+            reply = self.send(Command::Land) => reply.ok(),
+            true = unheard => None,
+        }
+    }
+
     async fn come_down(&self, brake_first: bool) -> Result<(), Failure> {
         let (mut began, mut report) = (Instant::now(), Report::new(USUAL_LANDING_TIME));
         self.telemetry.note(Flight::note_landing);
@@ -109,7 +125,7 @@ impl Drone {
         let (mut answer, mut last_seen) = (None, Instant::now());
         loop {
             let height = self.telemetry.state().map(|state| state.height_cm);
-            let reply = self.send(Command::Land).await.ok();
+            let reply = self.ask_to_land().await;
             if reply == Some(Reply::Done) {
                 self.telemetry.note(Flight::note_landing_acknowledged);
             }
