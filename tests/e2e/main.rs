@@ -14,3 +14,4 @@ mod robots_alone;
 mod shipped;
 mod supervision;
 mod support;
+mod tello;
