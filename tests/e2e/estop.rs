@@ -178,6 +178,17 @@ fn a_frozen_driver_is_replaced_by_one_that_lands_the_drone() {
 }
 
 #[test]
+fn a_driver_that_is_stopped_as_it_starts_still_lands_what_it_finds() {
+    let sky = Sky::new();
+    let fleet = sky.fleet_with_a_drone_aloft("exec DRIVER");
+    let crashed = fleet.pid("tello");
+    signal(crashed, SIGKILL);
+    fleet.wait_until_replaced("tello", crashed);
+    fleet.ok("down");
+    assert!(sky.has_heard("land"));
+}
+
+#[test]
 fn a_landing_outlasts_a_short_stop_timeout_and_a_second_ctrl_c() {
     let sky = Sky::new();
     let mut fleet = sky.fleet_with_a_drone_aloft("DRIVER; exit 9");

@@ -30,6 +30,7 @@ pub struct Drone {
     link: Link,
     telemetry: Telemetry,
     limits: Limits,
+    started: Instant,
     position: Mutex<Position>,
     /// Locked while a photo is taken.
     #[cfg_attr(not(feature = "camera"), expect(dead_code))]
@@ -43,6 +44,7 @@ impl Drone {
             link: Link::new(route),
             telemetry: Telemetry::new(state),
             limits,
+            started: Instant::now(),
             position: Mutex::default(),
             video: video.into(),
         }
@@ -151,6 +153,9 @@ impl Driver for Drone {
     }
 
     async fn rest(&self) -> Result<(), Failure> {
+        // A process that has only just started cannot yet know that the one before left the drone aloft.
+        let patience = STATE_WAIT.saturating_sub(self.started.elapsed());
+        self.telemetry.shows(patience, |telemetry| telemetry.state().is_some()).await;
         if !self.flight().is_ours() && matches!(self.telemetry.phase(), Phase::Grounded | Phase::Offline) {
             return Ok(());
         }
