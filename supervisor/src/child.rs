@@ -12,7 +12,7 @@ use fleet_control::input::Input;
 use fleet_control::os;
 use fleet_control::processes::{Group, Kind, MARK_VARIABLE};
 use fleet_control::signer::random_word;
-use fleet_lifeline::{PATH_VARIABLE, TOKEN_VARIABLE};
+use fleet_lifeline::{PATH_VARIABLE, TOKEN_VARIABLE, UNCLEAN_VARIABLE};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use tokio::net::unix::pipe;
 
@@ -34,7 +34,7 @@ pub struct Child {
 
 impl Child {
     /// The child's own ends of the pipes close here, with the `Command`; a copy would hide end of file.
-    pub fn spawn(member: &Member, program: &Path, context: &Context) -> io::Result<Self> {
+    pub fn spawn(member: &Member, program: &Path, is_unclean: bool, context: &Context) -> io::Result<Self> {
         let launch = &member.launch;
         let (stderr, its_stderr) = io::pipe()?;
         let stderr = Output::capture(member.name.as_str(), stderr, &context.log)?;
@@ -49,6 +49,7 @@ impl Child {
         let pipes = if member.robot.is_some() {
             let ((its_stdin, stdin), (stdout, its_stdout)) = (io::pipe()?, io::pipe()?);
             command.env(PATH_VARIABLE, &context.lifeline).env(TOKEN_VARIABLE, &token);
+            command.envs(is_unclean.then_some((UNCLEAN_VARIABLE, "1")));
             command.stdin(its_stdin).stdout(its_stdout);
             Some((Input::new(stdin.into())?, stdout))
         } else {

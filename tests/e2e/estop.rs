@@ -123,7 +123,7 @@ fn the_report_is_truthful_for_each_kind_of_robot() {
     fleet.ok("stop parked");
     let ran = fleet.run("estop --json");
     let expected =
-        ["unconfirmed", "no_stop_tool", "unconfirmed", "unconfirmed", "stopped", "stopped", "stopped"];
+        ["unconfirmed", "no_stop_tool", "unconfirmed", "unconfirmed", "unconfirmed", "stopped", "stopped"];
     let report = serde_json::from_str(&ran.stdout).unwrap();
     assert_eq!(results(&report).iter().map(|(_, result)| *result).collect::<Vec<_>>(), expected, "{report}");
     assert_eq!(ran.code, 1);
@@ -186,6 +186,35 @@ fn a_driver_that_is_stopped_as_it_starts_still_lands_what_it_finds() {
     fleet.wait_until_replaced("tello", crashed);
     fleet.ok("down");
     assert!(sky.has_heard("land"));
+}
+
+#[test]
+fn down_lands_a_drone_whose_driver_is_frozen() {
+    let sky = Sky::new();
+    let fleet = sky.fleet_with_a_drone_aloft("exec DRIVER");
+    signal(fleet.pid("tello"), SIGSTOP);
+    fleet.ok("down");
+    assert!(sky.has_heard("land"));
+}
+
+#[test]
+fn a_crash_early_in_a_takeoff_is_not_taken_for_rest() {
+    let sky = Sky::new();
+    let fleet =
+        TestFleet::up(&format!("robots: {{tello: {{command: tello-mcp {}, restart: never}}}}", sky.flags));
+    let _takeoff = fleet.client("tello").begin("tello_takeoff", json!({}));
+    until("it spins up", || sky.has_heard("takeoff"));
+    signal(fleet.pid("tello"), SIGKILL);
+    fleet.wait_for_state("tello", "failed");
+    assert_eq!(results(&fleet.json("estop")), [("tello", "stopped")]);
+    fleet.ok("resume");
+    let pilot = fleet.client("tello");
+    assert_eq!(pilot.ok("tello_get_status", json!({}))["is_flying"], false);
+    pilot.ok("tello_takeoff", json!({}));
+    assert_has(
+        text(&pilot.call("tello_move", json!({"direction": "down", "distance": 300}))),
+        &["cannot descend"],
+    );
 }
 
 #[test]

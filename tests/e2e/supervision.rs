@@ -169,9 +169,11 @@ fn a_crash_that_no_start_made_good_is_not_forgotten() {
         TestFleet::up("robots: {arm: {command: $PUPPET, stop_tool: {name: halt}, restart: never}}");
     fleet.client("arm").call("exit", json!({"count": 1}));
     fleet.wait_for_state("arm", "failed");
-    fleet.fails("down", 1, &["not confirmed at rest", "exited with status 1"]);
+    fleet.write("jammed", "");
+    fleet.fails("down", 1, &["not confirmed at rest", "jammed"]);
     fleet.wait();
-    assert_eq!(fleet.folder.up().heard("halt").len(), 1);
+    let tried = fleet.heard("halt").len();
+    assert_eq!(fleet.folder.up().heard("halt").len(), tried + 1);
 }
 
 #[test]

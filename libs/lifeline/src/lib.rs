@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 pub const PATH_VARIABLE: &str = "FLEET_LIFELINE";
 pub const TOKEN_VARIABLE: &str = "FLEET_LIFELINE_TOKEN";
 
+/// Set for a robot whose last process did not confirm that the device is at rest.
+pub const UNCLEAN_VARIABLE: &str = "FLEET_UNCLEAN";
+
 /// On an action's `_meta`: how many e-stops there had been when the proxy let it pass.
 pub const ESTOPS_KEY: &str = "fleet/estops";
 

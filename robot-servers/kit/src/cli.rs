@@ -10,7 +10,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::device_lock::DeviceLock;
 use crate::helmsman::Helmsman;
 use crate::manifest::Manifest;
-use crate::{Helm, Robot, lifecycle, log};
+use crate::{Driver, Helm, Robot, lifecycle, log};
 
 const PANIC_STATUS: i32 = 101;
 
@@ -106,6 +106,9 @@ async fn run<R: Robot>(cli: Cli<R>) -> io::Result<()> {
     } else {
         (DeviceLock::on(cli.robot.device()), cli.robot.drive_device().await?)
     };
+    if !cli.simulate && std::env::var_os(fleet_lifeline::UNCLEAN_VARIABLE).is_some() {
+        driver.inherit();
+    }
     lifecycle::serve(manifest, Helmsman::start(R::PROFILE.key, driver, lock)).await
 }
 

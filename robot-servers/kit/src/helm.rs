@@ -16,6 +16,8 @@ pub struct Helm {
     turn: tokio::sync::Mutex<()>,
     /// Shared by the actions that arrived since the last stop, and cancelled by the next.
     next_stop: Mutex<CancellationToken>,
+    /// The same, for stops.
+    next_seizure: Mutex<CancellationToken>,
     closed: CancellationToken,
 }
 
@@ -25,15 +27,30 @@ impl Helm {
         self.turn.try_lock().is_ok()
     }
 
-    /// Abandons the running action and all waiting ones, then runs `stop` to its end.
-    pub async fn stop<T>(&self, stop: impl Future<Output = T>) -> T {
+    /// Abandons the running action and all waiting ones, then runs `stop` to its end, unless an e-stop or
+    /// the shutdown takes over.
+    pub async fn stop<T>(&self, stop: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
         self.abandon_actions();
+        let seized = locked(&self.next_seizure).clone();
+        let in_turn = async {
+            let _turn = self.turn.lock().await;
+            stop.await
+        };
+        let taken_over =
+            || Err(Failure::unknown("an e-stop or a shutdown took over, and brings the robot to rest"));
+        seized.run_until_cancelled(in_turn).await.unwrap_or_else(taken_over)
+    }
+
+    /// For an e-stop or the shutdown, which wait for no ordinary stop either.
+    pub(crate) async fn seize<T>(&self, rest: impl Future<Output = T>) -> T {
+        self.abandon_actions();
+        std::mem::take(&mut *locked(&self.next_seizure)).cancel();
         let _turn = self.turn.lock().await;
-        stop.await
+        rest.await
     }
 
     pub(crate) fn abandon_actions(&self) {
-        std::mem::take(&mut *self.next_stop()).cancel();
+        std::mem::take(&mut *locked(&self.next_stop)).cancel();
     }
 
     /// Runs `action` in its turn, unless it is cancelled or overtaken by then, or `admit` refuses it.
@@ -44,7 +61,7 @@ impl Helm {
         cancelled: &CancellationToken,
         admit: impl Fn() -> Result<(), Failure>,
     ) -> Result<T, Failure> {
-        let overtaken = self.next_stop().clone();
+        let overtaken = locked(&self.next_stop).clone();
         let take_turn = async {
             admit()?;
             let turn = timeout(TURN_WAIT, self.turn.lock()).await.map_err(|_| {
@@ -90,10 +107,10 @@ impl Helm {
     pub(crate) async fn closed(&self) {
         self.closed.cancelled().await;
     }
+}
 
-    fn next_stop(&self) -> MutexGuard<'_, CancellationToken> {
-        self.next_stop.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn locked(token: &Mutex<CancellationToken>) -> MutexGuard<'_, CancellationToken> {
+    token.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]
@@ -154,10 +171,24 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_stop_overtakes_running_and_waiting_actions_but_not_later_ones() {
         let (arm, start) = (Arm::default(), Instant::now());
-        let stop = arm.helm.stop(async { start.elapsed() });
+        let stop = arm.helm.stop(async { Ok(start.elapsed()) });
         let outcomes = join!(biased; arm.swing(9, false), arm.swing(9, false), stop, arm.swing(1, false));
-        assert_eq!(outcomes, (Err(Delivery::Unknown), Err(Delivery::NotSent), Duration::ZERO, Ok(())));
+        assert_eq!(outcomes, (Err(Delivery::Unknown), Err(Delivery::NotSent), Ok(Duration::ZERO), Ok(())));
         assert_eq!(arm.starts.load(Relaxed), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_e_stop_waits_for_no_ordinary_stop() {
+        let (helm, start) = (Helm::default(), Instant::now());
+        let slow_stop = || {
+            helm.stop(async {
+                sleep(Duration::from_secs(9)).await;
+                Ok(())
+            })
+        };
+        let (first, second, waited) =
+            join!(biased; slow_stop(), slow_stop(), helm.seize(async { start.elapsed() }));
+        assert_eq!((first.is_err(), second.is_err(), waited), (true, true, Duration::ZERO));
     }
 
     #[tokio::test(start_paused = true)]

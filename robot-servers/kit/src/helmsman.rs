@@ -71,7 +71,7 @@ impl<D: Driver> Helmsman<D> {
     pub async fn rest(&self) -> Result<(), Failure> {
         let rest = self
             .helm
-            .stop(async { if self.has_device.load(Relaxed) { self.driver.rest().await } else { Ok(()) } });
+            .seize(async { if self.has_device.load(Relaxed) { self.driver.rest().await } else { Ok(()) } });
         match &self.lifeline {
             Some(lifeline) => lifeline.report_rest(rest).await,
             None => rest.await,

@@ -74,7 +74,7 @@ impl Lifeline {
             {
                 obeyed = order.orders_to_stop;
                 log("e-stop");
-                let failure = helm.stop(driver.stop_now()).await.err().map(|failure| failure.message);
+                let failure = helm.seize(driver.stop_now()).await.err().map(|failure| failure.message);
                 log(format_args!("e-stop: {}", failure.as_deref().unwrap_or("at rest")));
                 self.report(&Report::Halted { count: order.estops, failure });
             }

@@ -56,6 +56,9 @@ pub trait Driver: Sized + Send + Sync + 'static {
     /// Leaves the device safe to be left alone, and fails unless that is confirmed.
     fn rest(&self) -> impl Future<Output = Result<(), Failure>> + Send;
 
+    /// Called first of all if the process before this one may have left the device moving.
+    fn inherit(&self) {}
+
     /// The e-stop: brings the device to rest whatever it is believed to be doing. Its first command
     /// must leave at once.
     fn stop_now(&self) -> impl Future<Output = Result<(), Failure>> + Send {

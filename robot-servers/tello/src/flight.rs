@@ -86,6 +86,8 @@ pub struct Flight {
     landing_acknowledged: Option<Instant>,
     /// When the last action of a flight that this process began was sent or ended.
     last_action: Option<Instant>,
+    /// When it was taken over from a process that may have left it aloft, until it is seen down.
+    inherited: Option<Instant>,
 }
 
 impl Flight {
@@ -101,6 +103,7 @@ impl Flight {
             landing: false,
             landing_acknowledged: None,
             last_action: None,
+            inherited: None,
         }
     }
 
@@ -133,6 +136,23 @@ impl Flight {
         }
         if self.phase(now) == Phase::Grounded {
             (self.last_action, self.landing, self.seen_aloft) = (None, false, false);
+            self.inherited = None;
+        }
+    }
+
+    pub fn inherit(&mut self, now: Instant) {
+        self.inherited = Some(now);
+    }
+
+    /// An inherited drone that stays unseen has by now landed on its own timer, or was never on.
+    pub fn lapse(&mut self, now: Instant) {
+        let is_unseen = self.latest.is_none();
+        if self
+            .inherited
+            .take_if(|since| is_unseen && now - *since > STATE_LIFETIME + AUTO_LAND_SILENCE)
+            .is_some()
+        {
+            self.landing = false;
         }
     }
 
@@ -171,9 +191,9 @@ impl Flight {
         self.landing_acknowledged = Some(now);
     }
 
-    /// Whether this process has launched the drone or begun to land it, and not seen it down since.
+    /// Whether this process has launched, inherited or begun to land the drone, and not seen it down since.
     pub fn is_ours(&self) -> bool {
-        self.last_action.is_some() || self.landing
+        self.last_action.is_some() || self.landing || self.inherited.is_some()
     }
 
     /// Why the drone must land before it does anything else, if it must.
@@ -206,6 +226,9 @@ impl Flight {
         let hello_after = |interval| if silence >= interval { Duty::Hello } else { Duty::Nothing };
         match self.phase(now) {
             Phase::Grounded | Phase::Unsure => Duty::Nothing,
+            Phase::Offline if self.inherited.is_some_and(|since| now - since < STATE_LIFETIME) => {
+                hello_after(HELLO_INTERVAL)
+            }
             Phase::Offline if self.is_ours() => hello_after(AUTO_LAND_SILENCE),
             Phase::Offline => hello_after(HELLO_INTERVAL),
             Phase::Flying => {
@@ -338,5 +361,20 @@ mod tests {
                 assert_ne!(phase, Phase::Grounded, "seed {seed}");
             }
         }
+    }
+
+    #[test]
+    fn an_inherited_drone_that_is_unseen_is_left_to_its_own_timer() {
+        let (mut flight, start) = (Flight::new(), Instant::now());
+        flight.inherit(start);
+        let mut after = |seconds| {
+            let now = start + Duration::from_secs(seconds);
+            flight.lapse(now);
+            (flight.is_ours(), flight.duty(now, Duration::from_secs(1), &Limits::default()))
+        };
+        assert_eq!(
+            [1, 3, 43].map(&mut after),
+            [(true, Duty::Hello), (true, Duty::Nothing), (false, Duty::Hello)]
+        );
     }
 }

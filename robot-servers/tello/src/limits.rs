@@ -50,6 +50,9 @@ impl Default for Limits {
     }
 }
 
+/// In cm. The drone stops short of the floor, and would still say `ok`.
+const FLOOR_CLEARANCE: i32 = 25;
+
 impl Limits {
     /// Says why `motion` may not be flown, and what to do instead.
     pub fn check(&self, motion: Command, state: &State, position: Position) -> Result<(), String> {
@@ -69,6 +72,12 @@ impl Limits {
                     state.altitude(),
                     self.ceiling,
                     self.ceiling.saturating_sub(state.altitude()).max(0)
+                ))
+            }
+            (Command::Move(Direction::Down, descent), _) if state.altitude() < descent + FLOOR_CLEARANCE => {
+                Err(format!(
+                    "the drone is at about {} cm and cannot descend {descent} cm; descend less, or call tello_land",
+                    state.altitude()
                 ))
             }
             (Command::Move(Direction::Up | Direction::Down, _), _) => Ok(()),

@@ -105,7 +105,7 @@ async fn land(drone: Arc<Drone>, (): ()) -> Outcome {
 
 async fn stop(drone: Arc<Drone>, (): ()) -> Outcome {
     drone.hover().await?;
-    Ok(json!({"status": "ok", "action": "stop", "is_flying": drone.is_flying()}))
+    Ok(json!({"status": "ok", "action": "stop", "is_flying": drone.is_surely_flying().await}))
 }
 
 async fn emergency(drone: Arc<Drone>, (): ()) -> Outcome {

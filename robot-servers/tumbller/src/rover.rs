@@ -4,9 +4,10 @@
 //! driver keeps track of that timer, and holds the next move back until it has run out. The firmware also
 //! serves one connection at a time, so reads give theirs up for a stop.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use fleet_kit::{Delivery, Driver, Failure, Outcome, Word, progress};
+use fleet_kit::{Delivery, Driver, Failure, Helm, Outcome, Word, progress};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -48,6 +49,8 @@ struct Belief {
     moving_until: Instant,
     /// Whether the last request was answered.
     online: Option<bool>,
+    /// A move got no answer, and may yet be carried out by a rover that was only slow.
+    has_open_move: bool,
     /// See [`STUCK`].
     stuck: bool,
     reading: Option<Value>,
@@ -70,6 +73,7 @@ impl Rover {
             direction: Direction::Stop,
             moving_until: Instant::now(),
             online: None,
+            has_open_move: false,
             stuck: false,
             reading: None,
         };
@@ -126,7 +130,9 @@ impl Rover {
         // Assumed beforehand, since this future may be dropped once the request has left.
         self.expect_motion(direction, PATIENCE + direction.duration());
         let result = self.command(direction, Route::ByName).await;
-        let may_be_moving = result.as_ref().err().is_none_or(|failure| failure.delivery == Delivery::Unknown);
+        let is_unknown = result.as_ref().is_err_and(|failure| failure.delivery == Delivery::Unknown);
+        self.belief.send_modify(|belief| belief.has_open_move |= is_unknown);
+        let may_be_moving = result.is_ok() || is_unknown;
         self.expect_motion(
             direction,
             if may_be_moving { direction.duration() + MOTOR_LAG } else { Duration::ZERO },
@@ -156,6 +162,7 @@ impl Rover {
                 .map_err(|second| if second.delivery == Delivery::NotSent { first } else { second })?,
         };
         self.expect_motion(Direction::Stop, Duration::ZERO);
+        self.belief.send_modify(|belief| belief.has_open_move = false);
         Ok(body)
     }
 
@@ -277,7 +284,19 @@ impl Driver for Rover {
     }
 
     async fn rest(&self) -> Result<(), Failure> {
-        if self.time_left().is_zero() { Ok(()) } else { self.halt().await }
+        let is_still = self.time_left().is_zero() && !self.belief.borrow().has_open_move;
+        if is_still { Ok(()) } else { self.halt().await }
+    }
+
+    fn inherit(&self) {
+        self.expect_motion(Direction::Stop, Direction::Forward.duration());
+    }
+
+    async fn watch(self: Arc<Self>, helm: Arc<Helm>) {
+        // Ends an inherited move. If this fails, the rover's own timer does.
+        if !self.time_left().is_zero() && helm.is_idle() {
+            _ = helm.stop(self.halt()).await;
+        }
     }
 
     async fn stop_now(&self) -> Result<(), Failure> {

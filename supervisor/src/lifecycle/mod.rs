@@ -1,7 +1,7 @@
 //! One member's life as a state machine: events and the time go in, actions come out.
 //!
 //! It promises that a process is spawned only when the group before it is empty, and that every stop
-//! reaches SIGKILL within `stop_timeout`, or [`LANDING_ALLOWANCE`] later for a robot that is landing.
+//! reaches SIGKILL within `stop_timeout` for each process, or [`LANDING_ALLOWANCE`] later for a robot that is landing.
 
 mod stopping;
 #[cfg(test)]
@@ -11,7 +11,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use fleet_config::Restart;
-use fleet_control::command::{Halt, State};
+use fleet_control::command::State;
 use fleet_control::link::{Fault, Opening, Release};
 use nix::sys::signal::Signal;
 
@@ -118,8 +118,9 @@ pub struct Lifecycle {
     /// Why its rest is in doubt, until a stop has reported that or a new process is ready.
     doubt: Option<String>,
     has_been_ready: bool,
-    /// What the last ready process left the device in, if that is known.
-    rest: Option<Halt>,
+    had_stop: Option<bool>,
+    is_adrift: bool,
+    is_on_errand: bool,
 }
 
 impl Lifecycle {
@@ -134,7 +135,9 @@ impl Lifecycle {
             unclean,
             doubt: None,
             has_been_ready: false,
-            rest: None,
+            had_stop: None,
+            is_adrift: false,
+            is_on_errand: false,
         }
     }
 
@@ -152,6 +155,7 @@ impl Lifecycle {
     /// Whether it is on its way to ready without being asked, so that a call does well to wait.
     pub fn is_returning(&self) -> bool {
         match &self.phase {
+            _ if self.is_on_errand => false,
             Phase::Stopped | Phase::Failed => false,
             Phase::Backoff { .. } | Phase::Starting { .. } | Phase::Ready { .. } => true,
             Phase::Stopping(stopping) => match stopping.then {
@@ -171,14 +175,24 @@ impl Lifecycle {
         }
     }
 
-    /// The answer to an e-stop while there is no process; `None` if the device may be moving.
-    pub fn rest(&self) -> Option<Halt> {
-        self.rest.clone()
+    /// Whether the last process that was ready had a way to stop its device. `None` if none has been.
+    pub fn had_stop(&self) -> Option<bool> {
+        self.had_stop
     }
 
-    /// Whether the next start, even of another run, must begin with its `stop_tool`.
+    /// Whether a process ended before it could try to bring its device to rest, and no other has since.
+    pub fn is_adrift(&self) -> bool {
+        self.is_adrift
+    }
+
+    /// Whether it is being started only to bring its device to rest.
+    pub fn is_on_errand(&self) -> bool {
+        self.is_on_errand
+    }
+
+    /// Whether the next start, even of another run, must be told that the device may be moving.
     pub fn owes_stop_call(&self) -> bool {
-        self.unclean && self.policy.has_stop_tool
+        self.unclean && (self.policy.has_stop_tool || self.had_stop == Some(true))
     }
 
     /// Whether a proxy still owes this member its `stop_tool` call.
@@ -191,10 +205,14 @@ impl Lifecycle {
             && !matches!((&self.phase, &event), (Phase::Ready { .. }, Event::Start))
         {
             self.backoff.reset();
+            self.is_on_errand = false;
         }
         match (&mut self.phase, event) {
             (Phase::Stopped | Phase::Failed | Phase::Backoff { .. }, Event::Start | Event::Restart) => {
                 self.spawn(now)
+            }
+            (Phase::Stopped | Phase::Failed | Phase::Backoff { .. }, Event::Stop) if self.is_adrift => {
+                self.run_errand(now)
             }
             (Phase::Stopped | Phase::Failed | Phase::Backoff { .. }, Event::Stop) => {
                 self.phase = Phase::Stopped;
@@ -209,7 +227,17 @@ impl Lifecycle {
             (Phase::Starting { .. }, Event::Ready { rests_itself }) => {
                 self.phase = Phase::Ready { since: now, rests_itself };
                 (self.unclean, self.doubt, self.has_been_ready) = (false, None, true);
-                vec![Action::Up]
+                self.is_adrift = false;
+                if self.is_on_errand { self.stop(Cause::Asked, Then::Rest, now) } else { vec![Action::Up] }
+            }
+            // The process that is starting can bring the device to rest, once it is ready.
+            (Phase::Starting { .. }, Event::Stop) if self.is_adrift || self.is_on_errand => {
+                (self.is_adrift, self.is_on_errand) = (false, true);
+                vec![]
+            }
+            (Phase::Starting { .. }, Event::SpawnFailed { .. }) if self.is_on_errand => {
+                (self.phase, self.is_on_errand) = (Phase::Stopped, false);
+                Vec::from_iter(self.doubt.take().map(Action::Doubt))
             }
             // An executable that has worked may be missing only while it is replaced.
             (Phase::Starting { .. }, Event::SpawnFailed { reason, is_missing: true })
@@ -259,6 +287,12 @@ impl Lifecycle {
         vec![Action::Spawn(Opening::Handshake { probe: self.probe, stop_first: self.unclean })]
     }
 
+    /// A stop must leave nothing moving, so one more process is started, whatever the restart policy.
+    fn run_errand(&mut self, now: Instant) -> Vec<Action> {
+        (self.is_adrift, self.is_on_errand) = (false, true);
+        self.spawn(now)
+    }
+
     fn stop(&mut self, cause: Cause, then: Then, now: Instant) -> Vec<Action> {
         let past = match self.phase {
             Phase::Ready { since, rests_itself } => Some(Past { ready_for: now - since, rests_itself }),
@@ -271,17 +305,21 @@ impl Lifecycle {
 
     fn after(&mut self, over: &Stopping, now: Instant) -> Vec<Action> {
         let not_at_rest = over.not_at_rest();
-        self.unclean |= over.past.is_some() && (over.cause != Cause::Asked || not_at_rest.is_some());
         if let Some(past) = over.past {
-            let has_stop = past.rests_itself || self.policy.has_stop_tool;
-            self.rest =
-                not_at_rest.is_none().then_some(if has_stop { Halt::Stopped } else { Halt::NoStopTool });
+            self.had_stop = Some(past.rests_itself || self.policy.has_stop_tool);
+            self.unclean = not_at_rest.is_some();
+            self.is_adrift = self.unclean && over.was_cut_short() && !self.is_on_errand;
         }
         self.doubt = not_at_rest.or(self.doubt.take());
-        let is_awaited = over.then == Then::Rest || (over.cause == Cause::Asked && over.past.is_some());
+        let ended = Action::Ended { how: over.how() };
+        let then = if std::mem::take(&mut self.is_on_errand) { Then::Rest } else { over.then };
+        if then == Then::Rest && self.is_adrift {
+            return [ended].into_iter().chain(self.run_errand(now)).collect();
+        }
+        let is_awaited = then == Then::Rest || (over.cause == Cause::Asked && over.past.is_some());
         let mut actions = Vec::from_iter(self.doubt.take_if(|_| is_awaited).map(Action::Doubt));
-        actions.push(Action::Ended { how: over.how() });
-        match over.then {
+        actions.push(ended);
+        match then {
             Then::Rest => {}
             Then::Start => actions.extend(self.spawn(now)),
             Then::FollowPolicy if self.probe && over.died_on_probe() => {

@@ -169,6 +169,11 @@ impl Stopping {
         self.past.is_none() && self.release.died_on_probe && matches!(self.cause, Cause::Exited(_))
     }
 
+    /// Whether the process never got to try to bring its device to rest.
+    pub fn was_cut_short(&self) -> bool {
+        self.rested.is_none() && (self.cause != Cause::Asked || matches!(self.exit, Some(Exit::Signal(_))))
+    }
+
     pub fn is_failure(&self) -> bool {
         self.past.is_none() || self.cause != Cause::Exited(Exit::Code(0))
     }

@@ -117,8 +117,22 @@ fn a_landing_robot_is_given_time_up_to_a_cap() {
 }
 
 #[test]
+fn a_stop_after_a_crash_starts_one_process_to_bring_the_device_to_rest() {
+    let mut robot = Robot::ready(Policy { restart: Restart::Never, has_stop_tool: true, ..POLICY });
+    robot.exit(1, Release::default());
+    assert_eq!(
+        robot.on([Event::Stop]),
+        [Action::Spawn(Opening::Handshake { probe: true, stop_first: true })]
+    );
+    assert_eq!(robot.on([READY]), [Action::Release { rest: true }]);
+    robot.on([Event::Released(Release::default())]);
+    robot.exit(0, Release::default());
+    assert_eq!((robot.life.state(), robot.on([Event::Stop])), (State::Stopped, vec![]));
+}
+
+#[test]
 fn after_a_crash_the_stop_tool_comes_first() {
-    let mut robot = Robot::ready(POLICY);
+    let mut robot = Robot::ready(Policy { has_stop_tool: true, ..POLICY });
     robot.crash();
     assert_eq!(robot.wait(), [Action::Spawn(Opening::Handshake { probe: true, stop_first: true })]);
 }
@@ -203,6 +217,7 @@ proptest! {
         }
 
         // From here on, the processes heed nothing but SIGKILL and the proxy never answers.
+        // One more may be started to bring the device to rest.
         let asked = robot.now;
         world.step(&mut robot, Event::Stop);
         while robot.life.deadline().is_some() {
@@ -210,7 +225,7 @@ proptest! {
                 world.step(&mut robot, Event::Exited(Exit::Signal(Signal::SIGKILL)));
                 world.step(&mut robot, Event::Emptied);
             }
-            prop_assert!(robot.now - asked <= POLICY.stop_timeout);
+            prop_assert!(robot.now - asked <= 2 * POLICY.stop_timeout + POLICY.start_timeout.unwrap());
         }
         prop_assert_eq!(robot.life.state(), State::Stopped);
         prop_assert!(!world.has_group);

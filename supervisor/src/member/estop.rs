@@ -50,8 +50,10 @@ impl Member {
         let (waiter, halt) = oneshot::channel();
         let mut waiters = self.estop.pending.take().map(|pending| pending.waiters).unwrap_or_default();
         waiters.push(waiter);
-        let (deadline, may_start) =
-            (Instant::now() + self.config.launch.stop_timeout, self.life.is_returning());
+        let (deadline, may_start) = (
+            Instant::now() + self.config.launch.stop_timeout,
+            self.life.is_returning() || self.life.is_adrift(),
+        );
         self.estop.pending = Some(Pending { waiters, deadline, may_start });
         (self.estop.is_latched, self.estop.count) = (true, self.estop.count + 1);
         self.tell_lifeline();
@@ -129,15 +131,15 @@ impl Member {
         }
         self.estop.hear_by = None;
         let Some(pending) = &mut self.estop.pending else { return };
-        let halt = match self.life.rest() {
-            Some(halt) => halt,
-            None if std::mem::take(&mut pending.may_start) && self.life.state() != State::Stopped => {
-                return self.handle(Event::Start, context);
-            }
-            None => Halt::Unconfirmed(format!(
-                "it has no process to stop the device with (last: {})",
-                self.last_exit.as_deref().unwrap_or("never started")
-            )),
+        let halt = if self.life.had_stop() == Some(false) {
+            Halt::NoStopTool
+        } else if std::mem::take(&mut pending.may_start)
+            && (self.life.is_adrift() || self.life.state() != State::Stopped)
+        {
+            return self.handle(Event::Start, context);
+        } else {
+            let last = self.last_exit.as_deref().unwrap_or("never started");
+            Halt::Unconfirmed(format!("it has no process to ask the device (last: {last})"))
         };
         self.on_halted(self.estop.count, halt, context);
     }

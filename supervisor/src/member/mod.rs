@@ -199,7 +199,8 @@ impl Member {
             Ok(program) => program,
             Err(reason) => return Some(Event::SpawnFailed { reason, is_missing: true }),
         };
-        let child = match Child::spawn(&self.config, &program, context) {
+        let is_unclean = matches!(opening, Opening::Handshake { stop_first: true, .. });
+        let child = match Child::spawn(&self.config, &program, is_unclean, context) {
             Ok(child) => self.child.insert(child),
             Err(error) => {
                 let reason =
@@ -247,7 +248,9 @@ impl Member {
         self.last_stderr = child.stderr.finish();
         context.log.note(self.name().as_str(), format_args!("stopped: pid {} {how}", child.group.pid));
         self.last_exit = Some(how);
-        answer(&mut self.stoppers, &Ok(()));
+        if !self.life.is_on_errand() {
+            answer(&mut self.stoppers, &Ok(()));
+        }
         if let Some(config) = self.next_config.take() {
             self.configure(config, false, context);
         }

@@ -64,6 +64,12 @@ impl Drone {
         self.telemetry.phase() == Phase::Flying
     }
 
+    /// Waits out the moments in which the motors are neither seen to run nor seen to be off.
+    pub(crate) async fn is_surely_flying(&self) -> bool {
+        self.telemetry.shows(2 * STATE_WAIT, |telemetry| telemetry.phase() != Phase::Unsure).await;
+        !self.telemetry.is_grounded()
+    }
+
     /// The drone's answer as it gave it, even `unknown command`.
     pub(crate) async fn ask(&self, query: Query) -> Result<String, Failure> {
         self.reading().await?;
@@ -113,6 +119,9 @@ impl Drone {
 
     async fn look_after(&self, helm: &Helm) {
         loop {
+            if self.flight().age(Instant::now()).is_none() {
+                self.telemetry.note(Flight::lapse);
+            }
             match self.flight().duty(Instant::now(), self.link.silence(), &self.limits) {
                 // Without the state port, another program is probably driving this drone.
                 Duty::Hello if self.telemetry.obstacle().is_some() => {}
@@ -153,7 +162,7 @@ impl Driver for Drone {
     }
 
     async fn rest(&self) -> Result<(), Failure> {
-        // A process that has only just started cannot yet know that the one before left the drone aloft.
+        // A process that has only just started cannot yet know whether the drone is aloft.
         let patience = STATE_WAIT.saturating_sub(self.started.elapsed());
         self.telemetry.shows(patience, |telemetry| telemetry.state().is_some()).await;
         if !self.flight().is_ours() && matches!(self.telemetry.phase(), Phase::Grounded | Phase::Offline) {
@@ -161,6 +170,10 @@ impl Driver for Drone {
         }
         log("landing: shutting down");
         self.land().await
+    }
+
+    fn inherit(&self) {
+        self.telemetry.note(Flight::inherit);
     }
 
     async fn stop_now(&self) -> Result<(), Failure> {
