@@ -1,7 +1,14 @@
-"""Fixtures for the real clients. One process for each serves the whole run."""
+"""Fixtures for the real clients, one process of each for the whole run, and for the chain."""
+
+from contextlib import ExitStack
 
 import pytest
 
+from chain.anvil import running_chain
+from chain.kubo import running_kubo
+from chain.loopback import Server
+from chain.relay import Relay
+from chain.user import user_of
 from peers import CLIENTS
 from puppeteer import Connection, Puppet
 
@@ -33,3 +40,36 @@ def connect(puppets, client):
     yield connect
     for connection in connections:
         connection.close()
+
+
+@pytest.fixture
+def chain():
+    with running_chain() as chain:
+        yield chain
+
+
+@pytest.fixture(scope="session")
+def kubo():
+    with running_kubo() as kubo:
+        yield kubo
+
+
+@pytest.fixture
+def user(chain, tmp_path):
+    with user_of(chain, tmp_path) as user:
+        yield user
+
+
+@pytest.fixture
+def relay(chain, user):
+    """Stands between the user and the chain."""
+    with Relay(chain.url) as relay:
+        user.config["chain"]["rpc_url"] = relay.url
+        yield relay
+
+
+@pytest.fixture
+def serve():
+    """Starts HTTP servers, until the test ends."""
+    with ExitStack() as servers:
+        yield lambda answer: servers.enter_context(Server(answer))
