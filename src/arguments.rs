@@ -99,6 +99,9 @@ FLEET_CONNECT_HEADERS may hold a JSON object of HTTP headers to send to a URL.")
         #[arg(long, hide = true)]
         supervised: bool,
     },
+    #[cfg(feature = "chain")]
+    #[command(flatten)]
+    Chain(crate::chain::Verb),
     /// Write a crate for a new robot, in a folder of that name
     #[command(after_help = "Example:\n  fleet new-robot arm")]
     NewRobot { name: String },

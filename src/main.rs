@@ -1,6 +1,8 @@
 //! The `fleet` command line.
 
 mod arguments;
+#[cfg(feature = "chain")]
+mod chain;
 mod error;
 mod estop;
 mod files;
@@ -51,6 +53,8 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Tools { name } => block_on(mcp::tools(&target, name, json)),
         Verb::Call { name, tool, arguments } => block_on(mcp::call(&target, &name, &tool, &arguments, json)),
         Verb::Connect { robot, supervised } => block_on(mcp::connect(target, &robot, supervised)),
+        #[cfg(feature = "chain")]
+        Verb::Chain(verb) => block_on(chain::run(verb, &target, json)),
         Verb::NewRobot { name } => new_robot::create(name),
         Verb::Completions { shell } => {
             let mut script = Vec::new();

@@ -74,7 +74,7 @@ fn describe(changes: &Changes, dry_run: bool) -> String {
     let members = lists
         .into_iter()
         .flat_map(|(verb, names)| names.iter().map(move |name| format!("{} {name}", tense(verb))));
-    let gateway = changes.gateway.then(|| format!("{} the token, public_url or limits", tense(update)));
+    let gateway = changes.gateway.then(|| format!("{} the gateway's settings", tense(update)));
     members
         .chain(gateway)
         .reduce(|all, line| all + "\n" + &line)

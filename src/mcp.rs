@@ -105,6 +105,13 @@ pub async fn call(
     }
 }
 
+/// The result of one of the fleet's own tools, as an operator gets it.
+#[cfg(feature = "chain")]
+pub async fn ask_the_fleet(target: &Target, tool: &str) -> Result<Value, Error> {
+    let fleet = Robot::reach(target, Some("fleet"), Role::Operator).await?.remove(0);
+    Ok(fleet.request("tools/call", json!({"name": tool, "arguments": {}})).await?["structuredContent"].take())
+}
+
 fn readable(result: &Value) -> String {
     let block = |block: &Value| match (
         block["text"].as_str(),

@@ -38,9 +38,13 @@ impl Target {
         file_or_default(self.named.as_deref())
     }
 
+    pub fn is_named(&self) -> bool {
+        self.named.is_some()
+    }
+
     /// Where nothing points to a fleet, takes this user's only running one.
     pub fn or_only_running(self) -> Result<Self, Error> {
-        if self.named.is_some()
+        if self.is_named()
             || self.file().exists()
             || self.state.path().exists()
             || StateDir::moved().is_some()

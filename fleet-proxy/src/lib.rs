@@ -7,6 +7,7 @@
 
 mod bridge;
 mod directory;
+mod discovery;
 mod fleet_tools;
 mod gate;
 mod http;

@@ -12,6 +12,7 @@ use fleet_control::state_dir::StateDir;
 use tokio::sync::Notify;
 
 use crate::bridge::Bridge;
+use crate::discovery::Discoveries;
 use crate::gate::Door;
 use crate::supervisor::Supervisor;
 
@@ -19,6 +20,8 @@ use crate::supervisor::Supervisor;
 pub const FLEET: &str = "fleet";
 /// How long log lines wait for company. A proxy that is killed loses at most this much of the log.
 const LOG_DELAY: Duration = Duration::from_millis(20);
+/// After this long without a call, the memory that calls needed goes back to the system.
+const QUIET: Duration = Duration::from_secs(1);
 
 pub struct Proxy {
     pub supervisor: Rc<Supervisor>,
@@ -27,6 +30,8 @@ pub struct Proxy {
     pub generation: u64,
     pub door: RefCell<Door>,
     pub limits: Cell<Limits>,
+    pub gateway: RefCell<Gateway>,
+    pub discoveries: Discoveries,
     pub has_log_lines: Rc<Notify>,
     bridges: RefCell<BTreeMap<String, Rc<Bridge>>>,
 }
@@ -40,23 +45,30 @@ impl Proxy {
             generation: setup.generation,
             door: RefCell::new(door(&setup.gateway, &setup.signer)),
             limits: Cell::new(setup.gateway.limits),
+            gateway: RefCell::new(setup.gateway.clone()),
+            discoveries: Discoveries::default(),
             has_log_lines: Rc::default(),
             bridges: RefCell::default(),
         });
-        let logging = Rc::clone(&proxy);
-        tokio::task::spawn_local(async move {
-            loop {
-                logging.has_log_lines.notified().await;
-                tokio::time::sleep(LOG_DELAY).await;
-                logging.flush_logs();
-            }
-        });
+        tokio::task::spawn_local(Rc::clone(&proxy).tidy_after_calls());
         proxy
+    }
+
+    async fn tidy_after_calls(self: Rc<Self>) {
+        loop {
+            if tokio::time::timeout(QUIET, self.has_log_lines.notified()).await.is_err() {
+                fleet_control::os::release_free_memory();
+                self.has_log_lines.notified().await;
+            }
+            tokio::time::sleep(LOG_DELAY).await;
+            self.flush_logs();
+        }
     }
 
     pub fn configure(&self, gateway: &Gateway) {
         self.door.replace(door(gateway, &self.signer));
         self.limits.set(gateway.limits);
+        self.gateway.replace(gateway.clone());
         self.bridges().iter().for_each(|bridge| bridge.board().limits = gateway.limits);
     }
 

@@ -275,6 +275,10 @@ impl Executable {
         let original = os::path_of(&self.file).filter(|_| self.is_replaced());
         let mut command = Command::new(original.as_ref().unwrap_or(&self.path));
         command.arg0(&self.path);
+        // It is told the few that it needs.
+        for secret in fleet_config::SECRETS {
+            command.env_remove(secret);
+        }
         command
     }
 }

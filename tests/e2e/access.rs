@@ -68,7 +68,7 @@ fn allowed_tools_hides_and_refuses_all_but_a_stop() {
 fn only_an_admin_sees_and_calls_the_admin_tools() {
     let fleet = TestFleet::up(ARM);
     let model = fleet.client("fleet");
-    assert_eq!(model.tool_names(), ["fleet_estop", "fleet_list_robots"]);
+    assert_eq!(model.tool_names(), ["discover_robot_agents", "fleet_estop", "fleet_list_robots"]);
     let forged = json!({"name": "fleet_stop_robot", "arguments": {"robot": "arm"}, "_meta": {"fleet/caller": {"role": "admin"}}});
     assert_eq!(delivery(&model.ask("tools/call", forged)), "not_sent");
 

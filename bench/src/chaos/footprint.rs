@@ -10,7 +10,8 @@ use crate::Result;
 use crate::processes::{open_descriptors, resident_mib};
 use crate::report::{figure, print_table};
 
-const SAMPLES: usize = 10;
+/// Together longer than the second of quiet after which the proxy gives memory back.
+const SAMPLES: usize = 50;
 const SAMPLE_PAUSE: Duration = Duration::from_millis(30);
 /// An allocator keeps what the busiest moment needed, and a later moment may be busier.
 const SPARE_MIB: f64 = 4.0;

@@ -14,9 +14,10 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, redirect};
 use serde_json::Value;
 
+use crate::web::{builder_for, innermost};
+
 /// As large as `limits.max_reply` can be.
 const MAX_MESSAGE: usize = 1 << 30;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Common servers close an unused connection after 5 s, and a call that meets that has an unknown outcome.
 const REUSE_CONNECTION: Duration = Duration::from_secs(2);
 
@@ -67,11 +68,6 @@ impl Endpoint {
         let url = url.ok_or("this is not a web address; write it like https://lab.example/arm/mcp")?;
         let headers = headers.into_iter().map(to_header).collect::<Result<_, _>>()?;
 
-        #[allow(
-            deprecated,
-            reason = "its successor compiles a large C library, which takes long on a small computer"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let origin = url.origin();
         // The headers are for this server alone, and other redirects would turn a POST into a GET.
         let redirects = redirect::Policy::custom(move |hop| {
@@ -83,13 +79,8 @@ impl Endpoint {
                 hop.stop()
             }
         });
-        let mut builder = reqwest::Client::builder().redirect(redirects).retry(reqwest::retry::never());
-        if url.scheme() == "http" {
-            // Needs no certificates on the machine, and must not carry a token through a web proxy.
-            builder = builder.tls_certs_only([]).no_proxy();
-        }
-        let http = builder
-            .connect_timeout(CONNECT_TIMEOUT)
+        let http = builder_for(&url)
+            .redirect(redirects)
             .pool_idle_timeout(REUSE_CONNECTION)
             .build()
             .map_err(|error| cause(&error))?;
@@ -267,7 +258,6 @@ fn messages(response: Response) -> Messages {
     stream::once(whole).boxed_local()
 }
 
-/// The innermost error, which is the one that says what happened.
 fn cause(error: &(dyn Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), cause)
+    innermost(error).to_string()
 }

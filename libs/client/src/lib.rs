@@ -1,8 +1,9 @@
-//! The client side of MCP's Streamable HTTP: for the command line, and for `url:` robots.
-//! Nothing here repeats a request.
+//! Fleet as an HTTP client: of MCP's Streamable HTTP, for the command line and for `url:` robots, and of
+//! strangers' servers (`web`). Nothing here repeats a request.
 
 mod endpoint;
 mod forward;
+pub mod web;
 
 pub use endpoint::{Endpoint, Trouble};
 pub use forward::forward_stdio;

@@ -10,11 +10,12 @@ use std::time::Duration;
 use fleet_mcp::Revision;
 use serde::{Deserialize, Serialize};
 
+use crate::chain::{AgentId, Chains, Ipfs};
 use crate::file::{Checked, FleetFile, LimitsEntry, Metadata, RobotEntry, StopTool};
 use crate::launch::{Launch, REMOTE_HEADERS_VARIABLE};
 use crate::mistake::{ConfigError, Mistake, did_you_mean};
 use crate::values::{Name, Time};
-use crate::variables::Variables;
+use crate::variables::{Variables, WALLET_KEY};
 use crate::yaml::{Node, Value};
 use crate::{dotenv, typed, yaml};
 
@@ -26,6 +27,8 @@ pub struct Config {
     pub file: PathBuf,
     pub listen: SocketAddr,
     pub gateway: Gateway,
+    /// `public_url`, or else the tunnel's domain; with no slash at its end.
+    pub public_address: Option<String>,
     /// Services first, then robots, each in the order of the file.
     pub members: Vec<Member>,
 }
@@ -45,6 +48,14 @@ pub struct Gateway {
     pub bearer_token: Option<String>,
     pub public_url: Option<String>,
     pub limits: Limits,
+    pub chains: Chains,
+    pub ipfs: Ipfs,
+}
+
+/// What only the commands that sign and upload are given.
+pub struct Secrets {
+    pub wallet_key: Option<String>,
+    pub pinata_jwt: Option<String>,
 }
 
 /// How a member is spoken to over MCP. `docs/configuration.md` describes each field.
@@ -59,6 +70,7 @@ pub struct Robot {
     pub read_only_tools: Vec<String>,
     pub stop_tool: Option<StopTool>,
     pub metadata: Metadata,
+    pub agent_id: Option<AgentId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -83,43 +95,61 @@ pub struct Overrides {
 
 impl Config {
     /// Reads `file`, and the `.env` beside it if there is one.
-    pub fn load(file: &Path, mut variables: Variables, overrides: &Overrides) -> Result<Self, ConfigError> {
-        let absolute = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
-        let dotenv = file.with_file_name(".env");
-        // A Python virtual environment is often a folder called .env.
-        if dotenv.is_file() {
-            let added = read_text(&dotenv).and_then(|text| dotenv::add(&text, &mut variables));
-            added.map_err(|mistake| mistake.in_file(&dotenv))?;
-        }
-        read_text(file)
-            .and_then(|text| Self::parse(&text, absolute, &variables))
-            .and_then(|config| config.with(overrides))
-            .map_err(|mistake| mistake.in_file(file))
+    pub fn load(file: &Path, variables: Variables, overrides: &Overrides) -> Result<Self, ConfigError> {
+        let variables = with_dotenv(file, variables)?;
+        let load = || {
+            let root = yaml::parse(&read_text(file)?)?;
+            let config = Self::read(&root, file, &variables)?;
+            config.check_closed(&root)?;
+            config.with(overrides)
+        };
+        load().map_err(|mistake| mistake.in_file(file))
     }
 
-    pub(crate) fn parse(text: &str, file: PathBuf, variables: &Variables) -> Result<Self, Mistake> {
-        let root = yaml::parse(text)?;
-        let written: FleetFile = typed::read(&root, variables)?;
+    /// For the commands of the chain. They serve nothing, so they need no credential, nor even the file.
+    pub fn load_unserved(file: &Path, variables: Variables) -> Result<(Self, Secrets), ConfigError> {
+        let variables = with_dotenv(file, variables)?;
+        let text = if file.exists() { read_text(file) } else { Ok("robots:".to_owned()) };
+        let config = text.and_then(|text| Self::read(&yaml::parse(&text)?, file, &variables));
+        let [wallet_key, pinata_jwt] =
+            [WALLET_KEY, "PINATA_JWT"].map(|name| variables.filled(name).map(str::to_owned));
+        Ok((config.map_err(|mistake| mistake.in_file(file))?, Secrets { wallet_key, pinata_jwt }))
+    }
+
+    fn read(root: &Node, file: &Path, variables: &Variables) -> Result<Self, Mistake> {
+        let written: FleetFile = typed::read(root, variables)?;
+        let file = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
         let folder = file.parent().unwrap_or(&file);
+        let chains = Chains::new(written.chain.map(|Checked(chain)| chain.0).unwrap_or_default(), variables);
+        let configured_chain = chains.choose(None).ok().map(|chain| chain.id);
         let services = written.services.0.into_iter().map(|(name, Checked(mut entry))| Member {
             name,
             launch: Launch::new(entry.take_process(), folder, variables),
             robot: None,
         });
-        let robots =
-            written.robots.0.into_iter().map(|(name, Checked(entry))| robot(name, entry, folder, variables));
+        let robots = written.robots.0.into_iter().map(|(name, Checked(mut entry))| {
+            entry.agent_id.0 = entry.agent_id.0.map(|id| id.or_on(configured_chain));
+            robot(name, entry, folder, variables)
+        });
+        let public_url = written.public_url.map(|url| url.0);
+        let tunnel = variables
+            .filled("NGROK_DOMAIN")
+            .map(|domain| format!("https://{}", domain.trim_start_matches("https://")));
         let config = Self {
             members: services.chain(robots).collect(),
             listen: written.listen.map_or((Ipv4Addr::LOCALHOST, 8000).into(), |listen| listen.0),
+            public_address: public_url.clone().or(tunnel).map(|url| url.trim_end_matches('/').to_owned()),
             gateway: Gateway {
                 bearer_token: bearer_token(variables)?,
-                public_url: written.public_url.map(|url| url.0),
+                public_url,
                 limits: written.limits.unwrap_or_default().into(),
+                chains,
+                ipfs: written.ipfs.map(|Checked(ipfs)| ipfs).unwrap_or_default().into(),
             },
             file,
         };
-        config.check_names(&root)?;
-        config.check_closed(&root)?;
+        config.check_names(root)?;
+        config.check_identities(root)?;
         Ok(config)
     }
 
@@ -156,6 +186,19 @@ impl Config {
         Err(Mistake::at(line_of(root, &[section, again.name.as_str()]), message))
     }
 
+    /// Two robots with one identity would write over each other's registration.
+    fn check_identities(&self, root: &Node) -> Result<(), Mistake> {
+        let id_of = |member: &Member| member.robot.as_ref()?.agent_id.map(|id| (id.chain, id.number));
+        let mut seen = std::collections::HashSet::new();
+        match self.members.iter().find(|member| id_of(member).is_some_and(|id| !seen.insert(id))) {
+            Some(again) => Err(Mistake::at(
+                line_of(root, &["robots", again.name.as_str(), "agent_id"]),
+                "another robot already has this agent_id; give each its own",
+            )),
+            None => Ok(()),
+        }
+    }
+
     fn check_closed(&self, root: &Node) -> Result<(), Mistake> {
         let (key, alternative) = match &self.gateway {
             Gateway { bearer_token: Some(_), .. } => return Ok(()),
@@ -180,6 +223,16 @@ fn line_of(node: &Node, path: &[&str]) -> usize {
     }
 }
 
+fn with_dotenv(file: &Path, mut variables: Variables) -> Result<Variables, ConfigError> {
+    let dotenv = file.with_file_name(".env");
+    // A Python virtual environment is often a folder called .env.
+    if dotenv.is_file() {
+        let added = read_text(&dotenv).and_then(|text| dotenv::add(&text, &mut variables));
+        added.map_err(|mistake| mistake.in_file(&dotenv))?;
+    }
+    Ok(variables)
+}
+
 fn read_text(path: &Path) -> Result<String, Mistake> {
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
@@ -202,8 +255,8 @@ fn read_text(path: &Path) -> Result<String, Mistake> {
 }
 
 fn bearer_token(variables: &Variables) -> Result<Option<String>, Mistake> {
-    match variables.get("MCP_BEARER_TOKEN").map(str::trim) {
-        None | Some("") => Ok(None),
+    match variables.filled("MCP_BEARER_TOKEN") {
+        None => Ok(None),
         Some(token) if token.chars().all(|c| matches!(c, ' '..='~')) => Ok(Some(token.to_owned())),
         Some(_) => Err(Mistake::new("MCP_BEARER_TOKEN cannot be sent in a header; use printable ASCII only")),
     }
@@ -237,6 +290,7 @@ impl From<RobotEntry> for Robot {
             read_only_tools: entry.read_only_tools.0.unwrap_or_default(),
             stop_tool: entry.stop_tool,
             metadata: entry.metadata.unwrap_or_default(),
+            agent_id: entry.agent_id.0,
         }
     }
 }

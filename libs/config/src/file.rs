@@ -8,8 +8,10 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::chain::{AgentId, ChainSection, IpfsEntry};
 use crate::forms::{Assignments, Names, Ordered, Words};
-use crate::values::{Listen, Name, Protocol, Size, Time, Url};
+use crate::values::{Listen, Name, OrBlank, Protocol, Size, Time, Url};
+use crate::variables::{WALLET_KEY, WALLET_KEY_STAYS};
 
 /// The JSON Schema of `fleet.yaml`.
 pub fn json_schema() -> String {
@@ -39,6 +41,12 @@ pub(crate) struct FleetFile {
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, ServiceEntry>>")]
     pub services: Ordered<Name, Checked<ServiceEntry>>,
+    /// The chain that robots are registered on and discovered from. Default eth-sepolia.
+    #[schemars(with = "Option<ChainSection>")]
+    pub chain: Option<Checked<ChainSection>>,
+    /// Where registration files are stored and read.
+    #[schemars(with = "Option<IpfsEntry>")]
+    pub ipfs: Option<Checked<IpfsEntry>>,
     /// Bounds on what clients and robots may send.
     pub limits: Option<LimitsEntry>,
 }
@@ -68,6 +76,12 @@ macro_rules! entry_with_process_keys {
         }
 
         impl $name {
+            fn keeps_the_wallet(&self) -> Result<(), String> {
+                let passed_on = self.env.0.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name);
+                let asks_for_it = passed_on.chain(self.inherit_env.0.iter().flatten()).any(|name| name == WALLET_KEY);
+                if asks_for_it { Err(WALLET_KEY_STAYS.to_owned()) } else { Ok(()) }
+            }
+
             pub fn take_process(&mut self) -> ProcessKeys {
                 ProcessKeys {
                     command: std::mem::take(&mut self.command),
@@ -125,6 +139,8 @@ entry_with_process_keys! {
         pub stop_tool: Option<StopTool>,
         /// Overrides what the robot says about itself.
         pub metadata: Option<Metadata>,
+        /// An ERC-8004 identity that it already has, for `fleet register` to adopt.
+        pub agent_id: OrBlank<AgentId>,
     }
 }
 
@@ -202,12 +218,14 @@ impl<'de, T: Deserialize<'de> + Check> Deserialize<'de> for Checked<T> {
 
 impl Check for ServiceEntry {
     fn check(&self) -> Result<(), String> {
+        self.keeps_the_wallet()?;
         has_program(&self.command)
     }
 }
 
 impl Check for RobotEntry {
     fn check(&self) -> Result<(), String> {
+        self.keeps_the_wallet()?;
         if self.url.is_none() {
             return match self.headers {
                 Some(_) => Err("\"headers\" go with \"url\"; give a command its secrets in \"env\"".into()),

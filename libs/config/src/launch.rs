@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::file::{ProcessKeys, Restart};
 use crate::forms::Words;
 use crate::typed::parse_flag;
-use crate::variables::Variables;
+use crate::variables::{SECRETS, Variables};
 
 /// Carries a remote robot's headers to `fleet connect` as a JSON object; arguments would show in `ps`.
 pub const REMOTE_HEADERS_VARIABLE: &str = "FLEET_CONNECT_HEADERS";
@@ -27,9 +27,8 @@ const BASE_VARIABLES: [&str; 11] = [
     "SSL_CERT_DIR",
 ];
 const BASE_PREFIXES: [&str; 2] = ["LC_", "XDG_"];
-/// Fleet's secrets, and what would let a child speak for fleet to systemd.
-const NEVER_INHERITED: [&str; 6] =
-    ["MCP_BEARER_TOKEN", "SIGNER_PVT_KEY", "PINATA_JWT", "NGROK_AUTHTOKEN", "RPC_URL", "NOTIFY_SOCKET"];
+/// It would let a child speak for fleet to systemd.
+const SYSTEMD_SOCKET: &str = "NOTIFY_SOCKET";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Launch {
@@ -115,7 +114,7 @@ fn environment(
         BASE_VARIABLES.contains(&name.as_str())
             || BASE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
             || inherited.contains(name)
-            || (inherits_all && !NEVER_INHERITED.contains(&name.as_str()))
+            || (inherits_all && !SECRETS.contains(&name.as_str()) && name != SYSTEMD_SOCKET)
     };
     let passed = variables.iter().filter(|(name, _)| is_passed(name));
     let own = own.into_iter().filter_map(|(name, value)| {

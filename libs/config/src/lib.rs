@@ -3,6 +3,7 @@
 //! Bytes become a tree that remembers its lines (`yaml`), the tree becomes the types of the file as it
 //! is written (`typed`, `file`), and those become a [`Config`] with every default filled in.
 
+mod chain;
 mod config;
 mod dotenv;
 mod file;
@@ -14,9 +15,10 @@ mod values;
 mod variables;
 mod yaml;
 
-pub use config::{Config, Gateway, Limits, Member, Overrides, Robot};
+pub use chain::{AgentId, Chain, Chains, Ipfs, MAINNET_REGISTRY};
+pub use config::{Config, Gateway, Limits, Member, Overrides, Robot, Secrets};
 pub use file::{Metadata, Restart, StopTool, json_schema};
 pub use launch::{Launch, REMOTE_HEADERS_VARIABLE, executables_folder, is_executable};
 pub use mistake::{ConfigError, did_you_mean};
 pub use values::Name;
-pub use variables::Variables;
+pub use variables::{SECRETS, Variables};

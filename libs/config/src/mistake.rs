@@ -55,6 +55,10 @@ impl serde::de::Error for Mistake {
         Self::new(format!("the key \"{key}\" is missing; add it"))
     }
 
+    fn unknown_field(key: &str, valid: &'static [&'static str]) -> Self {
+        Self::new(format!("unknown key {key:?}; {}", did_you_mean(key, valid)))
+    }
+
     fn unknown_variant(word: &str, valid: &'static [&'static str]) -> Self {
         Self::new(format!("{word:?} is not a choice here; {}", did_you_mean(word, valid)))
     }

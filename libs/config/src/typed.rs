@@ -2,10 +2,12 @@
 //! number is text where text is meant, and a section left empty is an empty section.
 
 use serde::de::value::{SeqDeserializer, StrDeserializer};
-use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, Visitor};
+use serde::de::{
+    DeserializeOwned, DeserializeSeed, Deserializer, Error, IntoDeserializer, MapAccess, Visitor,
+};
 use serde::forward_to_deserialize_any;
 
-use crate::mistake::{Mistake, did_you_mean};
+use crate::mistake::Mistake;
 use crate::variables::Variables;
 use crate::yaml::{Entry, Node, Value};
 
@@ -134,9 +136,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
         // As in Compose, `x-` keys are the user's own, mostly to hold anchors.
         let entries = self.entries()?.iter().filter(|entry| !entry.key.starts_with("x-"));
         match entries.clone().find(|entry| !keys.contains(&entry.key.as_str())) {
-            Some(Entry { key, line, .. }) => {
-                Err(Mistake::at(*line, format!("unknown key {key:?}; {}", did_you_mean(key, keys))))
-            }
+            Some(Entry { key, line, .. }) => Err(Mistake::unknown_field(key, keys).or_at(*line)),
             None => self.visit_entries(entries, visitor),
         }
     }

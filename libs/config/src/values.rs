@@ -71,6 +71,7 @@ macro_rules! scalar {
         has_schema!($name, $schema);
     };
 }
+pub(crate) use scalar;
 
 macro_rules! has_schema {
     ($name:ident, $schema:tt) => {
@@ -86,6 +87,47 @@ macro_rules! has_schema {
     };
 }
 pub(crate) use has_schema;
+
+/// A value that may be left as `""`, which is also what `${VAR:-}` can come to.
+#[derive(Debug)]
+pub(crate) struct OrBlank<T>(pub Option<T>);
+
+impl<T> Default for OrBlank<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T: FromStr> TryFrom<String> for OrBlank<T> {
+    type Error = T::Err;
+
+    fn try_from(text: String) -> Result<Self, T::Err> {
+        Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose().map(Self)
+    }
+}
+
+impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for OrBlank<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Option::<String>::deserialize(deserializer)?
+            .unwrap_or_default()
+            .try_into()
+            .map_err(serde::de::Error::custom)
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for OrBlank<T> {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        Option::<T>::schema_name()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        Option::<T>::json_schema(generator)
+    }
+}
 
 scalar!(Time(Duration), {"type": ["string", "number"], "examples": ["30s", "500ms", "2m", 30]});
 

@@ -7,7 +7,13 @@ use crate::mistake::Mistake;
 /// Linux passes no longer argument or variable to a program.
 const MAX_VALUE: usize = 128 << 10;
 
-#[derive(Debug, Clone, Default)]
+pub const WALLET_KEY: &str = "SIGNER_PVT_KEY";
+pub(crate) const WALLET_KEY_STAYS: &str = "SIGNER_PVT_KEY is the fleet's wallet, and is passed to nothing; give this program a key under another name";
+
+/// Fleet's own secrets. No child inherits them unasked, and the wallet's key not even then.
+pub const SECRETS: [&str; 5] = ["MCP_BEARER_TOKEN", WALLET_KEY, "PINATA_JWT", "NGROK_AUTHTOKEN", "RPC_URL"];
+
+#[derive(Clone, Default)]
 pub struct Variables(BTreeMap<String, String>);
 
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Variables {
@@ -25,6 +31,11 @@ impl Variables {
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
+    }
+
+    /// A variable that is set to nothing counts as unset, as in a `.env` copied from an example.
+    pub(crate) fn filled(&self, name: &str) -> Option<&str> {
+        self.get(name).map(str::trim).filter(|value| !value.is_empty())
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&String, &String)> {
@@ -46,7 +57,9 @@ impl Variables {
                 rest = after;
             } else if let Some(after) = rest.strip_prefix("${") {
                 let (name, after) = after.split_at(after.find(|c| !is_name_char(c)).unwrap_or(after.len()));
-                if let Some(after) = after.strip_prefix(":-") {
+                if name == WALLET_KEY {
+                    return Err(Mistake::new(WALLET_KEY_STAYS));
+                } else if let Some(after) = after.strip_prefix(":-") {
                     open_defaults.push((expanded.len(), self.get(name).filter(|value| !value.is_empty())));
                     rest = after;
                 } else {

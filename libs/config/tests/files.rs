@@ -99,6 +99,18 @@ fn a_mistake_gives_the_line_and_the_fix() {
         (arm("listen: 0.0.0.0:8000"), "fleet.yaml:4: listen would open the robots to other machines"),
         (arm("public_url: https://lab.example"), "fleet.yaml:4: public_url would open the robots"),
         (arm("limits: {max_reply: lots}"), "fleet.yaml:4: max_reply: \"lots\" is not a size"),
+        (arm("chain: base-sepola"), "fleet.yaml:4: chain: \"base-sepola\" is not a named chain"),
+        (arm("chain:\n  rpc: x"), "fleet.yaml:5: unknown key \"rpc\"; did you mean \"rpc_url\"?"),
+        (arm("chain: {chain_id: 137}"), "this chain needs identity_registry"),
+        (arm("chain: {name: eth-sepolia, chain_id: 1}"), "eth-sepolia has chain id 11155111, not 1"),
+        (arm("    agent_id: sepolia/9"), "fleet.yaml:4: agent_id: \"sepolia/9\" is not an agent id"),
+        (
+            arm("    agent_id: 9\n  leg: {command: x, agent_id: 'eip155:11155111:9'}"),
+            "fleet.yaml:5: another robot already has",
+        ),
+        (arm("    inherit_env: [SIGNER_PVT_KEY]"), "is passed to nothing"),
+        (arm("    env: [SIGNER_PVT_KEY]"), "is passed to nothing"),
+        (arm("    args: ${SIGNER_PVT_KEY:-}"), "fleet.yaml:4: SIGNER_PVT_KEY is the fleet's wallet"),
         (String::new(), "fleet.yaml: the key \"robots\" is missing"),
         ("#".repeat(2 << 20), "over the limit of 1 MiB"),
         (format!("robots: {}{}", "[".repeat(99), "]".repeat(99)), "nested more than 32"),
@@ -144,4 +156,40 @@ proptest! {
             prop_assert!(error.starts_with("fleet.yaml:"), "{error}");
         }
     }
+}
+
+#[test]
+fn the_chain_comes_from_the_flag_then_the_variables_then_the_file() {
+    let registry = format!("identity_registry: 0x{}", "1".repeat(40));
+    let custom = format!("chain: {{chain_id: 31337, rpc_url: 'http://127.0.0.1:1', {registry}}}");
+    let blank = r#"chain: {name: eth-sepolia, rpc_url: "", chain_id: 0, identity_registry: ""}"#;
+    for (yaml, dotenv, flag, expected) in [
+        ("", "", None, "11155111 https://ethereum-sepolia-rpc.publicnode.com"),
+        (blank, "CHAIN=\nRPC_URL=", None, "11155111 https://ethereum-sepolia-rpc.publicnode.com"),
+        ("chain: Base-Sepolia", "", None, "84532 https://sepolia.base.org"),
+        ("chain: {chain_id: 8453}", "", None, "8453 https://mainnet.base.org"),
+        (&custom, "", None, "31337 http://127.0.0.1:1"),
+        (&custom, "RPC_URL=mine", Some("custom"), "31337 mine"),
+        (&custom, "CHAIN=eth-mainnet", None, "1 https://ethereum-rpc.publicnode.com"),
+        ("", "CHAIN=eth-mainnet\nRPC_URL=mine", None, "1 mine"),
+        ("", "CHAIN=eth-mainnet\nRPC_URL=mine", Some("84532"), "84532 https://sepolia.base.org"),
+    ] {
+        let folder = Folder::new().with(".env", dotenv).with("fleet.yaml", &format!("robots:\n{yaml}"));
+        let (config, _) =
+            Config::load_unserved(&folder.0.path().join("fleet.yaml"), Variables::default()).unwrap();
+        let chain = config.gateway.chains.choose(flag).unwrap();
+        assert_eq!(format!("{} {}", chain.id, chain.rpc_url), expected, "{yaml} {dotenv}");
+    }
+}
+
+#[test]
+fn public_gateways_are_read_only_where_nothing_else_is_named() {
+    let gateways =
+        |ipfs: &str| Folder::new().load(format!("robots:\nipfs: {ipfs}")).unwrap().gateway.ipfs.gateways;
+    assert_eq!(
+        gateways("{api_url: '', gateways: []}"),
+        ["https://gateway.pinata.cloud", "https://ipfs.filebase.io"]
+    );
+    assert_eq!(gateways("{gateways: ['http://127.0.0.1:1/ipfs/']}"), ["http://127.0.0.1:1"]);
+    assert!(gateways("{api_url: 'http://127.0.0.1:1'}").is_empty());
 }

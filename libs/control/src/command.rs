@@ -177,7 +177,7 @@ pub struct Changes {
     pub restarted: Vec<Name>,
     /// Changed in ways that need no restart.
     pub updated: Vec<Name>,
-    /// Whether the token, `public_url` or `limits` changed.
+    /// Whether anything changed that is not a member's.
     pub gateway: bool,
     /// What was tried and went wrong.
     pub failures: Vec<String>,

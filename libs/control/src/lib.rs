@@ -3,6 +3,7 @@
 
 pub mod channel;
 pub mod command;
+pub mod discovery;
 pub mod input;
 pub mod link;
 pub mod logs;

@@ -49,6 +49,12 @@ fn keep_only_stdio() {
     }
 }
 
+/// Gives the system back what mimalloc has kept from a busier moment.
+pub fn release_free_memory() {
+    // SAFETY: it takes no pointer, and touches only memory that has been freed.
+    unsafe { libmimalloc_sys::mi_collect(true) }
+}
+
 /// Whether this process was told to ignore a signal, as `nohup` does.
 pub fn is_ignored(signal: Signal) -> bool {
     let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();

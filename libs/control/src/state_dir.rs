@@ -1,5 +1,6 @@
 //! Where a fleet keeps its state, and how a user's running fleets are found.
 
+use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -41,10 +42,25 @@ impl StateDir {
         self.0.join("logs")
     }
 
+    /// It holds keys, so it is closed to other users and hidden from git.
+    pub fn create(&self) -> io::Result<()> {
+        private_folder(&self.0)?;
+        let is_ours_alone = self.0.ends_with(".fleet");
+        if let Some(Ok(mut ignore)) = is_ours_alone.then(|| File::create_new(self.0.join(".gitignore"))) {
+            let _ = ignore.write_all(b"*\n");
+        }
+        Ok(())
+    }
+
     /// Creates the folder and takes it for this process. `None` if another process has it.
     pub fn lock(&self) -> io::Result<Option<File>> {
-        private_folder(&self.0)?;
-        let lock = File::options().create(true).append(true).open(self.0.join("lock"))?;
+        self.lock_for("lock")
+    }
+
+    /// A lock of its own, for work that may go on beside a running fleet.
+    pub fn lock_for(&self, name: &str) -> io::Result<Option<File>> {
+        self.create()?;
+        let lock = File::options().create(true).append(true).open(self.0.join(name))?;
         match lock.try_lock() {
             Ok(()) => Ok(Some(lock)),
             Err(fs::TryLockError::WouldBlock) => Ok(None),
@@ -77,11 +93,43 @@ impl StateDir {
         serde_json::from_slice(&fs::read(self.0.join(name)).ok()?).ok()
     }
 
+    /// For a file that must not be taken for absent when it is damaged, or of a later version.
+    pub fn load_strictly<T: DeserializeOwned>(&self, name: &str, version: u64) -> Result<Option<T>, String> {
+        let path = self.0.join(name);
+        let cannot = |why: &dyn Display| format!("cannot read {}: {why}", path.display());
+        let damaged = |error| cannot(&format_args!("it is damaged ({error}); restore it from a backup"));
+        let tree: serde_json::Value = match fs::read(&path) {
+            Ok(bytes) => serde_json::from_slice(&bytes).map_err(damaged)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(cannot(&error)),
+        };
+        if tree["version"].as_u64().is_some_and(|found| found > version) {
+            return Err(cannot(&"a later version of fleet wrote it; upgrade this one"));
+        }
+        serde_json::from_value(tree).map(Some).map_err(damaged)
+    }
+
     /// Replaces a file in one step, so that a reader never finds half of it.
     pub fn store(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        self.replace(name, value, |_| Ok(()))
+    }
+
+    /// Also waits for the disk, so that the file outlives a power cut.
+    pub fn store_durably(&self, name: &str, value: &impl Serialize) -> Result<(), String> {
+        let stored = self.replace(name, value, File::sync_all).and_then(|()| File::open(&self.0)?.sync_all());
+        stored.map_err(|error| format!("cannot write {}: {error}", self.0.join(name).display()))
+    }
+
+    fn replace(
+        &self,
+        name: &str,
+        value: &impl Serialize,
+        settle: fn(&File) -> io::Result<()>,
+    ) -> io::Result<()> {
         let draft = self.0.join(format!("{name}.new"));
         let mut file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
         file.write_all(&serde_json::to_vec(value)?)?;
+        settle(&file)?;
         fs::rename(draft, self.0.join(name))
     }
 

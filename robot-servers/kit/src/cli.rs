@@ -12,6 +12,8 @@ use crate::helmsman::Helmsman;
 use crate::manifest::Manifest;
 use crate::{Driver, Helm, Robot, lifecycle, log};
 
+/// `fleet register` finds these words in an executable before it dares to pass the flag, so they never change.
+pub const DESCRIBE_HELP: &str = "Print the robot's metadata and tools as JSON, and exit";
 const PANIC_STATUS: i32 = 101;
 
 #[derive(Parser)]
@@ -20,8 +22,7 @@ struct Cli<R: Robot> {
     /// Drive a built-in simulator instead of the device
     #[arg(long)]
     simulate: bool,
-    /// Print the robot's metadata and tools as JSON, and exit
-    #[arg(long)]
+    #[arg(long, help = DESCRIBE_HELP)]
     describe: bool,
     #[command(flatten)]
     robot: R,

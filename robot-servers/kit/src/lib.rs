@@ -26,7 +26,7 @@ mod robot;
 mod server;
 mod tool;
 
-pub use cli::{Listen, main};
+pub use cli::{DESCRIBE_HELP, Listen, main};
 pub use failure::{Delivery, Failure, Outcome};
 pub use helm::Helm;
 pub use log::log;

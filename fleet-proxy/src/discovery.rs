@@ -1,0 +1,142 @@
+//! `discover_robot_agents`. A child process reads the chain, and its answer is kept for a while.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::process::Stdio;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use fleet_control::discovery::{IDENTITIES_FILE, Search};
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, Shared};
+use rmcp::schemars;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use crate::proxy::Proxy;
+
+const FRESH_FOR: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(300);
+/// An answer is built on the thread that carries every call, and read by a model.
+const MAX_LISTED: usize = 500;
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Query {
+    /// Only robots of exactly this type, such as "quadrotor" or "differential_drive".
+    robot_type: Option<String>,
+    /// Only robots of exactly this provider.
+    fleet_provider: Option<String>,
+    /// eth-sepolia, eth-mainnet, base-sepolia or base-mainnet. Default: the one that this fleet is set to.
+    chain: Option<String>,
+}
+
+/// The latest search of each chain, which all callers share while it runs.
+#[derive(Default)]
+pub struct Discoveries(RefCell<HashMap<u64, Kept>>);
+
+struct Kept {
+    /// What was asked, and when `fleet register` last changed anything.
+    basis: (String, Option<SystemTime>),
+    started: Instant,
+    outcome: Shared<LocalBoxFuture<'static, Result<Rc<Found>, String>>>,
+}
+
+struct Found {
+    robots: Vec<Value>,
+    summary: Value,
+    finished: Instant,
+}
+
+impl Discoveries {
+    /// A failure has the key `error`.
+    pub async fn answer(&self, query: &Query, proxy: &Proxy) -> Value {
+        let gateway = proxy.gateway.borrow().clone();
+        let chain = match gateway.chains.choose(query.chain.as_deref()) {
+            Ok(chain) => chain,
+            Err(error) => return json!({"error": error, "valid_chains": gateway.chains.names()}),
+        };
+        let local = proxy.robots().map(|bridge| (bridge.name.clone(), bridge.robot().agent_id)).collect();
+        let search = json!(Search::new(chain, &gateway, &proxy.state, local)).to_string();
+        let registered =
+            proxy.state.path().join(IDENTITIES_FILE).metadata().and_then(|file| file.modified()).ok();
+        let (started, outcome) = {
+            let (mut all, basis) = (self.0.borrow_mut(), (search, registered));
+            all.retain(|id, kept| kept.is_good() && (*id != chain.id || kept.basis == basis));
+            let kept = all.entry(chain.id).or_insert_with(|| {
+                let outcome = run_child(basis.0.clone()).boxed_local().shared();
+                Kept { basis, started: Instant::now(), outcome }
+            });
+            (kept.started, kept.outcome.clone())
+        };
+        outcome
+            .await
+            .map_or_else(|error| json!({"error": error}), |found| found.select(query, started.elapsed()))
+    }
+}
+
+impl Kept {
+    fn is_good(&self) -> bool {
+        self.outcome
+            .peek()
+            .is_none_or(|outcome| outcome.as_ref().is_ok_and(|found| found.finished.elapsed() < FRESH_FOR))
+    }
+}
+
+impl Found {
+    fn select(&self, query: &Query, age: Duration) -> Value {
+        let matches = |wanted: &Option<String>, value: &Value| {
+            wanted.as_deref().is_none_or(|wanted| wanted.is_empty() || value == wanted)
+        };
+        let is_wanted = |robot: &&Value| {
+            matches(&query.robot_type, &robot["robot_type"])
+                && matches(&query.fleet_provider, &robot["fleet_provider"])
+        };
+        let mut robots: Vec<&Value> = self.robots.iter().filter(is_wanted).collect();
+        let mut answer = self.summary.clone();
+        if let (true, Some(warnings)) = (robots.len() > MAX_LISTED, answer["warnings"].as_array_mut()) {
+            warnings.push(
+                format!(
+                    "only {MAX_LISTED} of {} robots are listed; ask for a type or a provider",
+                    robots.len()
+                )
+                .into(),
+            );
+            robots.sort_by_key(|robot| robot["local_endpoint"].is_null());
+            robots.truncate(MAX_LISTED);
+        }
+        (answer["count"], answer["robots"]) = (json!(robots.len()), json!(robots));
+        answer["age_seconds"] = json!(age.as_secs());
+        answer
+    }
+}
+
+async fn run_child(search: String) -> Result<Rc<Found>, String> {
+    let run = async {
+        let mut command = Command::new(fleet_config::executables_folder().unwrap_or_default().join("fleet"));
+        command.args(["discover", "--json", "--supervised"]).kill_on_drop(true);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        // Held open: the child ends when this closes.
+        let mut stdin = child.stdin.take().ok_or(std::io::ErrorKind::BrokenPipe)?;
+        let _ = stdin.write_all(format!("{search}\n").as_bytes()).await;
+        child.wait_with_output().await
+    };
+    let output = tokio::time::timeout(TIMEOUT, run).await;
+    let output =
+        output.map_err(|_| format!("the search took over {} s; try `fleet discover`", TIMEOUT.as_secs()))?;
+    let output = output.map_err(|error| format!("cannot run `fleet discover`: {error}"))?;
+    let parsed = tokio::task::spawn_blocking(move || serde_json::from_slice::<Value>(&output.stdout)).await;
+    let Ok(Ok(mut summary @ Value::Object(_))) = parsed else {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let last_words = said.lines().next_back().and_then(|line| line.strip_prefix("fleet: "));
+        return Err(last_words.map_or_else(
+            || format!("`fleet discover` failed ({}); run it to see why", output.status),
+            String::from,
+        ));
+    };
+    let robots = if let Value::Array(robots) = summary["robots"].take() { robots } else { Vec::new() };
+    Ok(Rc::new(Found { robots, summary, finished: Instant::now() }))
+}

@@ -1,0 +1,125 @@
+//! One discovered robot: a stranger's claims, cut to size.
+
+use alloy::primitives::Address;
+use reqwest::Url;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::registration::Registration;
+use crate::rpc::Answer;
+
+pub const KEYS: [&str; 6] = [
+    "robot_type",
+    "fleet_provider",
+    "fleet_domain",
+    "min_bid_price",
+    "accepted_currencies",
+    "task_categories",
+];
+/// In characters; longer text is cut.
+const MAX_WORD: usize = 200;
+pub const MAX_SENTENCES: usize = 1000;
+const MAX_TOOLS: usize = 256;
+const MAX_URL: usize = 2048;
+
+#[derive(Default, Serialize)]
+pub struct Found {
+    pub agent_id: String,
+    pub name: String,
+    pub description: String,
+    pub robot_type: String,
+    pub fleet_provider: String,
+    pub fleet_domain: String,
+    pub mcp_tools: Vec<String>,
+    pub mcp_endpoint: Option<String>,
+    pub fleet_endpoint: Option<String>,
+    pub local_endpoint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bidding_terms: Option<BiddingTerms>,
+    pub owner: Option<Address>,
+    pub active: bool,
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub(crate) number: u64,
+    #[serde(skip)]
+    pub(crate) has_file: bool,
+}
+
+#[derive(Serialize)]
+pub struct BiddingTerms {
+    /// In cents.
+    pub min_bid_price: Option<u64>,
+    pub accepted_currencies: Vec<String>,
+    pub task_categories: Vec<String>,
+}
+
+impl Found {
+    /// `values` are those of [`KEYS`].
+    pub(crate) fn on_chain(
+        chain_id: u64,
+        number: u64,
+        values: &[Answer<Option<String>>],
+        owner: Option<Address>,
+    ) -> Self {
+        let mut warnings = Vec::new();
+        let [robot_type, fleet_provider, fleet_domain, price, currencies, tasks] =
+            std::array::from_fn(|index| {
+                let why = match &values[index] {
+                    Ok(Some(text)) => return text.clone(),
+                    Ok(None) => "it is not UTF-8",
+                    Err(refusal) => &refusal.why,
+                };
+                warnings.push(format!("its {} is unread: {why}", KEYS[index]));
+                String::new()
+            });
+        let list = |text: &str| {
+            text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect()
+        };
+        let bids = [&price, &currencies, &tasks].iter().any(|text| !text.is_empty());
+        Self {
+            agent_id: format!("{chain_id}:{number}"),
+            robot_type: if robot_type.is_empty() { "unknown".to_owned() } else { robot_type },
+            bidding_terms: bids.then(|| BiddingTerms {
+                min_bid_price: price.trim().parse().ok(),
+                accepted_currencies: list(&currencies),
+                task_categories: list(&tasks),
+            }),
+            active: true,
+            fleet_provider,
+            fleet_domain,
+            owner,
+            warnings,
+            number,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn read(&mut self, file: &Registration) {
+        self.name = format!("{:.MAX_WORD$}", file.text("name"));
+        self.description = format!("{:.MAX_SENTENCES$}", file.text("description"));
+        self.active = file.is_active();
+        let service = file.mcp();
+        let tools = service["mcpTools"].as_array().map(Vec::as_slice).unwrap_or_default();
+        let names = tools.iter().filter_map(|tool| tool.as_str().or(tool["name"].as_str()));
+        self.mcp_tools = names.take(MAX_TOOLS).map(|name| format!("{name:.MAX_WORD$}")).collect();
+        (self.mcp_endpoint, self.fleet_endpoint) =
+            (web_address(&service["endpoint"]), web_address(&service["fleetEndpoint"]));
+        if tools.len() > MAX_TOOLS {
+            self.warnings.push(format!("only {MAX_TOOLS} of its {} tools are listed", tools.len()));
+        }
+        if self.mcp_endpoint.is_none() {
+            self.warnings.push("its file has no MCP service at an http(s) address".to_owned());
+        }
+    }
+}
+
+/// `None` if it is not text.
+pub fn word_of(value: &[u8]) -> Option<String> {
+    str::from_utf8(value).ok().map(|text| format!("{text:.MAX_WORD$}"))
+}
+
+/// Braces are escaped too, since MCP clients expand `${VAR}` and `{env:VAR}` in the URLs of their configs.
+fn web_address(text: &Value) -> Option<String> {
+    let url = Url::parse(text.as_str().filter(|text| text.len() <= MAX_URL)?).ok()?;
+    matches!(url.scheme(), "http" | "https").then(|| url.as_str().replace('{', "%7B").replace('}', "%7D"))
+}

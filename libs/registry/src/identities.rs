@@ -1,0 +1,54 @@
+//! Which identity each robot has been given, on each registry.
+
+use alloy::primitives::{Address, B256};
+use fleet_control::discovery::IDENTITIES_FILE;
+use fleet_control::state_dir::StateDir;
+use serde::{Deserialize, Serialize};
+
+use crate::registry::Registry;
+use crate::{Error, Result};
+
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Identities {
+    version: u64,
+    identities: Vec<Identity>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub robot: String,
+    pub chain_id: u64,
+    pub registry: Address,
+    pub agent_id: Option<u64>,
+    /// As last seen. After a reorganisation the same id can be someone else's.
+    pub owner: Address,
+    /// Each attempt to mint it, written down before it was sent.
+    pub mints: Vec<B256>,
+}
+
+impl Identities {
+    pub fn load(state: &StateDir) -> Result<Self> {
+        let stored = state.load_strictly(IDENTITIES_FILE, VERSION).map_err(Error::Failed)?;
+        Ok(stored.unwrap_or(Self { version: VERSION, identities: Vec::new() }))
+    }
+
+    pub fn on(&self, registry: &Registry) -> impl Iterator<Item = &Identity> + use<'_> {
+        let place = (registry.rpc.chain.id, registry.address);
+        self.identities.iter().filter(move |identity| (identity.chain_id, identity.registry) == place)
+    }
+
+    /// The caller holds the lock of `fleet register`.
+    pub fn save(state: &StateDir, identity: &Identity) -> Result<()> {
+        let mut all = Self::load(state)?;
+        all.identities.retain(|other| {
+            let is_alongside = (other.chain_id, other.registry) == (identity.chain_id, identity.registry);
+            let is_replaced = other.robot == identity.robot
+                || (other.agent_id.is_some() && other.agent_id == identity.agent_id);
+            !(is_alongside && is_replaced)
+        });
+        all.identities.push(identity.clone());
+        state.store_durably(IDENTITIES_FILE, &all).map_err(Error::Failed)
+    }
+}

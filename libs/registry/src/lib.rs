@@ -1,0 +1,50 @@
+//! Registers robots on the ERC-8004 identity registry, and discovers them there.
+//!
+//! `register` brings the chain in line with one robot, and mints no second identity however it is
+//! interrupted. `discover` reads state at one block, and treats all that it finds as a stranger's.
+//! Both stand on `registry` (the contract), `rpc` (the node) and `files` (what a URI leads to).
+
+mod discover;
+mod files;
+mod found;
+mod identities;
+mod register;
+mod registration;
+mod registry;
+mod rpc;
+mod wallet;
+
+use std::fmt;
+
+pub use discover::{Filter, Listing, discover};
+pub use found::{BiddingTerms, Found};
+pub use register::{Action, Outcome, Registrar, Step, Wish};
+pub use registration::Description;
+pub use wallet::Wallet;
+
+/// Names the cause and the next step.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Error {
+    /// The configuration is wrong, and nothing was done.
+    Mistaken(String),
+    Failed(String),
+    /// A transaction was sent, and may yet be mined.
+    Unknown(String),
+}
+
+type Result<T> = std::result::Result<T, Error>;
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Mistaken(message) | Self::Failed(message) | Self::Unknown(message)) = self;
+        f.write_str(message)
+    }
+}
+
+/// Hears what is being waited for, and what the user should know of.
+pub type Progress<'a> = &'a dyn Fn(&str);
+
+/// An amount of wei in ether, without trailing zeros.
+pub fn ether(wei: u128) -> String {
+    alloy::primitives::utils::format_ether(wei).trim_end_matches('0').trim_end_matches('.').to_owned()
+}

@@ -1,0 +1,285 @@
+//! Brings the chain in line with one robot, with only the transactions that are needed.
+//!
+//! Each run starts from what the chain holds, so a second one finishes whatever the first left. A mint
+//! is written down before it is sent, and `lookup` and `sender` together see to it that there is only one.
+
+mod lookup;
+mod plan;
+mod sender;
+
+use std::fs::File;
+use std::time::Duration;
+
+use alloy::primitives::{B256, U256};
+use fleet_config::{Chain, Gateway, MAINNET_REGISTRY};
+use fleet_control::state_dir::StateDir;
+use serde::Serialize;
+
+pub use plan::Action;
+
+use crate::files::{Files, Store, Unread};
+use crate::identities::{Identities, Identity};
+use crate::registration::{Description, Registration};
+use crate::registry::{Registry, tokenURICall};
+use crate::rpc::Rpc;
+use crate::wallet::Wallet;
+use crate::{Error, Progress, Result, ether};
+use lookup::Lookup;
+use sender::Sender;
+
+/// What a transaction costs beyond the bytes that it stores, for one that cannot be simulated yet.
+const SET_URI_OVERHEAD: u64 = 35_000;
+
+pub struct Wish {
+    pub robot: String,
+    /// An identity on this chain to adopt.
+    pub agent_id: Option<u64>,
+    pub endpoint: Option<String>,
+    /// `None` marks the robot inactive.
+    pub description: Option<Description>,
+    /// Whether a present file that cannot be fetched may be dropped.
+    pub replaces_file: bool,
+    pub is_dry_run: bool,
+}
+
+pub struct Outcome {
+    /// `None` in a dry run that would create it.
+    pub agent_id: Option<u64>,
+    pub uri: String,
+    /// Where a new file goes.
+    pub store: &'static str,
+    pub steps: Vec<Step>,
+    /// In wei. Like each step's gas, an estimate until it has been paid.
+    pub cost: u128,
+    pub balance: u128,
+}
+
+#[derive(Serialize)]
+pub struct Step {
+    #[serde(flatten)]
+    pub action: Action,
+    pub gas: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash: Option<B256>,
+}
+
+pub struct Registrar<'a> {
+    pub chain: &'a Chain,
+    pub gateway: &'a Gateway,
+    pub state: &'a StateDir,
+    pub wallet: &'a Wallet,
+    pub pinata_jwt: Option<&'a str>,
+    pub progress: Progress<'a>,
+}
+
+/// One run, once the identity and its file have been read.
+struct Run<'a> {
+    registry: &'a Registry<'a>,
+    files: &'a Files,
+    store: Store<'a>,
+    wish: &'a Wish,
+    identity: Identity,
+    /// The id that it has, or else the one that it is likely to get.
+    id: u64,
+    present: Registration,
+}
+
+impl Registrar<'_> {
+    /// Whether gas here costs real money, as far as can be known.
+    pub fn is_on_mainnet(&self) -> bool {
+        match alloy_chains::NamedChain::try_from(self.chain.id) {
+            Ok(known) => !known.is_testnet(),
+            Err(_) => self.chain.identity_registry.eq_ignore_ascii_case(MAINNET_REGISTRY),
+        }
+    }
+
+    pub async fn run(&self, wish: &Wish) -> Result<Outcome> {
+        let _lock = if wish.is_dry_run { None } else { Some(self.lock().await?) };
+        let (rpc, saved) = (Rpc::connect(self.chain, self.progress).await?, Identities::load(self.state)?);
+        if !wish.is_dry_run {
+            sender::await_earlier(&rpc, self.wallet).await?;
+        } else if sender::has_pending(&rpc, self.wallet).await? {
+            (self.progress)("a transaction of this wallet is still pending, and this plan leaves it out");
+        }
+        let registry = &Registry::at_latest_block(&rpc).await?;
+        let files = &Files::new(&self.gateway.ipfs, &self.gateway.chains.allow_hosts);
+        let identity =
+            Lookup { registry, files, saved: &saved, wallet: self.wallet.address(), wish }.identity().await?;
+        if !wish.is_dry_run
+            && identity.agent_id.is_some()
+            && !saved.on(registry).any(|known| *known == identity)
+        {
+            Identities::save(self.state, &identity)?;
+        }
+        let store = files.store(self.pinata_jwt);
+        let mut run = Run { registry, files, store, wish, identity, id: 0, present: Registration::default() };
+        let sender = Sender::new(registry, self.wallet).await?;
+        let mut outcome = run.plan(&sender).await?;
+        outcome.balance = rpc.balance(self.wallet.address()).await?;
+        if !wish.is_dry_run && !outcome.steps.is_empty() {
+            self.check_funds(&outcome)?;
+            run.carry_out(&mut outcome, sender, self.state).await?;
+        }
+        Ok(outcome)
+    }
+
+    /// Two runs would share a nonce, or mint twice.
+    async fn lock(&self) -> Result<File> {
+        let cannot = |error| Error::Failed(format!("cannot use {}: {error}", self.state.path().display()));
+        let mut news = Some("waiting for another `fleet register` to finish");
+        loop {
+            match self.state.lock_for("register.lock").map_err(cannot)? {
+                Some(lock) => return Ok(lock),
+                None => news.take().into_iter().for_each(self.progress),
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    fn check_funds(&self, outcome: &Outcome) -> Result<()> {
+        if outcome.balance >= outcome.cost {
+            return Ok(());
+        }
+        Err(Error::Failed(format!(
+            "insufficient funds: this costs about {} ETH and the wallet has {}, so nothing was sent; send some to {} on {}",
+            ether(outcome.cost),
+            ether(outcome.balance),
+            self.wallet.address(),
+            self.chain.name
+        )))
+    }
+}
+
+impl Run<'_> {
+    async fn plan(&mut self, sender: &Sender<'_>) -> Result<Outcome> {
+        let (agent_id, robot) = (self.identity.agent_id, self.wish.description.as_ref());
+        let (mut uri, keys) = match agent_id {
+            Some(id) => {
+                self.id = id;
+                (self.read_present_file().await?, Some(self.registry.metadata(id, &plan::KEYS).await?))
+            }
+            None if robot.is_none() => {
+                return Err(Error::Failed(format!(
+                    "{} has no identity on {} to deactivate; set its agent_id, or choose the chain with --chain",
+                    self.wish.robot, self.registry.rpc.chain.name
+                )));
+            }
+            None => {
+                self.id = self.registry.count().await?;
+                (String::new(), None)
+            }
+        };
+        let is_file_current = self.wanted_file() == self.present;
+        if !is_file_current {
+            uri = self.store.expected_uri(&self.wanted_file().to_bytes())?;
+        }
+        let mut steps: Vec<Step> = Vec::new();
+        for action in plan::actions(robot, keys.as_deref(), is_file_current) {
+            let gas = match (&action, steps.first()) {
+                (Action::Register { .. }, _) => sender.gas_for(&action.encode(self.id, "")).await?,
+                (Action::SetUri, Some(mint)) => {
+                    let with_file = sender.gas_for(&mint.action.encode(self.id, &uri)).await?;
+                    with_file.saturating_sub(mint.gas).saturating_add(SET_URI_OVERHEAD)
+                }
+                _ => sender.gas_for(&action.encode(self.id, &uri)).await?,
+            };
+            steps.push(Step { action, gas, hash: None });
+        }
+        let cost = steps
+            .iter()
+            .map(|step| u128::from(step.gas))
+            .sum::<u128>()
+            .saturating_mul(sender.gas_price().await?);
+        Ok(Outcome { agent_id, uri, store: self.store.name(), steps, cost, balance: 0 })
+    }
+
+    /// Returns its URI.
+    async fn read_present_file(&mut self) -> Result<String> {
+        let (rpc, id) = (self.registry.rpc, U256::from(self.id));
+        let uri = self.registry.read(tokenURICall { id }).await?.map_err(|refusal| rpc.explain(&refusal))?;
+        let uri = String::from_utf8_lossy(&uri).into_owned();
+        let file = self
+            .files
+            .fetch(&uri)
+            .await
+            .and_then(|content| Registration::parse(&content).map_err(Unread::Invalid));
+        match file {
+            Ok(file) => self.present = file,
+            // This very file, though nobody serves it at the moment.
+            Err(_)
+                if self
+                    .store
+                    .expected_uri(&self.wanted_file().to_bytes())
+                    .is_ok_and(|wanted| wanted == uri) =>
+            {
+                self.present = self.wanted_file();
+            }
+            Err(_) if uri.is_empty() => {}
+            Err(Unread::Unavailable(why)) if !self.wish.replaces_file => {
+                return Err(Error::Failed(format!(
+                    "cannot fetch the present file, {uri:.200} ({why}), and a new one would drop what else it holds; \
+                     try again later, or pass --replace-file"
+                )));
+            }
+            Err(Unread::Invalid(why) | Unread::Unavailable(why)) => {
+                (rpc.progress)(&format!("nothing is kept of the present file, {uri:.200} ({why})"));
+            }
+        }
+        Ok(uri)
+    }
+
+    fn wanted_file(&self) -> Registration {
+        let registry = format!("eip155:{}:{}", self.identity.chain_id, self.registry.address);
+        match &self.wish.description {
+            Some(robot) => self.present.describing(robot, self.id, &registry),
+            None => self.present.deactivated(),
+        }
+    }
+
+    async fn carry_out(
+        &mut self,
+        outcome: &mut Outcome,
+        mut sender: Sender<'_>,
+        state: &StateDir,
+    ) -> Result<()> {
+        // Even before a mint, with the likely id: a store that refuses then costs no gas.
+        if outcome.steps.iter().any(|step| step.action == Action::SetUri) {
+            outcome.uri = self.upload().await?;
+        }
+        let (count, mut paid) = (outcome.steps.len(), Some(0_u128));
+        for (index, step) in outcome.steps.iter_mut().enumerate() {
+            (self.registry.rpc.progress)(&format!("sending {} of {count}: {}", index + 1, step.action));
+            let is_mint = matches!(step.action, Action::Register { .. });
+            let input = step.action.encode(self.id, if is_mint { "" } else { &outcome.uri });
+            let record = |hash| {
+                self.identity.mints.extend((is_mint && !self.identity.mints.contains(&hash)).then_some(hash));
+                Identities::save(state, &self.identity)
+            };
+            let (hash, receipt) = sender.send(input, record).await?;
+            (step.hash, step.gas) = (Some(hash), receipt.gas_used.to());
+            let fee =
+                receipt.effective_gas_price.map(|price| price.to::<u128>().saturating_mul(step.gas.into()));
+            paid = paid.zip(fee).map(|(paid, fee)| paid.saturating_add(fee));
+            if is_mint {
+                let no_id =
+                    || Error::Failed(format!("{hash} minted no identity; check chain.identity_registry"));
+                self.identity.agent_id = Some(receipt.minted_id(self.registry.address).ok_or_else(no_id)?);
+            }
+            // Also tells a running proxy that what it has discovered is out of date.
+            Identities::save(state, &self.identity)?;
+            if let Some(id) = self.identity.agent_id.filter(|id| *id != self.id) {
+                self.id = id;
+                outcome.uri = self.upload().await?;
+            }
+        }
+        (outcome.agent_id, outcome.cost) = (self.identity.agent_id, paid.unwrap_or(outcome.cost));
+        Ok(())
+    }
+
+    async fn upload(&self) -> Result<String> {
+        if !matches!(self.store, Store::Chain) {
+            (self.registry.rpc.progress)(&format!("uploading the file to {}", self.store.name()));
+        }
+        self.files.upload(&self.store, &self.wanted_file().to_bytes()).await
+    }
+}

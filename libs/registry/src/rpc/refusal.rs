@@ -1,0 +1,88 @@
+//! Why a node did not answer. Providers share no error codes, so the words count too.
+
+use std::fmt;
+
+use alloy::hex;
+use alloy::sol_types::{Revert, SolError};
+use serde_json::Value;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Refusal {
+    pub kind: Kind,
+    pub why: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// The same request may pass after a pause.
+    Busy,
+    /// The node ran the call, and it reverted or used up its gas, or its answer is too large.
+    OfTheCall,
+    /// A smaller request may pass.
+    Declined,
+    /// The request never arrived.
+    Unreachable,
+}
+
+impl Refusal {
+    pub fn new(kind: Kind, why: impl fmt::Display) -> Self {
+        Self { kind, why: format!("{:.300}", why.to_string()) }
+    }
+
+    /// From an HTTP status, and the JSON-RPC error if one came with it.
+    pub fn of(status: u16, error: &Value) -> Self {
+        let message = error["message"].as_str().or(error.as_str());
+        let words = message.unwrap_or_default().to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+        let is_rate =
+            says(&["rate limit", "rate-limit", "request rate", "too many requests", "per second", "throttl"]);
+        // A node behind a load balancer may not yet have the block that its neighbour named.
+        let is_behind = says(&["header not found", "unknown block", "block not found"]);
+        let kind = if error["code"] == 3 || says(&["revert", "out of gas", "outofgas"]) {
+            Kind::OfTheCall
+        } else if says(&["batch"]) && !is_rate {
+            Kind::Declined
+        } else if matches!(status, 429 | 503) || error["code"] == 429 || is_rate || is_behind {
+            Kind::Busy
+        } else {
+            Kind::Declined
+        };
+        let reason =
+            error["data"].as_str().and_then(|data| Revert::abi_decode(&hex::decode(data).ok()?).ok());
+        match (reason, message) {
+            (Some(revert), _) => Self::new(kind, revert),
+            (None, Some(message)) => Self::new(kind, message),
+            (None, None) => Self::new(kind, format_args!("HTTP {status} with no JSON-RPC answer")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn refusals_are_told_apart_by_more_than_their_code() {
+        for (status, code, message, expected) in [
+            (429, 0, "", Kind::Busy),
+            (200, -32005, "daily request count exceeded, request rate limited", Kind::Busy),
+            (200, -32016, "over rate limit", Kind::Busy),
+            (200, -32000, "header not found", Kind::Busy),
+            (200, -32005, "query returned more than 10000 results", Kind::Declined),
+            (429, -32600, "too many requests in this batch", Kind::Busy),
+            (200, -32600, "batch of more than 3 requests is not allowed", Kind::Declined),
+            (413, -32614, "request too large", Kind::Declined),
+            (403, -32602, "Archive requests require a personal token", Kind::Declined),
+            (200, 3, "execution reverted", Kind::OfTheCall),
+            (200, -32003, "EVM error OutOfGas", Kind::OfTheCall),
+        ] {
+            assert_eq!(
+                Refusal::of(status, &json!({"code": code, "message": message})).kind,
+                expected,
+                "{message}"
+            );
+        }
+    }
+}

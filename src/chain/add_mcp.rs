@@ -1,0 +1,211 @@
+//! `fleet discover --add-mcp`: edits a client's config in place, so that its comments and the rest stay.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use fleet_registry::Found;
+use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+use jsonc_parser::{ParseOptions, json};
+
+use super::arguments::{Client, DiscoverOptions, Scope};
+use crate::error::Error;
+
+const MAX_CONFIG: u64 = 64 << 20;
+const BOM: &str = "\u{feff}";
+/// What some client reads, and no more.
+const JSONC: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_trailing_commas: true,
+    allow_loose_object_property_names: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
+
+pub struct Additions<'a> {
+    options: &'a DiscoverOptions,
+    configs: Vec<(Client, PathBuf)>,
+}
+
+impl<'a> Additions<'a> {
+    /// Refuses before the search, and before any file is written, if one cannot be parsed.
+    pub fn open(options: &'a DiscoverOptions) -> Result<Self, Error> {
+        let scope = options.scope.unwrap_or(Scope::Project);
+        let mut configs = Vec::new();
+        for client in options.client.map_or(vec![Client::ClaudeCode, Client::Opencode], |client| vec![client])
+        {
+            let path = client.config(scope)?;
+            if options.client.is_some() || configs.is_empty() || path.exists() {
+                Document::read(&path, client)?;
+                configs.push((client, path));
+            }
+        }
+        Ok(Self { options, configs })
+    }
+
+    /// Returns what to tell the user.
+    pub fn write(&self, robots: &[Found]) -> Result<Vec<String>, Error> {
+        let reachable: Vec<_> =
+            robots.iter().filter_map(|robot| Some((robot, robot.mcp_endpoint.as_deref()?))).collect();
+        let names = |named: &str, (robot, url): &(&Found, &str)| named == robot.agent_id || named == *url;
+        if let Some(stray) =
+            self.options.token_for.iter().find(|named| !reachable.iter().any(|it| names(named, it)))
+        {
+            return Err(Error::usage(format!(
+                "no robot found is {stray:?}, so nothing was written; give --token-for an agent id or an endpoint from `fleet discover`"
+            )));
+        }
+        let mut news = Vec::new();
+        for (client, path) in &self.configs {
+            // Read again, since a running client rewrites its config.
+            let (document, mut changed) = (Document::read(path, *client)?, 0);
+            for found in &reachable {
+                let is_named = self.options.token_for.iter().any(|named| names(named, found));
+                changed += usize::from(document.add(
+                    found.0,
+                    found.1,
+                    self.options.token.as_deref().filter(|_| is_named),
+                ));
+            }
+            if changed > 0 {
+                let cannot = |error| {
+                    Error::failed(format!("cannot write {}: {error}; it is unchanged", path.display()))
+                };
+                replace(path, &document.text(), self.options.token.is_some()).map_err(cannot)?;
+            }
+            news.push(format!(
+                "{}: {changed} endpoint(s) written, {} already there",
+                path.display(),
+                reachable.len() - changed
+            ));
+        }
+        Ok(news)
+    }
+}
+
+impl Client {
+    fn config(self, scope: Scope) -> Result<PathBuf, Error> {
+        let home = || {
+            std::env::home_dir().ok_or_else(|| Error::usage("there is no home folder; use --scope project"))
+        };
+        let code = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+        let path = match (self, scope) {
+            (Self::ClaudeCode, Scope::Project) => ".mcp.json".into(),
+            (Self::ClaudeCode, Scope::Global) => home()?.join(".claude.json"),
+            (Self::Opencode, Scope::Project) => "opencode.json".into(),
+            (Self::Opencode, Scope::Global) => home()?.join(".config/opencode/opencode.json"),
+            (Self::Cursor, Scope::Project) => ".cursor/mcp.json".into(),
+            (Self::Cursor, Scope::Global) => home()?.join(".cursor/mcp.json"),
+            (Self::Vscode, Scope::Project) => ".vscode/mcp.json".into(),
+            (Self::Vscode, Scope::Global) => home()?.join(code).join("Code/User/mcp.json"),
+        };
+        let with_comments = Path::with_extension(&path, "jsonc");
+        Ok(if self == Self::Opencode && with_comments.exists() { with_comments } else { path })
+    }
+
+    /// The key that holds the servers, and the `type` of a remote one.
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::ClaudeCode | Self::Cursor => ("mcpServers", "http"),
+            Self::Opencode => ("mcp", "remote"),
+            Self::Vscode => ("servers", "http"),
+        }
+    }
+}
+
+struct Document {
+    root: CstRootNode,
+    servers: CstObject,
+    client: Client,
+    has_bom: bool,
+}
+
+impl Document {
+    fn read(path: &Path, client: Client) -> Result<Self, Error> {
+        let refuse = |why: &dyn std::fmt::Display| {
+            Error::failed(format!(
+                "cannot read {}: {why}; it was left alone, so correct it and run this again",
+                path.display()
+            ))
+        };
+        let text = match path.metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            Ok(file) if file.len() > MAX_CONFIG => return Err(refuse(&"it is over 64 MiB")),
+            _ => fs::read_to_string(path).map_err(|error| refuse(&error))?,
+        };
+        let root =
+            CstRootNode::parse(text.trim_start_matches(BOM), &JSONC).map_err(|error| refuse(&error))?;
+        let key = client.words().0;
+        let servers = root.object_value_or_create().and_then(|all| all.object_value_or_create(key));
+        let servers =
+            servers.ok_or_else(|| refuse(&format_args!("it, or its {key:?}, is not a JSON object")))?;
+        Ok(Self { root, servers, client, has_bom: text.starts_with(BOM) })
+    }
+
+    /// Returns whether anything changed.
+    fn add(&self, robot: &Found, url: &str, token: Option<&str>) -> bool {
+        let before = self.servers.to_string();
+        let suffix = format!("-{}", robot.agent_id.replace(':', "-"));
+        let is_its = |name: String| name.ends_with(&suffix);
+        let earlier = self
+            .servers
+            .properties()
+            .into_iter()
+            .find(|entry| entry.name().and_then(|name| name.decoded_value().ok()).is_some_and(is_its));
+        let fresh = json!({"type": (self.client.words().1), "url": url});
+        let entry = match earlier {
+            Some(entry) if entry.to_serde_value().is_some_and(|entry| entry["url"] == url) => entry,
+            // Whole, so that a token does not follow the agent to another URL.
+            Some(entry) => {
+                entry.set_value(fresh);
+                entry
+            }
+            None => self.servers.append(&(slug(&robot.name) + &suffix), fresh),
+        };
+        if let Some(token) = token {
+            let (headers, bearer) = (
+                entry.object_value_or_set().object_value_or_set("headers"),
+                CstInputValue::from(format!("Bearer {token}")),
+            );
+            match headers.get("Authorization") {
+                Some(header) => header.set_value(bearer),
+                None => drop(headers.append("Authorization", bearer)),
+            }
+        }
+        self.servers.to_string() != before
+    }
+
+    fn text(&self) -> String {
+        format!("{}{}", if self.has_bom { BOM } else { "" }, self.root)
+    }
+}
+
+fn slug(name: &str) -> String {
+    let words: Vec<_> =
+        name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let slug = format!("{:.24}", words.join("-").to_lowercase());
+    if slug.is_empty() { "robot".to_owned() } else { slug.trim_end_matches('-').to_owned() }
+}
+
+/// In one step, and through a symbolic link. A file that gets a token is closed to other users.
+fn replace(path: &Path, text: &str, holds_a_secret: bool) -> io::Result<()> {
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let folder = path.parent().unwrap_or(&path);
+    fs::create_dir_all(folder)?;
+    let mode = path.metadata().map_or(0o644, |file| file.permissions().mode());
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().set_permissions(Permissions::from_mode(if holds_a_secret {
+        mode & !0o077
+    } else {
+        mode
+    }))?;
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(&path).map(drop)?)
+}

@@ -1,0 +1,88 @@
+//! `fleet discover`.
+
+use std::io::{self, BufRead};
+
+use fleet_control::discovery::Search;
+use fleet_control::text::printable;
+use fleet_registry::{Filter, Found, Listing, discover};
+use serde_json::json;
+
+use super::add_mcp::Additions;
+use super::arguments::DiscoverOptions;
+use super::{choose, load, progress};
+use crate::error::Error;
+use crate::output::{print, print_json, print_table};
+use crate::target::Target;
+
+pub async fn run(options: DiscoverOptions, target: &Target, json: bool) -> Result<(), Error> {
+    let search =
+        if options.supervised { search_of_the_proxy()? } else { search_of_the_file(&options, target)? };
+    let additions = options.add_mcp.then(|| Additions::open(&options)).transpose()?;
+    let filter = Filter {
+        robot_type: options.robot_type.clone(),
+        fleet_provider: options.provider.clone(),
+        includes_inactive: options.all,
+    };
+    let listing = discover(&search, &filter, &progress).await?;
+    let news = additions.map(|additions| additions.write(&listing.robots)).transpose()?.unwrap_or_default();
+    if json {
+        news.iter().for_each(|line| progress(line));
+        return print_json(&json!(listing));
+    }
+    show(&listing)?;
+    news.iter().try_for_each(print)
+}
+
+fn search_of_the_file(options: &DiscoverOptions, target: &Target) -> Result<Search, Error> {
+    let (config, _) = load(target)?;
+    let local = config
+        .robots()
+        .map(|member| (member.name.to_string(), member.robot.as_ref().and_then(|it| it.agent_id)));
+    Ok(Search::new(choose(&config, &options.chain)?, &config.gateway, &target.state, local.collect()))
+}
+
+/// Ends this process when the proxy does, which closes stdin.
+fn search_of_the_proxy() -> Result<Search, Error> {
+    let mut line = String::new();
+    io::stdin().lock().read_line(&mut line)?;
+    std::thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        std::process::exit(1)
+    });
+    serde_json::from_str(&line).map_err(|_| {
+        Error::failed("fleet's executables were replaced while it ran; run `fleet down`, then `fleet up`")
+    })
+}
+
+fn show(listing: &Listing) -> Result<(), Error> {
+    let or_dash = |text: &str| if text.is_empty() { "-".to_owned() } else { format!("{text:.60}") };
+    let row = |robot: &Found| {
+        let notes =
+            [robot.local_endpoint.as_ref().map(|_| " (ours)"), (!robot.active).then_some(" (inactive)")];
+        [
+            robot.agent_id.clone() + &notes.into_iter().flatten().collect::<String>(),
+            or_dash(&robot.name),
+            or_dash(&robot.robot_type),
+            or_dash(&robot.fleet_provider),
+            if robot.mcp_endpoint.is_some() { robot.mcp_tools.len().to_string() } else { "?".to_owned() },
+            robot.mcp_endpoint.clone().unwrap_or_else(|| "-".to_owned()),
+        ]
+    };
+    if !listing.robots.is_empty() {
+        print_table(
+            ["AGENT", "NAME", "TYPE", "PROVIDER", "TOOLS", "ENDPOINT"],
+            listing.robots.iter().map(row),
+        )?;
+        print("")?;
+    }
+    let of_robots = listing
+        .robots
+        .iter()
+        .flat_map(|robot| robot.warnings.iter().map(|it| format!("{}: {it}", robot.agent_id)));
+    for warning in of_robots.chain(listing.warnings.iter().cloned()) {
+        print(format_args!("warning: {}", printable(&warning)))?;
+    }
+    let Listing { count, agents, chain, block, inactive, .. } = listing;
+    let left_out = if *inactive > 0 { format!("; --all shows {inactive} inactive") } else { String::new() };
+    print(format_args!("{count} robot(s) among {agents} agents on {chain}, at block {block}{left_out}"))
+}

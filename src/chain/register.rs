@@ -1,0 +1,137 @@
+//! `fleet register`.
+
+use fleet_config::{Chain, Config, did_you_mean};
+use fleet_registry::{Description, Outcome, Registrar, Step, Wallet, Wish, ether};
+use serde_json::json;
+
+use super::arguments::RegisterOptions;
+use super::describe::describe;
+use super::{choose, load, progress};
+use crate::error::Error;
+use crate::output::{print, print_json, print_table};
+use crate::target::Target;
+
+pub async fn run(options: RegisterOptions, target: &Target, json: bool) -> Result<(), Error> {
+    let (config, secrets) = load(target)?;
+    let chain = choose(&config, &options.chain)?;
+    let mut wish = wish(&options, &config, chain, target).await?;
+    let registrar = Registrar {
+        chain,
+        gateway: &config.gateway,
+        state: &target.state,
+        wallet: &Wallet::open(&target.state, secrets.wallet_key.as_deref())?,
+        pinata_jwt: secrets.pinata_jwt.as_deref(),
+        progress: &progress,
+    };
+    let lacks_consent = registrar.is_on_mainnet() && !options.yes && !options.dry_run;
+    wish.is_dry_run |= lacks_consent;
+    let outcome = registrar.run(&wish).await?;
+    if json {
+        print_json(&report(&wish, chain, &outcome))?
+    } else {
+        show(&wish, chain, &outcome)?
+    }
+    if lacks_consent && !outcome.steps.is_empty() {
+        return Err(Error::usage(format!(
+            "{} is a mainnet, where this costs real money; pass --yes to send it",
+            chain.name
+        )));
+    }
+    Ok(())
+}
+
+async fn wish(
+    options: &RegisterOptions,
+    config: &Config,
+    chain: &Chain,
+    target: &Target,
+) -> Result<Wish, Error> {
+    let name = &options.name;
+    let declared = config
+        .robots()
+        .find(|member| member.name.as_str() == name)
+        .and_then(|member| Some((member, member.robot.as_ref()?)));
+    let agent_id = declared.and_then(|(_, robot)| robot.agent_id);
+    let elsewhere = agent_id.and_then(|id| id.chain).filter(|id| *id != chain.id);
+    if let (Some(other), None) = (elsewhere, &options.chain.chain) {
+        return Err(Error::usage(format!(
+            "the agent_id of {name} is on chain {other}, not on {0} ({1}); correct one of them, or pass --chain {0} \
+             to give it an identity there too",
+            chain.name, chain.id
+        )));
+    }
+    let endpoint_of = |name: &str| Some(format!("{}/{name}/mcp", config.public_address.as_ref()?));
+    let description = match (declared, endpoint_of(name).zip(endpoint_of("fleet"))) {
+        // Also one that has left the file.
+        _ if options.deactivate => None,
+        (Some((member, robot)), Some((endpoint, fleet_endpoint))) => {
+            Some(Description { endpoint, fleet_endpoint, ..describe(target, member, robot).await? })
+        }
+        (Some(_), None) => {
+            return Err(Error::usage(
+                "others need an address to reach the robot at; set public_url in fleet.yaml, or NGROK_DOMAIN",
+            ));
+        }
+        (None, _) if !config.file.exists() => {
+            return Err(Error::usage(
+                "there is no fleet.yaml here; create one with `fleet init`, or name yours with -f",
+            ));
+        }
+        (None, _) => {
+            let names: Vec<_> = config.robots().map(|member| &member.name).collect();
+            return Err(Error::usage(format!(
+                "this fleet has no robot named {name:?}; {}",
+                did_you_mean(name, &names)
+            )));
+        }
+    };
+    Ok(Wish {
+        robot: name.clone(),
+        agent_id: agent_id.filter(|_| elsewhere.is_none()).map(|id| id.number),
+        endpoint: endpoint_of(name),
+        description,
+        replaces_file: options.replace_file,
+        is_dry_run: options.dry_run,
+    })
+}
+
+fn report(wish: &Wish, chain: &Chain, outcome: &Outcome) -> serde_json::Value {
+    json!({
+        "robot": wish.robot,
+        "chain": chain.name,
+        "agent_id": outcome.agent_id.map(|id| format!("{}:{id}", chain.id)),
+        "endpoint": wish.endpoint,
+        "uri": outcome.uri,
+        "dry_run": wish.is_dry_run,
+        "cost_wei": outcome.cost.to_string(),
+        "transactions": outcome.steps,
+    })
+}
+
+fn show(wish: &Wish, chain: &Chain, outcome: &Outcome) -> Result<(), Error> {
+    let agent = outcome.agent_id.map_or("a new agent".to_owned(), |id| format!("agent {}:{id}", chain.id));
+    let standing =
+        wish.description.as_ref().map_or("inactive".to_owned(), |robot| format!("at {}", robot.endpoint));
+    let (robot, place) = (&wish.robot, format!("{agent} on {}, {standing}", chain.name));
+    if outcome.steps.is_empty() {
+        return print(format_args!("{robot} is {place}. All is current, and nothing was sent."));
+    } else if !wish.is_dry_run {
+        let row = |step: &Step| [step.action.to_string(), step.hash.unwrap_or_default().to_string()];
+        print_table(["TRANSACTION", "HASH"], outcome.steps.iter().map(row))?;
+        return print(format_args!("\n{robot} is now {place}. That cost {} ETH.", ether(outcome.cost)));
+    }
+    print(format_args!("{robot} would be {place}.\n"))?;
+    let action = |step: &Step| match step.action {
+        fleet_registry::Action::SetUri => format!("{}, stored on {}", step.action, outcome.store),
+        _ => step.action.to_string(),
+    };
+    print_table(
+        ["TRANSACTION", "GAS"],
+        outcome.steps.iter().map(|step| [action(step), step.gas.to_string()]),
+    )?;
+    print(format_args!(
+        "\nThat would cost about {} ETH; the wallet has {} ETH. Nothing was sent.",
+        ether(outcome.cost),
+        ether(outcome.balance)
+    ))
+}
