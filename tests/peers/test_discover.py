@@ -1,6 +1,7 @@
 """`fleet discover` and `discover_robot_agents` list every robot on the chain, through any kind of RPC."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,6 +11,7 @@ from chain.loopback import Reply, refusing_url
 from chain.relay import calls_in, refusal
 from chain.user import PUBLIC_URL, user_of
 
+GET_METADATA = b"cb4799f2"
 NAMED_CHAINS = {"eth-sepolia", "eth-mainnet", "base-sepolia", "base-mainnet"}
 
 
@@ -142,6 +144,14 @@ class TestEitherWayOfReading:
         blocks = {call["params"][1] for call in relay.calls() if call["method"] == "eth_call"}
         assert blocks == {hex(found["block"])}
 
+    def test_agents_with_huge_values_hide_no_robot(self, user, chain):
+        for _ in range(15):
+            chain.mint("", category="x" * 35_000)
+            add_robot(chain, "Wordy", robot_type="x" * 35_000)
+        found = user.ask("discover")
+        assert names(found) == ["Wordy"] * 15
+        assert len(json.dumps(found)) < 35_000
+
     @pytest.mark.parametrize(
         "reply",
         [
@@ -211,7 +221,8 @@ def test_a_rate_limit_is_waited_out(user, relay, crowd, reply):
 
 
 @pytest.mark.parametrize(
-    "fault", ["unreachable", "forbidden", "not JSON", "reads fail", "chain id", "no code"]
+    "fault",
+    ["unreachable", "forbidden", "not JSON", "reads fail", "reads run out of gas", "chain id", "no code"],
 )
 def test_a_broken_rpc_is_an_error_that_keeps_its_key_secret(user, chain, relay, fault):
     add_robot(chain, "Hidden")
@@ -221,13 +232,11 @@ def test_a_broken_rpc_is_an_error_that_keeps_its_key_secret(user, chain, relay, 
             case "unreachable":
                 settings["rpc_url"] = nowhere
             case "forbidden":
-                relay.answer = lambda request: refusal(request, 403, -32602, "a personal token is required")
+                relay.answer = lambda request: refusal(request, 403, -32602, f"no access to {request.path}")
             case "not JSON":
                 relay.answer = lambda request: Reply(b"<html>Welcome</html>")
-            case "reads fail":
-                relay.refuse(
-                    lambda r: b"cb4799f2" in r.body, lambda r: refusal(r, 200, -32000, "failed", True)
-                )
+            case "reads fail" | "reads run out of gas":
+                relay.refuse(lambda r: GET_METADATA in r.body, lambda r: refusal(r, 200, -32000, fault, True))
             case "chain id":
                 settings["chain_id"] = 777
             case "no code":
@@ -254,6 +263,16 @@ def test_the_tool_answers_from_its_cache_until_a_registration(user, chain, relay
 
     user.ask("register", "rover")
     assert [robot["local_endpoint"] for robot in call_tool(user)["robots"]] == [None, None, "/rover/mcp"]
+
+
+def test_calls_at_once_share_one_scan(user, relay, crowd):
+    user.ask("discover")
+    one_scan = len(relay.requests)
+    user.up()
+    relay.requests.clear()
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(lambda _: names(call_tool(user)), range(6))) == [crowd] * 6
+    assert len(relay.requests) == one_scan
 
 
 def test_the_tool_reports_failures_and_does_not_keep_them(user, chain, relay):

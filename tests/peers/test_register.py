@@ -1,12 +1,14 @@
 """`fleet register` brings the chain in line with the robot, with no more transactions than that takes."""
 
 import json
+import shutil
 import sys
 
 import pytest
 
 from chain.anvil import MAINNET_REGISTRY, running_chain
 from chain.files import FILE_TYPE, data_uri, mcp_service, raw_cid, read_data_uri, registration
+from chain.loopback import Reply
 from chain.pinata import Pinata
 from chain.relay import asks, refusal
 from chain.user import PUBLIC_URL, finish, user_of
@@ -182,8 +184,10 @@ def test_an_id_on_another_chain_does_not_touch_its_namesake_here(user, chain, ro
     assert chain.uri(0) == uri
 
 
-def test_a_file_that_cannot_be_read_is_replaced_only_on_request(user, chain, rover):
-    lost = f"ipfs://{raw_cid(b'nobody has this')}"
+@pytest.mark.parametrize(
+    "lost", [f"ipfs://{raw_cid(b'lost')}", "ar://abc"], ids=["missing", "unknown scheme"]
+)
+def test_a_file_that_cannot_be_read_is_replaced_only_on_request(user, chain, rover, lost):
     rover["agent_id"] = chain.mint(lost, chain.owner, **KEYS)
     assert "--replace-file" in user.expect(1, "register", "rover").stderr
     assert chain.uri(0) == lost
@@ -197,6 +201,20 @@ def test_a_lost_record_is_rebuilt_from_the_own_agent_with_this_endpoint(user, ch
     (user.folder / ".fleet" / "identities.json").unlink()
     again = register(user)
     assert (again["agent_id"], steps(again)) == ("31337:2", [])
+
+
+def test_no_second_identity_is_minted_while_an_own_file_is_out_of_reach(user, chain):
+    chain.mint_robot(f"ipfs://{raw_cid(registration('Ours', ENDPOINT))}", chain.owner)
+    assert "agent_id" in user.expect(1, "register", "rover").stderr
+    assert chain.count() == 1
+
+
+def test_a_file_that_its_store_lost_is_uploaded_again(user, chain, pinata, serve):
+    user.config["ipfs"]["gateways"] = [serve(lambda _: Reply(status=404)).url]
+    register(user)
+    shutil.rmtree(user.folder / "cache")
+    assert steps(register(user)) == []
+    assert len(pinata.requests) == 2
 
 
 def test_two_robots_of_one_kind_get_an_identity_each(user, chain, rover):

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -40,7 +41,8 @@ class User(Fleet):
 
     def start(self, *arguments: str) -> subprocess.Popen:
         if self.config is not None:
-            draft = self.folder / "fleet.yaml.new"
+            # Another command may be reading the file, or another thread writing it.
+            draft = self.folder / f"fleet.yaml.{threading.get_ident()}"
             draft.write_text(yaml.safe_dump(self.config))
             draft.replace(self.folder / "fleet.yaml")
         return subprocess.Popen(
