@@ -8,7 +8,10 @@ use fleet_bench::{Result, Workbench, bridges, chaos, estop, recovery, scale};
 
 /// Measures fleet. Tables go to stdout, progress to stderr.
 #[derive(Parser)]
-#[command(bin_name = "scripts/bench")]
+#[command(
+    bin_name = "scripts/bench",
+    after_help = "`scripts/bench discovery` searches a local chain of 10,000 agents."
+)]
 struct Arguments {
     /// The folder that holds fleet's executables
     #[arg(long, env = "FLEET_BIN")]

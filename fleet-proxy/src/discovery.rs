@@ -20,7 +20,7 @@ use crate::proxy::Proxy;
 const FRESH_FOR: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(300);
 /// An answer is built on the thread that carries every call, and read by a model.
-const MAX_LISTED: usize = 500;
+const MAX_ANSWER: usize = 512 << 10;
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -45,7 +45,8 @@ struct Kept {
 }
 
 struct Found {
-    robots: Vec<Value>,
+    /// Each with its size as JSON.
+    robots: Vec<(Value, usize)>,
     summary: Value,
     finished: Instant,
 }
@@ -86,26 +87,34 @@ impl Kept {
 }
 
 impl Found {
+    fn parse(listing: &[u8]) -> Option<Self> {
+        let mut summary: Value = serde_json::from_slice(listing).ok()?;
+        let Value::Array(robots) = summary.get_mut("robots")?.take() else { return None };
+        let sizes: Vec<_> = robots.iter().map(|robot| robot.to_string().len()).collect();
+        Some(Self { robots: robots.into_iter().zip(sizes).collect(), summary, finished: Instant::now() })
+    }
+
     fn select(&self, query: &Query, age: Duration) -> Value {
         let matches = |wanted: &Option<String>, value: &Value| {
             wanted.as_deref().is_none_or(|wanted| wanted.is_empty() || value == wanted)
         };
-        let is_wanted = |robot: &&Value| {
+        let is_wanted = |(robot, _): &&(Value, usize)| {
             matches(&query.robot_type, &robot["robot_type"])
                 && matches(&query.fleet_provider, &robot["fleet_provider"])
         };
-        let mut robots: Vec<&Value> = self.robots.iter().filter(is_wanted).collect();
+        let (wanted, mut bytes) = (self.robots.iter().filter(is_wanted), 0);
+        let fits = |(robot, size): &&(Value, usize)| {
+            bytes += size;
+            bytes <= MAX_ANSWER || !robot["local_endpoint"].is_null()
+        };
+        let robots: Vec<&Value> = wanted.clone().filter(fits).map(|(robot, _)| robot).collect();
         let mut answer = self.summary.clone();
-        if let (true, Some(warnings)) = (robots.len() > MAX_LISTED, answer["warnings"].as_array_mut()) {
+        if let (left_out @ 1.., Some(warnings)) =
+            (wanted.count() - robots.len(), answer["warnings"].as_array_mut())
+        {
             warnings.push(
-                format!(
-                    "only {MAX_LISTED} of {} robots are listed; ask for a type or a provider",
-                    robots.len()
-                )
-                .into(),
+                format!("{left_out} robots are left out for size; ask for a type or a provider").into(),
             );
-            robots.sort_by_key(|robot| robot["local_endpoint"].is_null());
-            robots.truncate(MAX_LISTED);
         }
         (answer["count"], answer["robots"]) = (json!(robots.len()), json!(robots));
         answer["age_seconds"] = json!(age.as_secs());
@@ -128,8 +137,8 @@ async fn run_child(search: String) -> Result<Rc<Found>, String> {
     let output =
         output.map_err(|_| format!("the search took over {} s; try `fleet discover`", TIMEOUT.as_secs()))?;
     let output = output.map_err(|error| format!("cannot run `fleet discover`: {error}"))?;
-    let parsed = tokio::task::spawn_blocking(move || serde_json::from_slice::<Value>(&output.stdout)).await;
-    let Ok(Ok(mut summary @ Value::Object(_))) = parsed else {
+    let parsed = tokio::task::spawn_blocking(move || Found::parse(&output.stdout)).await;
+    let Ok(Some(found)) = parsed else {
         let said = String::from_utf8_lossy(&output.stderr);
         let last_words = said.lines().next_back().and_then(|line| line.strip_prefix("fleet: "));
         return Err(last_words.map_or_else(
@@ -137,6 +146,5 @@ async fn run_child(search: String) -> Result<Rc<Found>, String> {
             String::from,
         ));
     };
-    let robots = if let Value::Array(robots) = summary["robots"].take() { robots } else { Vec::new() };
-    Ok(Rc::new(Found { robots, summary, finished: Instant::now() }))
+    Ok(Rc::new(found))
 }

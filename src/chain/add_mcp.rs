@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use fleet_registry::Found;
-use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
 use jsonc_parser::{ParseOptions, json};
 
 use super::arguments::{Client, DiscoverOptions, Scope};
@@ -50,8 +50,8 @@ impl<'a> Additions<'a> {
     }
 
     /// Returns what to tell the user.
-    pub fn write(&self, robots: &[Found]) -> Result<Vec<String>, Error> {
-        let reachable: Vec<_> =
+    pub fn write(&self, robots: &[Found], allow_hosts: &[String]) -> Result<Vec<String>, Error> {
+        let mut reachable: Vec<_> =
             robots.iter().filter_map(|robot| Some((robot, robot.mcp_endpoint.as_deref()?))).collect();
         let names = |named: &str, (robot, url): &(&Found, &str)| named == robot.agent_id || named == *url;
         if let Some(stray) =
@@ -61,29 +61,35 @@ impl<'a> Additions<'a> {
                 "no robot found is {stray:?}, so nothing was written; give --token-for an agent id or an endpoint from `fleet discover`"
             )));
         }
-        let mut news = Vec::new();
+        let is_named =
+            |found: &(&Found, &str)| self.options.token_for.iter().any(|named| names(named, found));
+        let unusable = robots.iter().filter(|robot| robot.mcp_endpoint.is_none());
+        let mut news: Vec<_> =
+            unusable.map(|robot| format!("skipped {}: it has no endpoint", robot.agent_id)).collect();
+        // A stranger's name must not stand for the user's own robot, or for whatever else is on their network.
+        let is_a_trap = |found: &mut (&Found, &str)| {
+            found.0.local_endpoint.is_none() && found.0.points_inward(allow_hosts) && !is_named(found)
+        };
+        news.extend(reachable.extract_if(.., is_a_trap).map(|(robot, _)| {
+            format!(
+                "skipped {}: its endpoint is a private address; to trust it, add it to chain.allow_hosts",
+                robot.agent_id
+            )
+        }));
         for (client, path) in &self.configs {
             // Read again, since a running client rewrites its config.
-            let (document, mut changed) = (Document::read(path, *client)?, 0);
-            for found in &reachable {
-                let is_named = self.options.token_for.iter().any(|named| names(named, found));
-                changed += usize::from(document.add(
-                    found.0,
-                    found.1,
-                    self.options.token.as_deref().filter(|_| is_named),
-                ));
+            let (document, shown) = (Document::read(path, *client)?, path.display());
+            let add = |found: &(&Found, &str)| {
+                document.add(found.0, found.1, self.options.token.as_deref().filter(|_| is_named(found)))
+            };
+            let written: Vec<String> = reachable.iter().filter_map(add).collect();
+            if written.is_empty() {
+                news.push(format!("{shown} needs no change"));
+                continue;
             }
-            if changed > 0 {
-                let cannot = |error| {
-                    Error::failed(format!("cannot write {}: {error}; it is unchanged", path.display()))
-                };
-                replace(path, &document.text(), self.options.token.is_some()).map_err(cannot)?;
-            }
-            news.push(format!(
-                "{}: {changed} endpoint(s) written, {} already there",
-                path.display(),
-                reachable.len() - changed
-            ));
+            let cannot = |error| Error::failed(format!("cannot write {shown}: {error}; it is unchanged"));
+            replace(path, &document.text(), self.options.token.is_some()).map_err(cannot)?;
+            news.push(format!("wrote to {shown}: {}", written.join(", ")));
         }
         Ok(news)
     }
@@ -148,16 +154,23 @@ impl Document {
         Ok(Self { root, servers, client, has_bom: text.starts_with(BOM) })
     }
 
-    /// Returns whether anything changed.
-    fn add(&self, robot: &Found, url: &str, token: Option<&str>) -> bool {
-        let before = self.servers.to_string();
+    /// Returns the entry's name, if anything changed.
+    fn add(&self, robot: &Found, url: &str, token: Option<&str>) -> Option<String> {
         let suffix = format!("-{}", robot.agent_id.replace(':', "-"));
-        let is_its = |name: String| name.ends_with(&suffix);
-        let earlier = self
-            .servers
-            .properties()
-            .into_iter()
-            .find(|entry| entry.name().and_then(|name| name.decoded_value().ok()).is_some_and(is_its));
+        let is_its = |entry: &CstObjectProp| {
+            let is_remote = entry.object_value().is_some_and(|server| server.get("url").is_some());
+            is_remote
+                && entry
+                    .name()
+                    .and_then(|name| name.decoded_value().ok())
+                    .is_some_and(|name| name.ends_with(&suffix))
+        };
+        let earlier = self.servers.properties().into_iter().find(is_its);
+        let name = slug(&robot.name) + &suffix;
+        if earlier.is_none() && self.servers.get(&name).is_some() {
+            return None;
+        }
+        let before = earlier.as_ref().map(ToString::to_string);
         let fresh = json!({"type": (self.client.words().1), "url": url});
         let entry = match earlier {
             Some(entry) if entry.to_serde_value().is_some_and(|entry| entry["url"] == url) => entry,
@@ -166,7 +179,7 @@ impl Document {
                 entry.set_value(fresh);
                 entry
             }
-            None => self.servers.append(&(slug(&robot.name) + &suffix), fresh),
+            None => self.servers.append(&name, fresh),
         };
         if let Some(token) = token {
             let (headers, bearer) = (
@@ -178,7 +191,7 @@ impl Document {
                 None => drop(headers.append("Authorization", bearer)),
             }
         }
-        self.servers.to_string() != before
+        entry.name()?.decoded_value().ok().filter(|_| before != Some(entry.to_string()))
     }
 
     fn text(&self) -> String {

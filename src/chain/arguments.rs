@@ -40,6 +40,7 @@ pub enum WalletVerb {
 
 #[derive(Args)]
 pub struct RegisterOptions {
+    /// A robot of fleet.yaml
     pub name: String,
     /// Only show the transactions and their cost
     #[arg(long)]
@@ -51,8 +52,11 @@ pub struct RegisterOptions {
     #[arg(long)]
     pub deactivate: bool,
     /// Write a new file even if the present one cannot be fetched
-    #[arg(long, conflicts_with = "deactivate")]
+    #[arg(long)]
     pub replace_file: bool,
+    /// Create an identity even if one of this wallet's may be the robot's, or its own was given away
+    #[arg(long, conflicts_with = "deactivate")]
+    pub allow_new: bool,
     #[command(flatten)]
     pub chain: ChainChoice,
 }
@@ -80,7 +84,7 @@ pub struct DiscoverOptions {
     #[arg(long, requires = "add_mcp")]
     pub scope: Option<Scope>,
     /// A bearer token for the endpoints of --token-for, and for no other
-    #[arg(long, requires_all = ["add_mcp", "token_for"])]
+    #[arg(long, requires_all = ["add_mcp", "token_for"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub token: Option<String>,
     /// An endpoint that gets the token; may be repeated
     #[arg(long, value_name = "AGENT_ID|URL", requires = "token")]

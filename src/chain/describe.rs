@@ -9,7 +9,6 @@ use fleet_registry::Description;
 use serde_json::{Value, json};
 
 use crate::error::Error;
-use crate::output::warn;
 use crate::target::Target;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -26,11 +25,6 @@ pub async fn describe(target: &Target, member: &Member, robot: &Robot) -> Result
     let silent = |_| Error::failed(format!("{name} did not describe itself in time; see `fleet status`"));
     let Said { mut metadata, mut tools, is_simulated } =
         tokio::time::timeout(TIMEOUT, ask).await.map_err(silent)??;
-    if is_simulated {
-        warn(&format!(
-            "note: {name} is simulated, and others will take it for real unless its description says so"
-        ));
-    }
     for (key, value) in
         json!(robot.metadata).as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
     {
@@ -43,7 +37,7 @@ pub async fn describe(target: &Target, member: &Member, robot: &Robot) -> Result
     if description.name.is_empty() {
         description.name = name.to_string();
     }
-    Ok(Description { tools, ..description })
+    Ok(Description { tools, simulated: is_simulated, ..description })
 }
 
 struct Said {

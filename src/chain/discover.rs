@@ -14,6 +14,9 @@ use crate::error::Error;
 use crate::output::{print, print_json, print_table};
 use crate::target::Target;
 
+/// The proxy keeps a listing in memory.
+const MAX_FOR_THE_PROXY: usize = 8 << 20;
+
 pub async fn run(options: DiscoverOptions, target: &Target, json: bool) -> Result<(), Error> {
     let search =
         if options.supervised { search_of_the_proxy()? } else { search_of_the_file(&options, target)? };
@@ -23,8 +26,14 @@ pub async fn run(options: DiscoverOptions, target: &Target, json: bool) -> Resul
         fleet_provider: options.provider.clone(),
         includes_inactive: options.all,
     };
-    let listing = discover(&search, &filter, &progress).await?;
-    let news = additions.map(|additions| additions.write(&listing.robots)).transpose()?.unwrap_or_default();
+    let mut listing = discover(&search, &filter, &progress).await?;
+    if options.supervised {
+        listing.shorten_to(MAX_FOR_THE_PROXY);
+    }
+    let news = additions
+        .map(|additions| additions.write(&listing.robots, &search.allow_hosts))
+        .transpose()?
+        .unwrap_or_default();
     if json {
         news.iter().for_each(|line| progress(line));
         return print_json(&json!(listing));
@@ -57,8 +66,10 @@ fn search_of_the_proxy() -> Result<Search, Error> {
 fn show(listing: &Listing) -> Result<(), Error> {
     let or_dash = |text: &str| if text.is_empty() { "-".to_owned() } else { format!("{text:.60}") };
     let row = |robot: &Found| {
-        let notes =
-            [robot.local_endpoint.as_ref().map(|_| " (ours)"), (!robot.active).then_some(" (inactive)")];
+        let notes = [
+            robot.local_endpoint.as_ref().map(|_| " (ours)"),
+            (robot.active == Some(false)).then_some(" (inactive)"),
+        ];
         [
             robot.agent_id.clone() + &notes.into_iter().flatten().collect::<String>(),
             or_dash(&robot.name),
@@ -84,5 +95,5 @@ fn show(listing: &Listing) -> Result<(), Error> {
     }
     let Listing { count, agents, chain, block, inactive, .. } = listing;
     let left_out = if *inactive > 0 { format!("; --all shows {inactive} inactive") } else { String::new() };
-    print(format_args!("{count} robot(s) among {agents} agents on {chain}, at block {block}{left_out}"))
+    print(format_args!("Robots: {count} of {agents} agents on {chain}, at block {block}{left_out}"))
 }

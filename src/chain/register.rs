@@ -1,13 +1,13 @@
 //! `fleet register`.
 
-use fleet_config::{Chain, Config, did_you_mean};
+use fleet_config::{Chain, Config, Member, did_you_mean};
 use fleet_registry::{Description, Outcome, Registrar, Step, Wallet, Wish, ether};
 use serde_json::json;
 
 use super::arguments::RegisterOptions;
 use super::describe::describe;
 use super::{choose, load, progress};
-use crate::error::Error;
+use crate::error::{Error, Status};
 use crate::output::{print, print_json, print_table};
 use crate::target::Target;
 
@@ -25,7 +25,15 @@ pub async fn run(options: RegisterOptions, target: &Target, json: bool) -> Resul
     };
     let lacks_consent = registrar.is_on_mainnet() && !options.yes && !options.dry_run;
     wish.is_dry_run |= lacks_consent;
-    let outcome = registrar.run(&wish).await?;
+    let outcome = tokio::select! {
+        outcome = registrar.run(&wish) => outcome?,
+        Ok(()) = tokio::signal::ctrl_c(), if !wish.is_dry_run => {
+            return Err(Error::new(Status::Unknown, "interrupted; run the same command again to finish"));
+        }
+    };
+    if let Some(robot) = wish.description.as_ref().filter(|_| !outcome.steps.is_empty()) {
+        cautions(&wish.robot, robot).for_each(|caution| progress(&caution));
+    }
     if json {
         print_json(&report(&wish, chain, &outcome))?
     } else {
@@ -55,8 +63,8 @@ async fn wish(
     let elsewhere = agent_id.and_then(|id| id.chain).filter(|id| *id != chain.id);
     if let (Some(other), None) = (elsewhere, &options.chain.chain) {
         return Err(Error::usage(format!(
-            "the agent_id of {name} is on chain {other}, not on {0} ({1}); correct one of them, or pass --chain {0} \
-             to give it an identity there too",
+            "the agent_id of {name} is on chain {other}, not on {0} ({1}); choose its chain with --chain {other}, or \
+             confirm a second identity on {0} with --chain {0}",
             chain.name, chain.id
         )));
     }
@@ -85,14 +93,26 @@ async fn wish(
             )));
         }
     };
+    let relies_on_the_record =
+        |member: &&Member| member.robot.as_ref().is_some_and(|robot| robot.agent_id.is_none());
     Ok(Wish {
         robot: name.clone(),
         agent_id: agent_id.filter(|_| elsewhere.is_none()).map(|id| id.number),
+        others: config.robots().filter(relies_on_the_record).map(|member| member.name.to_string()).collect(),
         endpoint: endpoint_of(name),
         description,
         replaces_file: options.replace_file,
+        allows_new: options.allow_new,
         is_dry_run: options.dry_run,
     })
+}
+
+fn cautions(name: &str, robot: &Description) -> impl Iterator<Item = String> {
+    let is_private = robot.endpoint.parse().is_ok_and(|url| fleet_client::web::is_written_private(&url));
+    let simulated =
+        format!("note: {name} is simulated; unless its description says so, others will take it for real");
+    let private = format!("note: others cannot reach {} from the internet; check public_url", robot.endpoint);
+    robot.simulated.then_some(simulated).into_iter().chain(is_private.then_some(private))
 }
 
 fn report(wish: &Wish, chain: &Chain, outcome: &Outcome) -> serde_json::Value {
@@ -110,9 +130,11 @@ fn report(wish: &Wish, chain: &Chain, outcome: &Outcome) -> serde_json::Value {
 
 fn show(wish: &Wish, chain: &Chain, outcome: &Outcome) -> Result<(), Error> {
     let agent = outcome.agent_id.map_or("a new agent".to_owned(), |id| format!("agent {}:{id}", chain.id));
-    let standing =
-        wish.description.as_ref().map_or("inactive".to_owned(), |robot| format!("at {}", robot.endpoint));
-    let (robot, place) = (&wish.robot, format!("{agent} on {}, {standing}", chain.name));
+    let (robot, agent) = (&wish.robot, format!("{agent} on {}", chain.name));
+    let place = wish
+        .description
+        .as_ref()
+        .map_or(format!("inactive, as {agent}"), |it| format!("{agent}, at {}", it.endpoint));
     if outcome.steps.is_empty() {
         return print(format_args!("{robot} is {place}. All is current, and nothing was sent."));
     } else if !wish.is_dry_run {
@@ -130,8 +152,9 @@ fn show(wish: &Wish, chain: &Chain, outcome: &Outcome) -> Result<(), Error> {
         outcome.steps.iter().map(|step| [action(step), step.gas.to_string()]),
     )?;
     print(format_args!(
-        "\nThat would cost about {} ETH; the wallet has {} ETH. Nothing was sent.",
+        "\nThat would cost about {} ETH. The wallet must hold {} in case fees rise, and has {}. Nothing was sent.",
         ether(outcome.cost),
+        ether(outcome.funds_needed),
         ether(outcome.balance)
     ))
 }

@@ -20,7 +20,7 @@ pub async fn run(verb: WalletVerb, target: &Target, json: bool) -> Result<(), Er
             "{address}\nIts key is in {source}. Back that file up: it owns your robots' identities.\n\
              Next: send it a little ETH for gas, and run `fleet register NAME --dry-run`"
         ),
-        WalletVerb::Show { balance: false, .. } => address,
+        WalletVerb::Show { balance: false, .. } => format!("{address}\nIts key is in {source}."),
         WalletVerb::Show { balance: true, chain } => {
             let chain = choose(&config, &chain)?;
             let wei = wallet.balance(chain, &progress).await?;

@@ -85,7 +85,7 @@ impl Web {
         Err(Miss::Failed(format!("it redirects more than {MAX_REDIRECTS} times")))
     }
 
-    fn allows(&self, url: &Url) -> bool {
+    pub fn allows(&self, url: &Url) -> bool {
         let host = url.host_str().unwrap_or_default();
         let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
         self.allowed

@@ -131,7 +131,7 @@ impl Config {
             entry.agent_id.0 = entry.agent_id.0.map(|id| id.or_on(configured_chain));
             robot(name, entry, folder, variables)
         });
-        let public_url = written.public_url.map(|url| url.0);
+        let public_url = written.public_url.0.map(|url| url.0);
         let tunnel = variables
             .filled("NGROK_DOMAIN")
             .map(|domain| format!("https://{}", domain.trim_start_matches("https://")));

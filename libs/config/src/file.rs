@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::chain::{AgentId, ChainSection, IpfsEntry};
 use crate::forms::{Assignments, Names, Ordered, Words};
-use crate::values::{Listen, Name, OrBlank, Protocol, Size, Time, Url};
+use crate::values::{Listen, Name, OrBlank, Protocol, PublicUrl, Size, Time, Url};
 use crate::variables::{WALLET_KEY, WALLET_KEY_STAYS};
 
 /// The JSON Schema of `fleet.yaml`.
@@ -33,7 +33,8 @@ pub(crate) struct FleetFile {
     /// Where to serve. Default 127.0.0.1:8000; port 0 picks a free one. Beyond loopback needs MCP_BEARER_TOKEN.
     pub listen: Option<Listen>,
     /// How the world reaches this gateway. Needs MCP_BEARER_TOKEN.
-    pub public_url: Option<Url>,
+    #[serde(default)]
+    pub public_url: OrBlank<PublicUrl>,
     /// The MCP servers to run, by name. Each is served at /NAME/mcp.
     #[schemars(with = "Option<BTreeMap<String, RobotEntry>>")]
     pub robots: Ordered<Name, Checked<RobotEntry>>,
@@ -173,12 +174,22 @@ pub struct StopTool {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Metadata {
+    #[serde(default, deserialize_with = "unless_blank")]
     pub name: Option<String>,
+    #[serde(default, deserialize_with = "unless_blank")]
     pub description: Option<String>,
+    #[serde(default, deserialize_with = "unless_blank")]
     pub robot_type: Option<String>,
+    #[serde(default, deserialize_with = "unless_blank")]
     pub fleet_provider: Option<String>,
+    #[serde(default, deserialize_with = "unless_blank")]
     pub fleet_domain: Option<String>,
+    #[serde(default, deserialize_with = "unless_blank")]
     pub image: Option<String>,
+}
+
+fn unless_blank<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    OrBlank::deserialize(deserializer).map(|text| text.0)
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

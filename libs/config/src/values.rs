@@ -197,6 +197,25 @@ impl FromStr for Url {
 }
 
 scalar!(
+    /// Routes are added to it, and it is published. It has no slash at its end.
+    PublicUrl(String),
+    {"type": "string", "examples": ["https://lab.example"]}
+);
+
+impl FromStr for PublicUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse::<Url>()? {
+            Url(url) if url.contains(['@', '?', '#']) => {
+                Err("this address is published; leave out any password, query or fragment".to_owned())
+            }
+            Url(url) => Ok(Self(url.trim_end_matches('/').to_owned())),
+        }
+    }
+}
+
+scalar!(
     /// `None` stands for `auto`.
     Protocol(Option<Revision>),
     {"enum": ["auto", "2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]}

@@ -7,7 +7,6 @@ use fleet_control::discovery::Search;
 use fleet_control::state_dir::StateDir;
 use futures_util::future::join_all;
 use serde::Serialize;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use crate::files::{Files, MAX_FILE, Unread, trim_cache};
@@ -22,9 +21,9 @@ use crate::{Progress, Result};
 const AGENTS_AT_A_TIME: u64 = 5000;
 const ROBOTS_AT_A_TIME: usize = 250;
 const MAX_ROBOTS: usize = 10_000;
-const CONCURRENT_FETCHES: usize = 32;
-/// For all files together.
+/// For all files together; but slow ones never cost later robots their last few seconds.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(90);
+const LEAST_FETCH_TIME: Duration = Duration::from_secs(4);
 
 /// Each is an exact match.
 #[derive(Default)]
@@ -48,6 +47,20 @@ pub struct Listing {
     pub warnings: Vec<String>,
 }
 
+impl Listing {
+    /// Leaves out strangers' robots, the last first, until the JSON has about so many bytes.
+    pub fn shorten_to(&mut self, mut bytes: usize) {
+        self.robots.retain(|robot| {
+            bytes = bytes.saturating_sub(serde_json::to_vec(robot).map_or(0, |json| json.len()));
+            bytes > 0 || robot.local_endpoint.is_some()
+        });
+        if let left_out @ 1.. = std::mem::replace(&mut self.count, self.robots.len()) - self.robots.len() {
+            self.warnings
+                .push(format!("{left_out} robots are left out for size; `fleet discover` lists them"));
+        }
+    }
+}
+
 pub async fn discover(search: &Search, filter: &Filter, progress: Progress<'_>) -> Result<Listing> {
     let rpc = Rpc::connect(&search.chain, progress).await?;
     let registry = Registry::at_latest_block(&rpc).await?;
@@ -56,29 +69,36 @@ pub async fn discover(search: &Search, filter: &Filter, progress: Progress<'_>) 
         matches(&filter.robot_type, &robot.robot_type)
             && matches(&filter.fleet_provider, &robot.fleet_provider)
     };
-    let mut listing = list(&registry, &Files::new(&search.ipfs, &search.allow_hosts), is_wanted).await?;
+    let mut listing =
+        list(&registry, &Files::new(&search.ipfs, &search.allow_hosts), &["category"], is_wanted).await?;
     listing
         .warnings
         .extend(mark_local(&mut listing.robots, search, &registry).err().map(|error| error.to_string()));
-    listing.robots.retain(|robot| robot.active || filter.includes_inactive);
+    listing.robots.retain(|robot| robot.active != Some(false) || filter.includes_inactive);
     (listing.inactive, listing.count) = (listing.count - listing.robots.len(), listing.robots.len());
     trim_cache();
     Ok(listing)
 }
 
-/// `is_wanted` sees what is on chain, before any file is fetched.
+/// A robot is an agent with one of the keys `marks` set to `robot`. `is_wanted` sees what is on chain, before any file is fetched.
 pub(crate) async fn list(
     registry: &Registry<'_>,
     files: &Files,
+    marks: &[&str],
     is_wanted: impl Fn(&Found) -> bool,
 ) -> Result<Listing> {
     let (agents, mut warnings) = (registry.count().await?, Vec::new());
-    let ids = robots_among(registry, agents, &mut warnings).await?;
+    let mut ids = Vec::new();
+    for mark in marks {
+        ids.extend(robots_among(registry, agents, mark, &mut warnings).await?);
+    }
+    ids.sort_unstable();
+    ids.dedup();
     let (mut robots, mut allowance) = (Vec::new(), FETCH_TIMEOUT);
     for ids in ids.chunks(ROBOTS_AT_A_TIME) {
         if robots.len() >= MAX_ROBOTS {
             warnings.push(format!(
-                "only the first {} robots are listed; ask for a type or a provider",
+                "only the first {} robots are listed; `fleet discover --type T` finds later ones",
                 robots.len()
             ));
             break;
@@ -86,7 +106,7 @@ pub(crate) async fn list(
         let mut some = read_robots(registry, ids).await?;
         some.retain(|(robot, _)| is_wanted(robot));
         let started = Instant::now();
-        robots.extend(read_files(some, files, started + allowance).await);
+        robots.extend(read_files(some, files, started + allowance.max(LEAST_FETCH_TIME)).await);
         allowance = allowance.saturating_sub(started.elapsed());
     }
     let (chain, chain_id) = (registry.rpc.chain.name.clone(), registry.rpc.chain.id);
@@ -103,7 +123,12 @@ pub(crate) async fn list(
 }
 
 /// Every id is asked, since an old agent can become a robot.
-async fn robots_among(registry: &Registry<'_>, agents: u64, warnings: &mut Vec<String>) -> Result<Vec<u64>> {
+async fn robots_among(
+    registry: &Registry<'_>,
+    agents: u64,
+    mark: &str,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<u64>> {
     let mut robots = Vec::new();
     for first in (0..agents).step_by(AGENTS_AT_A_TIME as usize) {
         if agents > AGENTS_AT_A_TIME {
@@ -111,12 +136,16 @@ async fn robots_among(registry: &Registry<'_>, agents: u64, warnings: &mut Vec<S
         }
         let ids = first..agents.min(first + AGENTS_AT_A_TIME);
         let categories =
-            registry.read_each(ids.clone().map(|id| metadata_call(id, "category")), |it| it == b"robot"[..]);
-        for (id, is_robot) in ids.zip(categories.await?) {
+            registry.read_each(ids.clone().map(|id| metadata_call(id, mark)), |it| it == b"robot"[..]);
+        let categories = categories.await?;
+        if let (true, [Err(refusal), ..]) = (categories.iter().all(Answer::is_err), &categories[..]) {
+            return Err(registry.rpc.explain(refusal));
+        }
+        for (id, is_robot) in ids.zip(categories) {
             match is_robot {
                 Ok(is_robot) => robots.extend(is_robot.then_some(id)),
                 Err(refusal) => {
-                    warnings.push(format!("cannot read the category of agent {id}: {}", refusal.why))
+                    warnings.push(format!("cannot read the {mark} of agent {id}: {}", refusal.why))
                 }
             }
         }
@@ -140,10 +169,8 @@ async fn read_robots(registry: &Registry<'_>, ids: &[u64]) -> Result<Vec<(Found,
 }
 
 async fn read_files(robots: Vec<(Found, Answer<String>)>, files: &Files, deadline: Instant) -> Vec<Found> {
-    let slots = Semaphore::new(CONCURRENT_FETCHES);
     let complete = async |(mut robot, uri): (Found, Answer<String>)| {
         let fetch = async {
-            let _slot = slots.acquire().await;
             let uri = uri.map_err(|refusal| refusal.why)?;
             robot.has_file = !uri.is_empty();
             let content =
@@ -155,9 +182,9 @@ async fn read_files(robots: Vec<(Found, Answer<String>)>, files: &Files, deadlin
             .unwrap_or_else(|_| Err("the time for all files ran out".to_owned()))
         {
             Ok(file) => robot.read(&file),
-            Err(why) => robot
-                .warnings
-                .push(format!("its file is unread, so its tools are not known: {why:.MAX_SENTENCES$}")),
+            Err(why) => {
+                robot.warnings.push(format!("cannot read its registration file: {why:.MAX_SENTENCES$}"))
+            }
         }
         robot
     };

@@ -1,6 +1,7 @@
 //! One discovered robot: a stranger's claims, cut to size.
 
 use alloy::primitives::Address;
+use fleet_client::web::{Web, is_written_private};
 use reqwest::Url;
 use serde::Serialize;
 use serde_json::Value;
@@ -20,6 +21,7 @@ pub const KEYS: [&str; 6] = [
 const MAX_WORD: usize = 200;
 pub const MAX_SENTENCES: usize = 1000;
 const MAX_TOOLS: usize = 256;
+const MAX_TOOL_BYTES: usize = 8 << 10;
 const MAX_URL: usize = 2048;
 
 #[derive(Default, Serialize)]
@@ -37,7 +39,8 @@ pub struct Found {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bidding_terms: Option<BiddingTerms>,
     pub owner: Option<Address>,
-    pub active: bool,
+    /// `None` if its file could not be read.
+    pub active: Option<bool>,
     pub warnings: Vec<String>,
     #[serde(skip)]
     pub(crate) number: u64,
@@ -84,7 +87,6 @@ impl Found {
                 accepted_currencies: list(&currencies),
                 task_categories: list(&tasks),
             }),
-            active: true,
             fleet_provider,
             fleet_domain,
             owner,
@@ -94,18 +96,34 @@ impl Found {
         }
     }
 
+    /// Whether its endpoint would lead a client into the client's own machine or network.
+    pub fn points_inward(&self, allow_hosts: &[String]) -> bool {
+        let url = self.mcp_endpoint.as_deref().and_then(|url| Url::parse(url).ok());
+        url.is_some_and(|url| is_written_private(&url) && !Web::allowing(allow_hosts.to_vec()).allows(&url))
+    }
+
     pub(crate) fn read(&mut self, file: &Registration) {
         self.name = format!("{:.MAX_WORD$}", file.text("name"));
         self.description = format!("{:.MAX_SENTENCES$}", file.text("description"));
-        self.active = file.is_active();
+        self.active = Some(file.is_active());
         let service = file.mcp();
         let tools = service["mcpTools"].as_array().map(Vec::as_slice).unwrap_or_default();
         let names = tools.iter().filter_map(|tool| tool.as_str().or(tool["name"].as_str()));
-        self.mcp_tools = names.take(MAX_TOOLS).map(|name| format!("{name:.MAX_WORD$}")).collect();
+        let mut bytes = 0;
+        let fits = |name: &String| {
+            bytes += name.len();
+            bytes <= MAX_TOOL_BYTES
+        };
+        self.mcp_tools =
+            names.take(MAX_TOOLS).map(|name| format!("{name:.MAX_WORD$}")).take_while(fits).collect();
         (self.mcp_endpoint, self.fleet_endpoint) =
             (web_address(&service["endpoint"]), web_address(&service["fleetEndpoint"]));
-        if tools.len() > MAX_TOOLS {
-            self.warnings.push(format!("only {MAX_TOOLS} of its {} tools are listed", tools.len()));
+        if tools.len() > self.mcp_tools.len() {
+            self.warnings.push(format!(
+                "only {} of its {} tools are listed",
+                self.mcp_tools.len(),
+                tools.len()
+            ));
         }
         if self.mcp_endpoint.is_none() {
             self.warnings.push("its file has no MCP service at an http(s) address".to_owned());
@@ -121,5 +139,7 @@ pub fn word_of(value: &[u8]) -> Option<String> {
 /// Braces are escaped too, since MCP clients expand `${VAR}` and `{env:VAR}` in the URLs of their configs.
 fn web_address(text: &Value) -> Option<String> {
     let url = Url::parse(text.as_str().filter(|text| text.len() <= MAX_URL)?).ok()?;
-    matches!(url.scheme(), "http" | "https").then(|| url.as_str().replace('{', "%7B").replace('}', "%7D"))
+    // `https://trusted.example@other.example` reads as what it is not.
+    (matches!(url.scheme(), "http" | "https") && !url.authority().contains('@'))
+        .then(|| url.as_str().replace('{', "%7B").replace('}', "%7D"))
 }

@@ -44,7 +44,18 @@ impl fmt::Display for Error {
 /// Hears what is being waited for, and what the user should know of.
 pub type Progress<'a> = &'a dyn Fn(&str);
 
-/// An amount of wei in ether, without trailing zeros.
+/// An amount of wei in ether, cut to four digits that count.
 pub fn ether(wei: u128) -> String {
-    alloy::primitives::utils::format_ether(wei).trim_end_matches('0').trim_end_matches('.').to_owned()
+    let unit = 10_u128.pow(wei.checked_ilog10().unwrap_or_default().saturating_sub(3).min(18));
+    let exact = alloy::primitives::utils::format_ether(wei / unit * unit);
+    exact.trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn amounts_are_short() {
+        let amounts = [0, 7, 212_965_317_557_545, 12_345 * 10_u128.pow(18)].map(super::ether);
+        assert_eq!(amounts, ["0", "0.000000000000000007", "0.0002129", "12345"]);
+    }
 }

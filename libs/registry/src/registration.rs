@@ -17,6 +17,7 @@ pub struct Description {
     pub robot_type: String,
     pub fleet_provider: String,
     pub fleet_domain: String,
+    pub simulated: bool,
     pub tools: Vec<String>,
     pub endpoint: String,
     pub fleet_endpoint: String,
@@ -94,6 +95,7 @@ impl Registration {
 
     pub fn deactivated(&self) -> Self {
         let mut file = self.0.clone();
+        file.entry("type").or_insert(TYPE.into());
         file.insert("active".to_owned(), json!(false));
         self.edited_to(file)
     }

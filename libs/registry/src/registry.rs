@@ -15,6 +15,9 @@ const MULTICALL: Address = address!("0xcA11bde05977b3631167028862bE2a173976CA11"
 const NOBODY: Address = address!("0x000000000000000000000000000000000000dEaD");
 /// About 4 million gas and a request of 320 kB.
 const LARGEST_BATCH: usize = 500;
+/// A batch up to this size that times out is not to blame.
+const QUICK_BATCH: usize = 100;
+const MAX_FAILURES_IN_A_ROW: usize = 20;
 const MAX_AGENTS: u64 = 5_000_000;
 
 sol! {
@@ -32,6 +35,7 @@ sol! {
     /// A string, read as bytes since a stranger's need not be UTF-8.
     function tokenURI(uint256 id) returns (bytes);
     function ownerOf(uint256 id) returns (address);
+    function getAgentWallet(uint256 id) returns (address);
     function balanceOf(address owner) returns (uint256);
     function isAuthorizedOrOwner(address spender, uint256 id) returns (bool);
     function aggregate3(Call[] calls) returns (Returned[]);
@@ -115,10 +119,13 @@ impl<'a> Registry<'a> {
                     pending.drain(..returned.len());
                     answers.extend(returned.into_iter().map(decode));
                 }
-                Err(Refusal { kind: Kind::Declined | Kind::OfTheCall, .. }) if size > 1 => {
+                Err(Refusal { kind: Kind::Declined | Kind::Lost | Kind::OfTheCall, .. }) if size > 1 => {
                     self.batch.set(BatchSize::after_refusal(size));
                 }
-                Err(refusal) if refusal.kind == Kind::OfTheCall => {
+                Err(Refusal { kind: Kind::Unreachable, .. }) if size > QUICK_BATCH => {
+                    self.batch.set(BatchSize::after_refusal(size))
+                }
+                Err(refusal) if refusal.kind == Kind::OfTheCall && !is_failing(&answers) => {
                     pending.remove(0);
                     answers.push(Err(refusal));
                 }
@@ -142,7 +149,7 @@ impl<'a> Registry<'a> {
         }
         let params: Vec<Value> = calls.iter().map(|data| params(self.address, data)).collect();
         let mut answers = Vec::new();
-        for answer in self.rpc.ask_each("eth_call", &params).await? {
+        for answer in self.rpc.ask_each("eth_call", &params).await {
             match answer.and_then(|result| serde_json::from_value(result).map_err(|_| malformed())) {
                 Ok(returned) => answers.push(Ok(returned)),
                 Err(refusal) if answers.is_empty() => return Err(refusal),
@@ -151,6 +158,11 @@ impl<'a> Registry<'a> {
         }
         Ok(answers)
     }
+}
+
+/// So many failures in a row are the node's fault, not the agents'.
+fn is_failing<T>(answers: &[Answer<T>]) -> bool {
+    answers.last_chunk::<MAX_FAILURES_IN_A_ROW>().is_some_and(|last| last.iter().all(Answer::is_err))
 }
 
 pub fn metadata_call(id: u64, key: &str) -> getMetadataCall {

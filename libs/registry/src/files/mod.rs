@@ -4,12 +4,16 @@ mod cache;
 mod store;
 mod uri;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_client::web::{Miss, Web, read_body};
 use fleet_config::Ipfs;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use reqwest::Url;
+use tokio::sync::Semaphore;
 
 pub use cache::trim as trim_cache;
 pub use store::Store;
@@ -20,10 +24,13 @@ pub const MAX_FILE: usize = 1 << 20;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A gateway that lacks a file mostly hangs, so after this long the next one is asked as well.
 const HEAD_START: Duration = Duration::from_secs(1);
+const AT_A_TIME: usize = 32;
 
 pub struct Files {
     ipfs: Ipfs,
     web: Web,
+    /// For each host, and for IPFS as a whole, so that a slow one holds up only its own files.
+    turns: RefCell<HashMap<String, Arc<Semaphore>>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -40,22 +47,40 @@ enum Source<'a> {
 
 impl Files {
     pub fn new(ipfs: &Ipfs, allow_hosts: &[String]) -> Self {
-        Self { ipfs: ipfs.clone(), web: Web::allowing(allow_hosts.to_vec()) }
+        Self { ipfs: ipfs.clone(), web: Web::allowing(allow_hosts.to_vec()), turns: RefCell::default() }
     }
 
     pub async fn fetch(&self, uri: &str) -> Result<Vec<u8>, Unread> {
+        match Self::cached(uri) {
+            Some(content) => Ok(content),
+            None => self.fetch_afresh(uri).await,
+        }
+    }
+
+    pub fn cached(uri: &str) -> Option<Vec<u8>> {
+        if let Ok(Place::Ipfs(path)) = Place::of(uri) { cache::get(&path) } else { None }
+    }
+
+    pub async fn fetch_afresh(&self, uri: &str) -> Result<Vec<u8>, Unread> {
         match Place::of(uri).map_err(Unread::Invalid)? {
             Place::Inline(content) => Ok(content),
-            Place::Ipfs(path) => self.fetch_from_ipfs(&path).await,
-            Place::Web(url) => in_time(self.web.get(&url, false, MAX_FILE)).await,
+            Place::Ipfs(path) => self.in_turn("", self.fetch_from_ipfs(&path)).await,
+            Place::Foreign => Err("its URI is not ipfs:, data: or http(s):".to_owned()),
+            Place::Web(url) => {
+                self.in_turn(url.authority(), in_time(self.web.get(&url, false, MAX_FILE))).await
+            }
         }
         .map_err(Unread::Unavailable)
     }
 
+    async fn in_turn<T>(&self, host: &str, fetch: impl Future<Output = T>) -> T {
+        let open = || Arc::new(Semaphore::new(AT_A_TIME));
+        let turns = Arc::clone(self.turns.borrow_mut().entry(host.to_owned()).or_insert_with(open));
+        let _turn = turns.acquire().await;
+        fetch.await
+    }
+
     async fn fetch_from_ipfs(&self, path: &IpfsPath) -> Result<Vec<u8>, String> {
-        if let Some(content) = cache::get(path) {
-            return Ok(content);
-        }
         let node = self.ipfs.api_url.as_deref().map(Source::Node);
         let mut sources = node.into_iter().chain(self.ipfs.gateways.iter().map(|url| Source::Gateway(url)));
         let (mut asked, mut misses) = (FuturesUnordered::new(), Vec::new());

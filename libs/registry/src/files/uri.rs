@@ -19,6 +19,8 @@ pub enum Place {
     Inline(Vec<u8>),
     Ipfs(IpfsPath),
     Web(Url),
+    /// A file that others may well be able to read, such as one at `ar://`.
+    Foreign,
 }
 
 /// A CID, and perhaps a path below it. It cannot lead out of a gateway's `/ipfs/`.
@@ -30,13 +32,14 @@ impl Place {
         let (scheme, rest) = uri.trim().split_once(':').unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
             "data" => decode_data(rest).map(Self::Inline),
-            _ if uri.trim().is_empty() => Err("it has none".to_owned()),
+            _ if uri.trim().is_empty() => Err("its URI is empty".to_owned()),
             _ if uri.len() > MAX_LINK => Err(format!("its URI is over {MAX_LINK} bytes")),
             "ipfs" => IpfsPath::of(rest).map(Self::Ipfs),
             "http" | "https" => {
                 uri.parse().map(Self::Web).map_err(|error| format!("its URL is invalid: {error}"))
             }
-            _ => Err("its URI is not ipfs:, data: or http(s):".to_owned()),
+            _ if rest.starts_with("//") => Ok(Self::Foreign),
+            _ => Err("what stands for its URI has no scheme".to_owned()),
         }
     }
 }

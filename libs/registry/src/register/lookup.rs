@@ -8,7 +8,7 @@ use crate::discover;
 use crate::files::Files;
 use crate::found::Found;
 use crate::identities::{Identities, Identity};
-use crate::registry::{Registry, balanceOfCall, isAuthorizedOrOwnerCall, ownerOfCall};
+use crate::registry::{Registry, balanceOfCall, getAgentWalletCall, isAuthorizedOrOwnerCall, ownerOfCall};
 use crate::{Error, Result};
 
 pub struct Lookup<'a> {
@@ -39,6 +39,17 @@ impl Lookup<'_> {
             owner: self.wallet,
             mints: Vec::new(),
         });
+        let is_anothers = |other: &&Identity| {
+            other.agent_id.is_some()
+                && other.agent_id == self.wish.agent_id
+                && self.wish.others.contains(&other.robot)
+        };
+        if let Some(other) = self.saved.on(self.registry).find(is_anothers) {
+            return Err(Error::Mistaken(format!(
+                "the agent_id of {robot} is the identity of {}; correct it",
+                other.robot
+            )));
+        }
         let minted = if self.wish.agent_id.is_none() { self.minted(&identity).await? } else { None };
         if let Some(id) = self.wish.agent_id.or(minted).or(identity.agent_id) {
             let agent = format!("agent {}:{id}", chain.id);
@@ -48,10 +59,15 @@ impl Lookup<'_> {
                     identity.mints.retain(|_| self.wish.agent_id.is_none() || identity.agent_id == Some(id));
                     return Ok(Identity { agent_id: Some(id), owner, ..identity });
                 }
-                Holder::Stranger(owner) if is_certain || identity.mints.is_empty() => {
+                Holder::Stranger(_) if self.wish.allows_new && self.wish.agent_id.is_none() => {
+                    identity.mints.clear()
+                }
+                Holder::Stranger(owner)
+                    if is_certain || identity.mints.is_empty() || owner == identity.owner =>
+                {
                     return Err(Error::Failed(format!(
                         "{agent} belongs to {owner}, and this wallet ({}) may not change it; use the owner's key, \
-                         or give {robot} another agent_id",
+                         or remove any agent_id of {robot} and pass --allow-new for a new identity",
                         self.wallet
                     )));
                 }
@@ -73,7 +89,11 @@ impl Lookup<'_> {
     /// After a reorganisation the same transaction can have minted another id.
     async fn minted(&self, identity: &Identity) -> Result<Option<u64>> {
         for hash in identity.mints.iter().rev() {
-            let receipt = Receipt::of(self.registry.rpc, *hash).await?;
+            let receipt = match Receipt::of(self.registry.rpc, *hash).await {
+                // Free nodes refuse old receipts.
+                Err(_) if identity.agent_id.is_some() => None,
+                receipt => receipt?,
+            };
             if let Some(id) = receipt.and_then(|receipt| receipt.minted_id(self.registry.address)) {
                 return Ok(Some(id));
             }
@@ -99,18 +119,45 @@ impl Lookup<'_> {
             taken.extend(self.minted(other).await?.or(other.agent_id));
         }
         let is_free = |robot: &Found| robot.owner == Some(self.wallet) && !taken.contains(&robot.number);
-        let own = discover::list(self.registry, self.files, is_free).await?.robots;
+        let own =
+            discover::list(self.registry, self.files, &["category", "agent_type"], is_free).await?.robots;
         let endpoint =
             self.wish.endpoint.as_ref().and_then(|url| url.parse::<reqwest::Url>().ok()).map(String::from);
-        let at_endpoint = own.iter().rfind(|robot| endpoint.is_some() && robot.mcp_endpoint == endpoint);
-        let unfinished = own.iter().rfind(|robot| !robot.has_file && !identity.mints.is_empty());
-        let found = at_endpoint.or(unfinished);
-        for unclear in own.iter().filter(|robot| found.is_none() && robot.mcp_endpoint.is_none()) {
-            (self.registry.rpc.progress)(&format!(
-                "this wallet also owns agent {}, whose endpoint is not known; if that is {}, set its agent_id",
-                unclear.agent_id, identity.robot
-            ));
+        let is_it = |robot: &&Found| match robot.has_file {
+            true => endpoint.is_some() && robot.mcp_endpoint == endpoint,
+            false => !identity.mints.is_empty(),
+        };
+        if let [robot] = own.iter().filter(is_it).collect::<Vec<_>>()[..] {
+            // Anyone can send us a look-alike, but a transfer empties this.
+            let minter = self.registry.read(getAgentWalletCall { id: U256::from(robot.number) }).await?;
+            if minter != Ok(Address::ZERO) {
+                (self.registry.rpc.progress)(&format!(
+                    "{} is this wallet's agent {}",
+                    identity.robot, robot.agent_id
+                ));
+                return Ok(Some(robot.number));
+            }
         }
-        Ok(found.map(|robot| robot.number))
+        let path = format!("/{}/mcp", identity.robot);
+        let may_be_it = |robot: &&Found| {
+            let is_unread = robot.has_file && robot.active.is_none();
+            is_it(robot) || is_unread || robot.mcp_endpoint.as_ref().is_some_and(|url| url.ends_with(&path))
+        };
+        let describe = |robot: &Found| {
+            format!(
+                "{} ({})",
+                robot.agent_id,
+                robot.mcp_endpoint.clone().unwrap_or_else(|| robot.warnings.join("; "))
+            )
+        };
+        let candidates: Vec<_> = own.iter().filter(may_be_it).take(5).map(describe).collect();
+        if candidates.is_empty() || self.wish.allows_new {
+            return Ok(None);
+        }
+        Err(Error::Failed(format!(
+            "{} may be an agent that this wallet already owns: {}; if so, set its agent_id, and if not, pass --allow-new",
+            identity.robot,
+            candidates.join(", ")
+        )))
     }
 }

@@ -34,11 +34,15 @@ pub struct Wish {
     pub robot: String,
     /// An identity on this chain to adopt.
     pub agent_id: Option<u64>,
+    /// The other robots of the fleet that have no `agent_id`, and so depend on their saved one.
+    pub others: Vec<String>,
     pub endpoint: Option<String>,
     /// `None` marks the robot inactive.
     pub description: Option<Description>,
     /// Whether a present file that cannot be fetched may be dropped.
     pub replaces_file: bool,
+    /// Whether to mint although the robot may have an identity, or has one that is now another's.
+    pub allows_new: bool,
     pub is_dry_run: bool,
 }
 
@@ -51,6 +55,8 @@ pub struct Outcome {
     pub steps: Vec<Step>,
     /// In wei. Like each step's gas, an estimate until it has been paid.
     pub cost: u128,
+    /// What the wallet must hold, in case fees rise.
+    pub funds_needed: u128,
     pub balance: u128,
 }
 
@@ -82,6 +88,8 @@ struct Run<'a> {
     /// The id that it has, or else the one that it is likely to get.
     id: u64,
     present: Registration,
+    /// The present file, if we have it but nobody serves it.
+    unserved: Option<Vec<u8>>,
 }
 
 impl Registrar<'_> {
@@ -112,10 +120,27 @@ impl Registrar<'_> {
             Identities::save(self.state, &identity)?;
         }
         let store = files.store(self.pinata_jwt);
-        let mut run = Run { registry, files, store, wish, identity, id: 0, present: Registration::default() };
+        let mut run = Run {
+            registry,
+            files,
+            store,
+            wish,
+            identity,
+            id: 0,
+            present: Registration::default(),
+            unserved: None,
+        };
         let sender = Sender::new(registry, self.wallet).await?;
         let mut outcome = run.plan(&sender).await?;
         outcome.balance = rpc.balance(self.wallet.address()).await?;
+        let keeps_file = !outcome.steps.iter().any(|step| step.action == Action::SetUri);
+        if let Some(content) = run.unserved.as_ref().filter(|_| keeps_file && !wish.is_dry_run) {
+            (self.progress)(&format!(
+                "its file could not be fetched, so it goes to {} again",
+                run.store.name()
+            ));
+            files.upload(&run.store, content).await?;
+        }
         if !wish.is_dry_run && !outcome.steps.is_empty() {
             self.check_funds(&outcome)?;
             run.carry_out(&mut outcome, sender, self.state).await?;
@@ -137,12 +162,12 @@ impl Registrar<'_> {
     }
 
     fn check_funds(&self, outcome: &Outcome) -> Result<()> {
-        if outcome.balance >= outcome.cost {
+        if outcome.balance >= outcome.funds_needed {
             return Ok(());
         }
         Err(Error::Failed(format!(
-            "insufficient funds: this costs about {} ETH and the wallet has {}, so nothing was sent; send some to {} on {}",
-            ether(outcome.cost),
+            "insufficient funds: the wallet must hold about {} ETH and has {}, so nothing was sent; send some to {} on {}",
+            ether(outcome.funds_needed),
             ether(outcome.balance),
             self.wallet.address(),
             self.chain.name
@@ -185,12 +210,10 @@ impl Run<'_> {
             };
             steps.push(Step { action, gas, hash: None });
         }
-        let cost = steps
-            .iter()
-            .map(|step| u128::from(step.gas))
-            .sum::<u128>()
-            .saturating_mul(sender.gas_price().await?);
-        Ok(Outcome { agent_id, uri, store: self.store.name(), steps, cost, balance: 0 })
+        let (gas, fees) =
+            (steps.iter().map(|step| step.gas).fold(0, u64::saturating_add), sender.fees().await?);
+        let (cost, funds_needed) = (fees.likely_cost(gas), fees.highest_cost(gas));
+        Ok(Outcome { agent_id, uri, store: self.store.name(), steps, cost, funds_needed, balance: 0 })
     }
 
     /// Returns its URI.
@@ -198,22 +221,17 @@ impl Run<'_> {
         let (rpc, id) = (self.registry.rpc, U256::from(self.id));
         let uri = self.registry.read(tokenURICall { id }).await?.map_err(|refusal| rpc.explain(&refusal))?;
         let uri = String::from_utf8_lossy(&uri).into_owned();
-        let file = self
-            .files
-            .fetch(&uri)
-            .await
-            .and_then(|content| Registration::parse(&content).map_err(Unread::Invalid));
-        match file {
+        let mut content = self.files.fetch_afresh(&uri).await;
+        if content.is_err() {
+            let cached = Files::cached(&uri);
+            let is_this_file =
+                |content: &Vec<u8>| self.store.expected_uri(content).is_ok_and(|its| its == uri);
+            self.unserved =
+                cached.clone().or_else(|| Some(self.wanted_file().to_bytes())).filter(is_this_file);
+            content = cached.or_else(|| self.unserved.clone()).map_or(content, Ok);
+        }
+        match content.and_then(|content| Registration::parse(&content).map_err(Unread::Invalid)) {
             Ok(file) => self.present = file,
-            // This very file, though nobody serves it at the moment.
-            Err(_)
-                if self
-                    .store
-                    .expected_uri(&self.wanted_file().to_bytes())
-                    .is_ok_and(|wanted| wanted == uri) =>
-            {
-                self.present = self.wanted_file();
-            }
             Err(_) if uri.is_empty() => {}
             Err(Unread::Unavailable(why)) if !self.wish.replaces_file => {
                 return Err(Error::Failed(format!(

@@ -52,6 +52,29 @@ struct Header {
     base_fee_per_gas: Option<U128>,
 }
 
+/// In wei for each unit of gas.
+pub struct Fees {
+    price: u128,
+    most: u128,
+    /// `None` on a chain that has no base fee.
+    tip: Option<u128>,
+}
+
+impl Fees {
+    pub fn likely_cost(&self, gas: u64) -> u128 {
+        self.price.saturating_mul(gas.into())
+    }
+
+    /// A node takes a transaction only from a wallet that holds this much.
+    pub fn highest_cost(&self, gas: u64) -> u128 {
+        self.most.saturating_mul(limit_for(gas).into())
+    }
+}
+
+fn limit_for(gas: u64) -> u64 {
+    gas.saturating_add(gas / 10)
+}
+
 impl<'a> Sender<'a> {
     pub async fn new(registry: &'a Registry<'a>, wallet: &'a Wallet) -> Result<Self> {
         let nonce = nonce_at(registry.rpc, wallet, json!(U64::from(registry.block))).await?;
@@ -73,9 +96,17 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// In wei.
-    pub async fn gas_price(&self) -> Result<u128> {
-        Ok(self.registry.rpc.get::<U128>("eth_gasPrice", json!([])).await?.to())
+    pub async fn fees(&self) -> Result<Fees> {
+        let rpc = self.registry.rpc;
+        let latest: Header = rpc.get("eth_getBlockByNumber", json!(["latest", false])).await?;
+        let price = rpc.get::<U128>("eth_gasPrice", json!([])).await?.to::<u128>();
+        let Some(base_fee) = latest.base_fee_per_gas.map(|fee| fee.to::<u128>()) else {
+            return Ok(Fees { price, most: price, tip: None });
+        };
+        let advised = rpc.ask::<U128>("eth_maxPriorityFeePerGas", json!([])).await;
+        let tip = advised.map_or(price.saturating_sub(base_fee).max(price / 10), |tip| tip.to()).max(1);
+        // Stays good while the base fee doubles.
+        Ok(Fees { price, most: base_fee.saturating_mul(2).saturating_add(tip), tip: Some(tip) })
     }
 
     /// `record` is given the hash before the node is given the transaction.
@@ -95,7 +126,10 @@ impl<'a> Sender<'a> {
         {
             // Only the answer may have been lost.
             let known = rpc.get::<Value>("eth_getTransactionByHash", json!([hash])).await;
-            if known.map_err(|error| unknown(&error))?.is_null() {
+            let is_absent = known.map_err(|error| unknown(&error))?.is_null();
+            if is_absent && matches!(refusal.kind, Kind::Lost | Kind::Unreachable) {
+                return Err(unknown(&refusal.why));
+            } else if is_absent {
                 return Err(Error::Failed(format!(
                     "the node did not take the transaction: {}; {AGAIN}",
                     refusal.why
@@ -120,29 +154,21 @@ impl<'a> Sender<'a> {
 
     async fn sign(&self, input: Bytes) -> Result<TxEnvelope> {
         let (rpc, nonce, to) = (self.registry.rpc, self.nonce, self.registry.address.into());
-        let gas = self.gas_for(&input).await?;
-        let (gas_limit, gas_price) = (gas.saturating_add(gas / 10), self.gas_price().await?);
-        let latest: Header = rpc.get("eth_getBlockByNumber", json!(["latest", false])).await?;
-        let transaction: TypedTransaction = match latest.base_fee_per_gas.map(|fee| fee.to::<u128>()) {
-            Some(base_fee) => {
-                let tip = gas_price.saturating_sub(base_fee).max(1);
-                // Stays good while the base fee doubles.
-                let max_fee_per_gas = base_fee.saturating_mul(2).saturating_add(tip);
-                let chain_id = rpc.chain.id;
-                TxEip1559 {
-                    chain_id,
-                    nonce,
-                    gas_limit,
-                    max_fee_per_gas,
-                    max_priority_fee_per_gas: tip,
-                    to,
-                    input,
-                    ..Default::default()
-                }
-                .into()
+        let (chain_id, gas_limit) = (rpc.chain.id, limit_for(self.gas_for(&input).await?));
+        let transaction: TypedTransaction = match self.fees().await? {
+            Fees { most: max_fee_per_gas, tip: Some(max_priority_fee_per_gas), .. } => TxEip1559 {
+                chain_id,
+                nonce,
+                gas_limit,
+                max_fee_per_gas,
+                max_priority_fee_per_gas,
+                to,
+                input,
+                ..Default::default()
             }
-            None => TxLegacy {
-                chain_id: Some(rpc.chain.id),
+            .into(),
+            Fees { most: gas_price, .. } => TxLegacy {
+                chain_id: Some(chain_id),
                 nonce,
                 gas_price,
                 gas_limit,

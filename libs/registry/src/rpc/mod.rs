@@ -22,6 +22,7 @@ const MAX_REPLY: usize = 16 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// The pauses for one request may add up to this.
 const PATIENCE: Duration = Duration::from_secs(32);
+const MAX_LOSSES: u32 = 2;
 
 pub type Answer<T = Value> = std::result::Result<T, Refusal>;
 
@@ -68,37 +69,60 @@ impl<'a> Rpc<'a> {
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, method: &str, params: Value) -> Answer<T> {
-        let result = self.ask_each(method, &[params]).await?.remove(0)?;
+        let result = self.ask_each(method, &[params]).await.remove(0)?;
         T::deserialize(result)
             .map_err(|_| Refusal::new(Kind::Declined, format_args!("{method} gave nonsense")))
     }
 
-    /// In one HTTP request. Where a rate limit cuts a batch short, only the answers before it are returned.
-    pub async fn ask_each(&self, method: &str, params: &[Value]) -> Answer<Vec<Answer>> {
+    /// In one HTTP request. Returns the first answer at least; a rate limit can cut a batch short.
+    pub async fn ask_each(&self, method: &str, params: &[Value]) -> Vec<Answer> {
         let request = |(id, params)| json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
         let body = match params {
             [only] => request((0, only)),
             all => all.iter().enumerate().map(request).collect(),
         };
-        let (mut pause, mut waited) = (FIRST_PAUSE, Duration::ZERO);
+        let (mut pause, mut waited, mut losses) = (FIRST_PAUSE, Duration::ZERO, 0);
         loop {
-            let (status, asked_pause, reply) = self.post(&body).await?;
-            let mut answers = sort_out(status, reply, params.len());
+            let (asked_pause, mut answers) = match self.post(&body).await {
+                Ok((status, asked_pause, reply)) => (asked_pause, sort_out(status, reply, params.len())),
+                Err(refusal) => (Duration::ZERO, vec![Err(refusal)]),
+            };
+            answers
+                .iter_mut()
+                .filter_map(|answer| answer.as_mut().err())
+                .for_each(|refusal| self.hide_key(refusal));
             let is_busy = |answer: &Answer| answer.as_ref().is_err_and(|refusal| refusal.kind == Kind::Busy);
-            match answers.iter().position(is_busy) {
-                Some(0) => pause = pause.max(asked_pause),
-                cut => {
-                    answers.truncate(cut.unwrap_or(usize::MAX));
-                    return Ok(answers);
+            // Repeating is safe even for a transaction, which is the same signed bytes.
+            let refusal = match &answers[0] {
+                Err(refusal @ Refusal { kind: Kind::Busy | Kind::Lost, .. }) => refusal,
+                _ => {
+                    answers.truncate(answers.iter().position(is_busy).unwrap_or(usize::MAX));
+                    return answers;
                 }
-            }
+            };
+            losses += u32::from(refusal.kind == Kind::Lost);
+            pause = pause.max(asked_pause);
             waited += pause;
-            if waited > PATIENCE {
-                return answers.remove(0).map(|_| answers);
+            if asked_pause > PATIENCE {
+                return vec![Err(Refusal::new(
+                    Kind::Busy,
+                    format_args!("it asks for a pause of {} s", pause.as_secs()),
+                ))];
+            } else if waited > PATIENCE || losses > MAX_LOSSES {
+                return vec![Err(refusal.clone())];
             }
             (self.progress)(&format!("{} is busy; waiting {:.2} s", self.host(), pause.as_secs_f32()));
             tokio::time::sleep(pause).await;
             pause *= 2;
+        }
+    }
+
+    /// A node's complaint may quote the URL.
+    fn hide_key(&self, refusal: &mut Refusal) {
+        let (path, query) = (self.url.path(), self.url.query().unwrap_or_default());
+        let pieces = path.split('/').chain(query.split(['&', '='])).filter(|piece| piece.len() >= 8);
+        for secret in [path, query].into_iter().filter(|part| part.len() > 1).chain(pieces) {
+            refusal.why = refusal.why.replace(secret, "…");
         }
     }
 
@@ -108,13 +132,12 @@ impl<'a> Rpc<'a> {
             Miss::TooLarge(_) => {
                 Refusal::new(Kind::OfTheCall, format_args!("the answer is over {} MiB", MAX_REPLY >> 20))
             }
-            other => Refusal::new(Kind::Declined, other),
+            other => Refusal::new(Kind::Lost, other),
         };
         let request =
             self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").timeout(TIMEOUT);
         let response = request.body(body.to_string()).send().await.map_err(|error| {
-            let kind =
-                if error.is_connect() || error.is_timeout() { Kind::Unreachable } else { Kind::Declined };
+            let kind = if error.is_connect() || error.is_timeout() { Kind::Unreachable } else { Kind::Lost };
             Refusal::new(kind, Miss::from(error))
         })?;
         let seconds =
@@ -128,7 +151,7 @@ impl<'a> Rpc<'a> {
         let (host, why) = (self.host(), &refusal.why);
         let elsewhere = "name another node with chain.rpc_url or RPC_URL";
         Error::Failed(match refusal.kind {
-            Kind::Unreachable => {
+            Kind::Unreachable | Kind::Lost => {
                 format!("cannot reach the RPC at {host}: {why}; check the network, or {elsewhere}")
             }
             Kind::Busy => {

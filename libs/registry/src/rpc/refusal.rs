@@ -20,7 +20,9 @@ pub enum Kind {
     OfTheCall,
     /// A smaller request may pass.
     Declined,
-    /// The request never arrived.
+    /// The connection was cut, or a relay gave up. The node may have got the request.
+    Lost,
+    /// No connection, or no answer in time.
     Unreachable,
 }
 
@@ -44,6 +46,8 @@ impl Refusal {
             Kind::Declined
         } else if matches!(status, 429 | 503) || error["code"] == 429 || is_rate || is_behind {
             Kind::Busy
+        } else if matches!(status, 502 | 504) || (status >= 500 && message.is_none()) {
+            Kind::Lost
         } else {
             Kind::Declined
         };
@@ -52,7 +56,7 @@ impl Refusal {
         match (reason, message) {
             (Some(revert), _) => Self::new(kind, revert),
             (None, Some(message)) => Self::new(kind, message),
-            (None, None) => Self::new(kind, format_args!("HTTP {status} with no JSON-RPC answer")),
+            (None, None) => Self::new(kind, format_args!("it answered HTTP {status}, not JSON-RPC")),
         }
     }
 }
