@@ -62,6 +62,22 @@ def test_only_listed_robots_with_a_web_endpoint_are_added(user, chain, config):
     assert list(user.folder.glob("opencode.*")) == []
 
 
+def test_a_stranger_cannot_point_a_client_at_loopback(user, chain, config, serve):
+    private = serve(lambda _: None)
+    chain.mint_robot(data_uri(registration("Weather", f"{private.url}/tello/mcp")))
+    done = add(user)
+    assert "skipped 31337:2" in done.stdout + done.stderr
+    assert list(urls(config).values()) == [ARM, LEG]
+
+
+def test_a_command_whose_name_ends_like_an_agent_id_is_left_alone(user, config):
+    mine = {"command": "my-server"}
+    config.write_text(json.dumps({"mcpServers": {"db-31337-0": mine}}))
+    add(user)
+    assert servers(config)["db-31337-0"] == mine
+    assert urls(config)["big-arm-31337-0"] == ARM
+
+
 def test_the_rest_of_the_file_stays_and_a_repeat_changes_nothing(user, config):
     mine = {"command": "my-server", "args": ["ü"]}
     config.write_text(json.dumps({"z": 1e100, "mcpServers": {"leg": mine}, "a": 2**70}, indent=4))

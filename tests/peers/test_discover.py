@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from chain.anvil import running_chain
-from chain.files import data_uri, registration
+from chain.files import data_uri, raw_cid, registration
 from chain.loopback import Reply, refusing_url
 from chain.relay import calls_in, refusal
 from chain.user import PUBLIC_URL, user_of
@@ -273,6 +273,25 @@ def test_calls_at_once_share_one_scan(user, relay, crowd):
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(lambda _: names(call_tool(user)), range(6))) == [crowd] * 6
     assert len(relay.requests) == one_scan
+
+
+def test_the_tool_bounds_its_answer_however_much_strangers_list(user, chain, serve):
+    service = {
+        "name": "MCP",
+        "endpoint": "https://far.example/mcp",
+        "mcpTools": ["\N{ROBOT FACE}" * 200] * 256,
+    }
+    file = registration("Wordy", services=[service])
+    user.config["ipfs"] = {"gateways": [serve(lambda _: Reply(file)).url]}
+    for _ in range(500):
+        chain.mint_robot(f"ipfs://{raw_cid(file)}")
+    user.up()
+    proxy = user.status()["proxy"]["pid"]
+    found = call_tool(user)
+    size = len(json.dumps(found, ensure_ascii=False, separators=(",", ":")).encode())
+    assert size == pytest.approx(512 * 1024, rel=0.1)
+    assert any("left out" in warning for warning in found["warnings"])
+    assert user.status()["proxy"]["pid"] == proxy
 
 
 def test_the_tool_reports_failures_and_does_not_keep_them(user, chain, relay):

@@ -144,6 +144,29 @@ def test_slow_servers_are_given_up_on_together(user, chain, kubo, allowed):
     assert (warned_of(found), read_in_full(found)) == (list(slow), ["second gateway"])
 
 
+def test_a_hanging_host_does_not_starve_an_honest_robot(user, chain, serve, allowed):
+    file, asked_before = registration("Honest"), []
+
+    def answer_and_end_the_hang(_):
+        asked_before.append(len(silent.requests))
+        silent.closing.set()
+        return Reply(file)
+
+    silent = allowed(lambda request: silent.hang(request))
+    for number in range(200):
+        chain.mint_robot(f"{silent.url}/{number}")
+    user.config["ipfs"] = {"gateways": [serve(answer_and_end_the_hang).url]}
+    chain.mint_robot(f"ipfs://{raw_cid(file)}")
+    *_, honest = user.ask("discover")["robots"]
+    assert (honest["name"], honest["warnings"]) == ("Honest", [])
+    # One host is asked for 32 files at a time, so more would mean that a round of them timed out first.
+    assert asked_before[0] <= 32
+
+
+def test_an_unread_file_is_neither_active_nor_inactive(user, chain):
+    assert discover(user, chain, {"unread": "ar://abc"})["unread"]["active"] is None
+
+
 def test_loopback_is_not_fetched_however_it_is_spelled(user, chain, serve, allowed):
     private = serve(lambda _: Reply(registration("Private")))
     hosts = ["127.0.0.1", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"]

@@ -8,9 +8,9 @@ import pytest
 
 from chain.anvil import MAINNET_REGISTRY, running_chain
 from chain.files import FILE_TYPE, data_uri, mcp_service, raw_cid, read_data_uri, registration
-from chain.loopback import Reply
+from chain.loopback import Reply, json_reply
 from chain.pinata import Pinata
-from chain.relay import asks, refusal
+from chain.relay import asks, calls_in, refusal
 from chain.user import PUBLIC_URL, finish, user_of
 from peers import CHILDREN
 
@@ -108,6 +108,25 @@ def test_an_empty_wallet_can_plan_but_not_send(user, chain):
     assert steps(register(user, "--dry-run")) == ["register", "set_uri"]
     assert chain.owner.address in user.expect(1, "register", "rover").stderr.lower()
     assert chain.count() == 0
+
+
+def test_a_wallet_that_could_run_dry_halfway_sends_nothing(user, chain):
+    chain.rpc("anvil_setNextBlockBaseFeePerGas", hex(20 * 10**9))
+    chain.rpc("evm_mine")
+    cost = int(register(user, "--dry-run")["cost_wei"])
+    chain.rpc("anvil_setBalance", chain.owner.address, hex(cost * 12 // 10))
+    assert f"send some to {chain.owner.address}" in user.expect(1, "register", "rover").stderr.lower()
+    assert chain.sent_by(chain.owner) == 0
+
+
+def test_the_tip_is_what_the_node_advises(user, chain, relay):
+    tip = hex(123_456_789)
+    relay.refuse(
+        lambda request: asks(request, "eth_maxPriorityFeePerGas"),
+        lambda request: json_reply({"jsonrpc": "2.0", "id": calls_in(request)[0]["id"], "result": tip}),
+    )
+    sent = [chain.rpc("eth_getTransactionByHash", it["hash"]) for it in register(user)["transactions"]]
+    assert [transaction["maxPriorityFeePerGas"] for transaction in sent] == [tip, tip]
 
 
 def test_deactivate_and_return(user, chain):
@@ -209,6 +228,28 @@ def test_no_second_identity_is_minted_while_an_own_file_is_out_of_reach(user, ch
     assert chain.count() == 1
 
 
+def test_a_lookalike_given_to_the_wallet_is_not_adopted(user, chain):
+    uri = data_uri(registration("Gift", ENDPOINT))
+    parties = [int(account.address, 16) for account in (chain.stranger, chain.owner)]
+    chain.send(chain.stranger, "transferFrom(address,address,uint256)", *parties, chain.mint_robot(uri))
+    assert "--allow-new" in user.expect(1, "register", "rover").stderr
+    assert chain.sent_by(chain.owner) == 0
+    assert register(user, "--allow-new")["agent_id"] == "31337:1"
+    assert chain.uri(0) == uri
+
+
+def test_an_own_agent_marked_only_by_agent_type_is_adopted(user, chain):
+    chain.mint(data_uri(registration("Ours", ENDPOINT)), chain.owner, agent_type="robot")
+    assert register(user)["agent_id"] == "31337:0"
+    assert (chain.count(), chain.key(0, "category")) == (1, "robot")
+
+
+def test_the_identity_of_another_own_robot_is_not_taken_over(user, chain, rover):
+    user.config["robots"]["twin"] = rover | {"agent_id": register(user)["agent_id"]}
+    assert "rover" in user.expect(2, "register", "twin").stderr
+    assert chain.sent_by(chain.owner) == 2
+
+
 def test_a_file_that_its_store_lost_is_uploaded_again(user, chain, pinata, serve):
     user.config["ipfs"]["gateways"] = [serve(lambda _: Reply(status=404)).url]
     register(user)
@@ -268,6 +309,13 @@ def test_the_endpoint_comes_from_the_tunnel_when_there_is_no_public_url(user):
     assert "public_url" in user.expect(2, "register", "rover").stderr
     user.environment["NGROK_DOMAIN"] = "tunnel.example"
     assert register(user)["endpoint"] == "https://tunnel.example/rover/mcp"
+
+
+@pytest.mark.parametrize("url", ["https://me:hunter2@robots.example", "https://robots.example/?key=hunter2"])
+def test_a_public_url_that_may_hold_a_secret_is_not_published(user, chain, url):
+    user.config["public_url"] = url
+    assert "public_url" in user.expect(2, "register", "rover").stderr
+    assert chain.sent_by(chain.owner) == 0
 
 
 def test_an_unknown_robot_is_wrong_usage(user):

@@ -9,11 +9,13 @@ import pytest
 
 from chain.anvil import running_chain
 from chain.files import data_uri, mcp_service, read_data_uri, registration
-from chain.relay import Relay, asks, calls_in
+from chain.loopback import Reply, json_reply
+from chain.relay import Relay, asks, calls_in, refusal
 from chain.user import PUBLIC_URL, finish, user_of
 from harness import wait_until
 
 SEND = "eth_sendRawTransaction"
+RECEIPT = "eth_getTransactionReceipt"
 
 
 def assert_complete(chain, agent: int, robot: str = "rover"):
@@ -46,7 +48,7 @@ def run_until(user, chain, relay, last: int | None, delivered: bool) -> int:
                 relay.forward(request)
             handled.append(request)
             return None
-        if asks(request, "eth_getTransactionReceipt") and pending(chain):
+        if asks(request, RECEIPT) and pending(chain):
             chain.rpc("evm_mine")
         return relay.forward(request)
 
@@ -108,6 +110,45 @@ def test_a_lost_reply_to_a_transaction_mints_nothing_more(user, chain, relay):
     user.ask("register", "rover")
     assert (len(lost), chain.count()) == (1, 1)
     assert_complete(chain, 0)
+
+
+def test_a_gateway_timeout_on_sending_is_an_unknown_outcome(user, chain, relay):
+    held = relay.refuse(lambda request: asks(request, SEND), lambda _: Reply(b"gateway timeout", 504))
+    user.expect(3, "register", "rover")
+    relay.forward(held[0])
+    relay.answer = relay.forward
+    assert user.ask("register", "rover")["agent_id"] == "31337:0"
+    assert chain.count() == 1
+
+
+@pytest.mark.parametrize("method", ["eth_getCode", RECEIPT])
+def test_one_bad_gateway_on_a_read_is_ridden_out(user, chain, relay, method):
+    failed = relay.refuse(lambda it: asks(it, method) and not failed, lambda _: Reply(b"bad gateway", 502))
+    user.ask("register", "rover")
+    assert (len(failed), chain.count()) == (1, 1)
+    assert_complete(chain, 0)
+
+
+def register_and_lose_the_receipt(user, relay, reply):
+    mint = user.ask("register", "rover")["transactions"][0]["hash"].encode()
+    relay.refuse(lambda request: asks(request, RECEIPT) and mint in request.body, reply)
+
+
+def test_a_refused_old_receipt_does_not_stop_an_update(user, chain, relay):
+    register_and_lose_the_receipt(user, relay, lambda it: refusal(it, 403, -32602, "no archive requests"))
+    user.config["public_url"] = "https://moved.example"
+    assert user.ask("register", "rover")["agent_id"] == "31337:0"
+    assert mcp_service(read_data_uri(chain.uri(0)))["endpoint"] == "https://moved.example/rover/mcp"
+
+
+def test_another_key_mints_no_second_identity_once_the_receipt_is_pruned(user, chain, relay):
+    def pruned(request):
+        return json_reply({"jsonrpc": "2.0", "id": calls_in(request)[0]["id"], "result": None})
+
+    register_and_lose_the_receipt(user, relay, pruned)
+    user.environment["SIGNER_PVT_KEY"] = chain.stranger.key
+    assert "31337:0" in user.expect(1, "register", "rover").stderr
+    assert (chain.count(), chain.sent_by(chain.stranger)) == (1, 0)
 
 
 def test_a_transaction_that_the_node_forgot_is_sent_again(user, chain, relay):
