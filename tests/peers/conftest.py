@@ -28,13 +28,13 @@ def client(request) -> str:
 
 @pytest.fixture
 def connect(puppets, client):
-    """Connects the client under test to a URL, until the test ends."""
+    """Connects the client under test until the test ends. The arguments are those of `Connection`."""
     if client not in puppets or puppets[client].process.poll() is not None:
         puppets[client] = Puppet(CLIENTS[client]())
     connections = []
 
-    def connect(url: str, level: str | None = None) -> Connection:
-        connections.append(Connection(puppets[client], url, level))
+    def connect(server: str | dict, **options) -> Connection:
+        connections.append(Connection(puppets[client], server, **options))
         return connections[-1]
 
     yield connect

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import time
 import uuid
@@ -40,8 +41,11 @@ class Fleet:
         self.environment = base_environment() | environment
         self.environment |= {"XDG_STATE_HOME": str(folder / "state"), MARK: uuid.uuid4().hex}
 
-    def run(self, *arguments: str, check=True) -> str:
-        done = subprocess.run(
+    def configure(self, config: dict):
+        (self.folder / "fleet.yaml").write_text(yaml.safe_dump(config))
+
+    def attempt(self, *arguments: str) -> subprocess.CompletedProcess:
+        return subprocess.run(
             [EXECUTABLES / "fleet", *arguments],
             cwd=self.folder,
             env=self.environment,
@@ -50,8 +54,23 @@ class Fleet:
             text=True,
             timeout=3 * PATIENCE,
         )
+
+    def run(self, *arguments: str, check=True) -> str:
+        done = self.attempt(*arguments)
         assert done.returncode == 0 or not check, f"fleet {arguments}: {done.stdout}{done.stderr}"
         return done.stdout
+
+    def up(self, *arguments: str, port=0):
+        self.run("up", "--detach", "--port", str(port), *arguments)
+        assert {robot["state"] for robot in self.status()["robots"]} == {"ready"}
+
+    def add_key(self, name: str, role="operator", *scope: str) -> str:
+        return self.run("key", "add", name, "--role", role, *scope).strip()
+
+    def kill_proxy(self):
+        proxy = self.status()["proxy"]["pid"]
+        os.kill(proxy, signal.SIGKILL)
+        wait_until(lambda: self.status()["proxy"]["pid"] not in (proxy, None), "the proxy is replaced")
 
     def status(self) -> dict:
         return json.loads(self.run("status", "--json"))
@@ -83,13 +102,12 @@ class Fleet:
 
 
 @contextmanager
-def running(folder: Path, robots: dict, **environment: str):
-    """Yields the fleet once every robot is ready. pytest shows its logs if a test fails."""
+def configured(folder: Path, config: dict, **environment: str):
+    """Yields a fleet that is not up yet. pytest shows its logs if a test fails."""
+    folder.mkdir(exist_ok=True)
     fleet = Fleet(folder, environment)
-    (folder / "fleet.yaml").write_text(yaml.safe_dump({"robots": robots}))
+    fleet.configure(config)
     try:
-        fleet.run("up", "--detach", "--port", "0")
-        assert {robot["state"] for robot in fleet.status()["robots"]} == {"ready"}
         yield fleet
     finally:
         fleet.run("down", check=False)
@@ -97,3 +115,15 @@ def running(folder: Path, robots: dict, **environment: str):
         for process in fleet.processes():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+@contextmanager
+def running(folder: Path, robots: dict, **environment: str):
+    """Yields the fleet once every robot is ready."""
+    with configured(folder, {"robots": robots}, **environment) as fleet:
+        fleet.up()
+        yield fleet
+
+
+def simulator(kind: str, *arguments: str) -> dict:
+    return {"command": f"{kind}-mcp", "args": ["--simulate", *arguments]}

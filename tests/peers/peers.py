@@ -47,6 +47,8 @@ OLD_CLIENTS = {
     "npm-client": lambda: node("clients/node_client.js"),
 }
 CLIENTS = NEW_CLIENTS | OLD_CLIENTS
+# These puppets can also present a token, sign in by OAuth, and launch a server on stdio.
+sdk_clients = pytest.mark.parametrize("client", ["py-mcp2", "py-mcp1", "npm-client-auto", "npm-sdk"])
 
 NEW_CHILDREN = {
     "py-mcp2": lambda: python("mcp2", "children/python_mcp2.py"),

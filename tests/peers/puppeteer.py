@@ -58,10 +58,21 @@ class Puppet:
 
 
 class Connection:
-    def __init__(self, puppet: Puppet, url: str, level: str | None = None):
+    """`server` is a URL, or `{command, args, env, cwd}` for stdio.
+
+    With `browser` the client signs in by OAuth. It is given the URL that the SDK wants opened, and returns
+    the one that the person is sent back to.
+    """
+
+    def __init__(self, puppet: Puppet, server: str | dict, level=None, token=None, browser=None):
         self.puppet = puppet
         self.number = next(puppet.numbers)
-        self.revision = self.order("open", url=url, level=level).wait()
+        opening = self.order("open", server=server, level=level, token=token, oauth=bool(browser))
+        if browser:
+            wait_until(lambda: self.heard("sign_in") or opening.done(), "the client opens a browser")
+            if not opening.done():
+                self.order("return_to", url=browser(self.heard("sign_in")[0])).wait()
+        self.revision = opening.wait()
 
     def order(self, verb: str, **arguments) -> Order:
         return self.puppet.order(self.number, verb, **arguments)
@@ -91,7 +102,7 @@ class Connection:
         self.order("close").wait()
 
     def heard(self, kind: str) -> list:
-        """`progress`, `log`, `question`, `updated` or `tools_changed`, so far."""
+        """`progress`, `log`, `question`, `sign_in`, `updated` or `tools_changed`, so far."""
         return self.puppet.heard[self.number, kind]
 
     def hear(self, kind: str, count=1) -> list:

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness import running, wait_until
+from harness import running, simulator
 from peers import NEW_CLIENTS
 from puppeteer import text_of
 
@@ -14,7 +14,7 @@ ROVERS = ["tumbller", "fakerover"]
 
 
 def simulated(name: str, *arguments: str) -> dict:
-    return {name: {"command": f"{name}-mcp", "args": ["--simulate", *arguments]}}
+    return {name: simulator(name, *arguments)}
 
 
 def report(connection, tool: str, **arguments) -> dict:
@@ -94,9 +94,7 @@ def test_the_client_outlives_a_restart_and_the_proxy(own_fleet, connect):
     assert second != first
     drone.call("tello_takeoff")
 
-    proxy = own_fleet.status()["proxy"]["pid"]
-    os.kill(proxy, signal.SIGKILL)
-    wait_until(lambda: own_fleet.status()["proxy"]["pid"] not in (proxy, None), "the proxy is replaced")
+    own_fleet.kill_proxy()
     assert report(drone, "tello_get_status")["is_flying"]
     assert own_fleet.robot("tello")["pid"] == second
 

@@ -7,13 +7,60 @@ const say = (message) => console.log(JSON.stringify(message));
 export const identity = { name: "puppet", version: "1" };
 export const capabilities = { elicitation: { form: {} } };
 
-/** A subclass adds `open`, which sets `client`, and `callTool`. */
+/** What both SDKs ask of an application that signs in by OAuth. */
+function oauthProvider(openBrowser) {
+  const redirectUrl = "http://127.0.0.1/back";
+  const kept = {};
+  return {
+    redirectUrl,
+    clientMetadata: { client_name: "Puppet", redirect_uris: [redirectUrl] },
+    clientInformation: () => kept.client,
+    saveClientInformation: (client) => void (kept.client = client),
+    tokens: () => kept.tokens,
+    saveTokens: (tokens) => void (kept.tokens = tokens),
+    codeVerifier: () => kept.verifier,
+    saveCodeVerifier: (verifier) => void (kept.verifier = verifier),
+    discoveryState: () => kept.discovery,
+    saveDiscoveryState: (discovery) => void (kept.discovery = discovery),
+    redirectToAuthorization: openBrowser,
+  };
+}
+
+/** A subclass adds `open`, which sets `client`, `finishAuth` and `callTool`. */
 export class Connection {
   #aborts = new Map();
   #giveAnswer;
+  #comeBack;
 
   constructor(number) {
     this.number = number;
+  }
+
+  /** Connects `client` with the transports of `sdk`, and returns the one in use. */
+  async connect(sdk, { server, token, oauth }) {
+    const returned = new Promise((resolve) => (this.#comeBack = resolve));
+    const options = {
+      ...(token && { requestInit: { headers: { Authorization: `Bearer ${token}` } } }),
+      ...(oauth && { authProvider: oauthProvider((url) => this.report("sign_in", url)) }),
+    };
+    const newTransport = () =>
+      server.command
+        ? new sdk.StdioClientTransport(server)
+        : new sdk.StreamableHTTPClientTransport(new URL(server), options);
+    let transport = newTransport();
+    try {
+      await this.client.connect(transport);
+    } catch (error) {
+      if (!oauth || !(error instanceof sdk.UnauthorizedError)) throw error;
+      await this.finishAuth(transport, new URL(await returned).searchParams);
+      transport = newTransport();
+      await this.client.connect(transport);
+    }
+    return transport;
+  }
+
+  return_to({ url }) {
+    this.#comeBack(url);
   }
 
   request({ method, params }, order) {

@@ -7,6 +7,8 @@ import traceback
 
 from mcp import types
 
+CLIENT_NAME = "Puppet"
+
 
 def say(**message):
     print(json.dumps(message), flush=True)
@@ -22,13 +24,17 @@ class Connection:
     def __init__(self, number: int):
         self.number = number
         self.answers = asyncio.Queue()
+        self.returned = asyncio.Future()
         self.closing = asyncio.Event()
         self.tasks = {}
 
-    async def open(self, url, level):
+    async def open(self, server, level, token, oauth):
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.oauth = oauth
+
         # The SDKs' contexts must be entered and left by one task.
         async def hold():
-            async with self.connected(url, level) as revision:
+            async with self.connected(server, level) as revision:
                 opened.set_result(revision)
                 await self.closing.wait()
 
@@ -46,12 +52,18 @@ class Connection:
     async def answer(self, text):
         self.answers.put_nowait(text)
 
+    async def return_to(self, url):
+        self.returned.set_result(url)
+
     async def close(self):
         self.closing.set()
         await self.holder
 
     def report(self, kind: str, detail=None):
         say(connection=self.number, heard=kind, detail=detail)
+
+    async def on_sign_in(self, url):
+        self.report("sign_in", url)
 
     async def on_progress(self, progress, total, _message):
         self.report("progress", [progress, total])

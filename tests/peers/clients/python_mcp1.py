@@ -2,18 +2,60 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from urllib.parse import parse_qsl, urlsplit
 
-from mcp import ClientSession, types
+import httpx
+from mcp import ClientSession, StdioServerParameters, stdio_client, types
+from mcp.client.auth import OAuthClientProvider
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.auth import OAuthClientMetadata
 
 import puppet
 
 
+class Storage:
+    tokens = client = None
+
+    async def get_tokens(self):
+        return self.tokens
+
+    async def set_tokens(self, tokens):
+        self.tokens = tokens
+
+    async def get_client_info(self):
+        return self.client
+
+    async def set_client_info(self, client):
+        self.client = client
+
+
 class Connection(puppet.Connection):
+    def provider(self, url):
+        async def code_and_state():
+            query = dict(parse_qsl(urlsplit(await self.returned).query))
+            return query["code"], query["state"]
+
+        metadata = OAuthClientMetadata(
+            client_name=puppet.CLIENT_NAME, redirect_uris=["http://127.0.0.1/back"]
+        )
+        return OAuthClientProvider(url, metadata, Storage(), self.on_sign_in, code_and_state)
+
     @asynccontextmanager
-    async def connected(self, url, level):
+    async def transport(self, server):
+        if isinstance(server, dict):
+            yield stdio_client(StdioServerParameters(**server))
+        elif self.oauth or self.headers:
+            auth = self.provider(server) if self.oauth else None
+            async with httpx.AsyncClient(headers=self.headers, auth=auth, timeout=None) as http:
+                yield streamable_http_client(server, http_client=http)
+        else:
+            yield streamable_http_client(server)
+
+    @asynccontextmanager
+    async def connected(self, server, level):
         async with (
-            streamable_http_client(url) as (reader, writer, _),
+            self.transport(server) as transport,
+            transport as (reader, writer, *_),
             ClientSession(
                 reader,
                 writer,

@@ -4,7 +4,10 @@ import asyncio
 import sys
 from contextlib import asynccontextmanager
 
-from mcp import Client, types
+import httpx2
+from mcp import Client, StdioServerParameters, types
+from mcp.client.oauth import BrowserAuth
+from mcp.client.streamable_http import streamable_http_client
 
 import puppet
 
@@ -13,15 +16,38 @@ NEW = "2026-07-28"
 
 class Connection(puppet.Connection):
     @asynccontextmanager
-    async def connected(self, url, level):
-        async with Client(
-            url,
-            mode=sys.argv[1],
-            log_level=level,
-            logging_callback=self.on_log,
-            elicitation_callback=self.on_question,
-            message_handler=self.on_message,
-        ) as self.client:
+    async def transport(self, server):
+        if isinstance(server, dict):
+            yield StdioServerParameters(**server)
+        elif self.oauth or self.headers:
+            auth = BrowserAuth(puppet.CLIENT_NAME, open_url=self.open_browser) if self.oauth else None
+            async with httpx2.AsyncClient(headers=self.headers, auth=auth, timeout=None) as http:
+                yield streamable_http_client(server, http_client=http)
+        else:
+            yield server
+
+    async def open_browser(self, url):
+        # This SDK listens for the browser's return itself.
+        async def come_back():
+            async with httpx2.AsyncClient() as browser:
+                await browser.get(await self.returned)
+
+        self.browser = asyncio.create_task(come_back())
+        await self.on_sign_in(url)
+
+    @asynccontextmanager
+    async def connected(self, server, level):
+        async with (
+            self.transport(server) as transport,
+            Client(
+                transport,
+                mode=sys.argv[1],
+                log_level=level,
+                logging_callback=self.on_log,
+                elicitation_callback=self.on_question,
+                message_handler=self.on_message,
+            ) as self.client,
+        ):
             if level and self.client.protocol_version != NEW:
                 await self.client.set_logging_level(level)
             yield self.client.protocol_version
