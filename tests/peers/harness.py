@@ -67,6 +67,15 @@ class Fleet:
     def add_key(self, name: str, role="operator", *scope: str) -> str:
         return self.run("key", "add", name, "--role", role, *scope).strip()
 
+    def callers_of(self, tool: str) -> list[tuple[str, str]]:
+        """The caller and role of each successful call, once the audit log has one."""
+
+        def recorded():
+            lines = map(json.loads, self.run("audit", "--json").splitlines())
+            return [(it["caller"], it["role"]) for it in lines if (it["tool"], it["outcome"]) == (tool, "ok")]
+
+        return wait_until(recorded, f"{tool} is recorded")
+
     def kill_proxy(self):
         proxy = self.status()["proxy"]["pid"]
         os.kill(proxy, signal.SIGKILL)

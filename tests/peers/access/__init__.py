@@ -1,0 +1,1 @@
+"""What the tests of credentials and of the ways into a fleet share."""
