@@ -68,6 +68,21 @@ pub enum Verb {
     /// End an e-stop
     #[command(after_help = "Example:\n  fleet resume tello")]
     Resume { name: Option<String> },
+    /// List the calls that wait for approval, with their exact arguments
+    #[command(after_help = "Example:\n  fleet approvals")]
+    Approvals,
+    /// Let a waiting call go to its robot
+    #[command(after_help = "Example:\n  fleet approve k3x9p2ab")]
+    Approve { id: String },
+    /// Refuse a waiting call
+    #[command(after_help = "Example:\n  fleet deny k3x9p2ab")]
+    Deny { id: String },
+    /// Make, list and revoke the keys that let people and models in
+    #[command(subcommand, after_help = "Example:\n  fleet key add ada --role operator")]
+    Key(crate::key::Verb),
+    /// Show who called what, and what came of it; also after `fleet down`
+    #[command(after_help = "Example:\n  fleet audit --robot tello --caller ada --since 2h")]
+    Audit(crate::audit::Options),
     /// Show calls, lifecycle events and stderr; also after `fleet down`
     #[command(after_help = "Example:\n  fleet logs tumbller -n 20 --follow")]
     Logs(LogOptions),
@@ -91,12 +106,27 @@ Examples:
 Example:
   fleet connect tello
 
-FLEET_CONNECT_HEADERS may hold a JSON object of HTTP headers to send to a URL.")]
+NAME may be `mcp`, for all tools together. For a URL, FLEET_KEY may hold a key's token, and
+FLEET_CONNECT_HEADERS a JSON object of HTTP headers.")]
     Connect {
         #[arg(value_name = "NAME|URL")]
         robot: String,
         /// This is a `url:` robot, which its supervisor restarts
         #[arg(long, hide = true)]
+        supervised: bool,
+    },
+    /// Print the configuration that lets a client on this machine use the fleet
+    #[command(after_help = "Example:\n  fleet client-config claude-desktop")]
+    ClientConfig {
+        client: crate::connect::Client,
+        /// One server for each of these robots [default: one with all tools]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// For the proxy: read an OAuth client's metadata document
+    #[command(hide = true)]
+    FetchClient {
+        #[arg(long, required = true)]
         supervised: bool,
     },
     #[cfg(feature = "chain")]
@@ -124,6 +154,9 @@ pub struct UpOptions {
     /// Listen on this port; 0 picks a free one
     #[arg(long)]
     pub port: Option<u16>,
+    /// Also serve through an ngrok tunnel; reads NGROK_AUTHTOKEN and NGROK_DOMAIN
+    #[arg(long)]
+    pub ngrok: bool,
     /// This is the background half of --detach
     #[arg(long, hide = true)]
     pub detached: bool,

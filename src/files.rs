@@ -4,10 +4,12 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use fleet_config::{Config, Name, Overrides, Variables};
+use fleet_control::keys;
 use serde_json::json;
 
 use crate::error::Error;
 use crate::output::{print, print_json, print_table};
+use crate::target::Target;
 
 const SHIPPED: &str = include_str!("../fleet.yaml");
 
@@ -50,8 +52,10 @@ fn robot_executables() -> Vec<String> {
     names
 }
 
-pub fn check(file: &Path, json: bool) -> Result<(), Error> {
-    let config = Config::load(file, Variables::of_this_process(), &Overrides::default())?;
+pub fn check(target: &Target, json: bool) -> Result<(), Error> {
+    let (file, has_keys) = (target.file(), keys::were_ever_made(&target.state));
+    let config =
+        Config::load(file, Variables::of_this_process(), &Overrides { has_keys, ..Overrides::default() })?;
     let located: Vec<_> = config.members.iter().map(|member| (member, member.launch.locate())).collect();
     let problems: Vec<_> = located
         .iter()

@@ -17,8 +17,13 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 /// The logs are still worth reading when the supervisor is in trouble.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
-pub async fn show(target: &Target, options: LogOptions, json: bool) -> Result<(), Error> {
+/// Has a running fleet write out what it holds.
+pub async fn flush(target: &Target) {
     let _ = tokio::time::timeout(FLUSH_PATIENCE, target.ask(Command::FlushLogs)).await;
+}
+
+pub async fn show(target: &Target, options: LogOptions, json: bool) -> Result<(), Error> {
+    flush(target).await;
     let folder = target.state.logs();
     let known = logs::names(&folder);
     match &options.name {

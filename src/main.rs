@@ -1,16 +1,22 @@
 //! The `fleet` command line.
 
+mod approvals;
 mod arguments;
+mod audit;
 #[cfg(feature = "chain")]
 mod chain;
+mod connect;
+mod errand;
 mod error;
 mod estop;
 mod files;
+mod key;
 mod logs;
 mod manage;
 mod mcp;
 mod new_robot;
 mod output;
+mod reach;
 mod target;
 mod up;
 
@@ -34,7 +40,7 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
     let target = Target::new(file);
     match verb {
         Verb::Init => files::init(target.file()),
-        Verb::Check => files::check(target.file(), json),
+        Verb::Check => files::check(&target, json),
         Verb::Schema => output::print(fleet_config::json_schema().trim_end()),
         Verb::Up(options) => up::up(&target, options, json),
         Verb::Down => block_on(manage::down(&target, json)),
@@ -52,7 +58,16 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Logs(options) => block_on(logs::show(&target.or_only_running()?, options, json)),
         Verb::Tools { name } => block_on(mcp::tools(&target, name, json)),
         Verb::Call { name, tool, arguments } => block_on(mcp::call(&target, &name, &tool, &arguments, json)),
-        Verb::Connect { robot, supervised } => block_on(mcp::connect(target, &robot, supervised)),
+        Verb::Approvals => block_on(approvals::list(&target.or_only_running()?, json)),
+        Verb::Approve { id } => {
+            block_on(approvals::decide(&target.or_only_running()?, "fleet_approve", &id, json))
+        }
+        Verb::Deny { id } => block_on(approvals::decide(&target.or_only_running()?, "fleet_deny", &id, json)),
+        Verb::Key(verb) => block_on(key::run(verb, target, json)),
+        Verb::Audit(options) => block_on(audit::show(&target.or_only_running()?, options, json)),
+        Verb::Connect { robot, supervised } => block_on(connect::connect(target, &robot, supervised)),
+        Verb::ClientConfig { client, names } => connect::client_config(&target, client, &names),
+        Verb::FetchClient { .. } => block_on(errand::fetch_client()),
         #[cfg(feature = "chain")]
         Verb::Chain(verb) => block_on(chain::run(verb, &target, json)),
         Verb::NewRobot { name } => new_robot::create(name),

@@ -109,7 +109,7 @@ pub async fn status(target: &Target, json: bool) -> Result<(), Error> {
     };
     let rows = status.robots.iter().chain(&status.services).map(row);
     print_table(["NAME", "STATE", "PID", "UPTIME", "RESTARTS", "MEMORY", "LAST EXIT"], rows)?;
-    show_troubles(&status)?;
+    show_remarks(&status)?;
     let ([supervisor, uptime, own_memory], [proxy, _, proxy_memory]) =
         (figures(&status.supervisor), figures(&status.proxy));
     print(format_args!(
@@ -118,8 +118,9 @@ pub async fn status(target: &Target, json: bool) -> Result<(), Error> {
     ))
 }
 
-/// Says why each member that should be ready is not, in its own last words too.
-pub fn show_troubles(status: &Status) -> Result<(), Error> {
+/// Says why each member that should be ready is not, in its own last words too, and all else that
+/// the table of members leaves out.
+pub fn show_remarks(status: &Status) -> Result<(), Error> {
     let is_troubled = |member: &&MemberStatus| !matches!(member.state, State::Ready | State::Stopped);
     for member in status.robots.iter().chain(&status.services).filter(is_troubled) {
         let Some(exit) = &member.last_exit else { continue };
@@ -128,6 +129,17 @@ pub fn show_troubles(status: &Status) -> Result<(), Error> {
     }
     for robot in status.robots.iter().filter(|robot| robot.estop) {
         print(format_args!("\n{0} is in e-stop; `fleet resume {0}` lets it act again", robot.name))?;
+    }
+    for (robot, claim) in status.robots.iter().filter_map(|robot| Some((&robot.name, robot.claim.as_ref()?)))
+    {
+        print(format_args!("\n{robot} is claimed by {} until {}", claim.holder, claim.until))?;
+    }
+    match &status.tunnel_url {
+        Some(url) => print(format_args!("\nThe tunnel serves the fleet at {url}"))?,
+        None if status.services.iter().any(|service| service.name.as_str() == "tunnel") => {
+            print("\nThe tunnel has no URL yet; `fleet logs tunnel` says why")?;
+        }
+        None => {}
     }
     status.warnings.iter().try_for_each(|warning| print(format_args!("\nwarning: {warning}")))
 }

@@ -1,39 +1,20 @@
-//! The commands that speak MCP. `tools` and `call` go through the proxy, like any other client.
+//! `tools` and `call`. They go through the proxy, like any other client.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fleet_client::Endpoint;
-use fleet_config::{REMOTE_HEADERS_VARIABLE, did_you_mean};
-use fleet_control::command::{Command, Reply};
-use fleet_mcp::{Revision, key};
+use fleet_config::did_you_mean;
+use fleet_control::keys::Role;
+use fleet_mcp::key;
 use futures_util::future::join_all;
 use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Status};
-use crate::manage::fetch_status;
-use crate::output::{print, print_json, print_table, warn};
-use crate::target::{Target, unexpected};
+use crate::output::{print, print_json, print_table};
+use crate::reach::Robot;
+use crate::target::Target;
 
-const MAX_PAGES: usize = 100;
 /// The schema only helps to type the arguments. A busy robot's stop must not wait long for it.
 const SCHEMA_PATIENCE: Duration = Duration::from_secs(1);
-
-pub async fn connect(target: Target, robot: &str, is_supervised: bool) -> Result<(), Error> {
-    let endpoint = if robot.contains("://") {
-        let headers = std::env::var(REMOTE_HEADERS_VARIABLE).unwrap_or_else(|_| "{}".to_owned());
-        let headers: BTreeMap<String, String> = serde_json::from_str(&headers).map_err(|_| {
-            Error::usage(format!(
-                "{REMOTE_HEADERS_VARIABLE} must be a JSON object, like {{\"X-Key\": \"secret\"}}"
-            ))
-        })?;
-        Endpoint::new(robot, headers).map_err(Error::usage)?
-    } else {
-        // A model is at the other end, so it gets no admin token.
-        Robot::reach(&target.or_only_running()?, Some(robot), Role::Operator).await?.remove(0).endpoint
-    };
-    fleet_client::forward_stdio(&endpoint, is_supervised).await.map_err(Error::failed)
-}
 
 pub async fn tools(target: &Target, name: Option<String>, json: bool) -> Result<(), Error> {
     let robots = Robot::reach(target, name.as_deref(), Role::Admin).await?;
@@ -105,13 +86,6 @@ pub async fn call(
     }
 }
 
-/// The result of one of the fleet's own tools, as an operator gets it.
-#[cfg(feature = "chain")]
-pub async fn ask_the_fleet(target: &Target, tool: &str) -> Result<Value, Error> {
-    let fleet = Robot::reach(target, Some("fleet"), Role::Operator).await?.remove(0);
-    Ok(fleet.request("tools/call", json!({"name": tool, "arguments": {}})).await?["structuredContent"].take())
-}
-
 fn readable(result: &Value) -> String {
     let block = |block: &Value| match (
         block["text"].as_str(),
@@ -155,91 +129,6 @@ fn wants_text(property: &Value) -> bool {
     });
     let mut types = types.filter_map(Value::as_str).filter(|name| *name != "null").peekable();
     types.peek().is_some() && types.all(|name| name == "string")
-}
-
-#[derive(PartialEq)]
-enum Role {
-    Operator,
-    Admin,
-}
-
-struct Robot {
-    name: String,
-    endpoint: Endpoint,
-}
-
-impl Robot {
-    /// The named robot, or else all.
-    async fn reach(target: &Target, name: Option<&str>, role: Role) -> Result<Vec<Self>, Error> {
-        let mut names: Vec<_> =
-            fetch_status(target).await?.robots.iter().map(|robot| robot.name.to_string()).collect();
-        match name {
-            Some(name) if name == "fleet" || names.iter().any(|known| known == name) => {
-                names = vec![name.to_owned()]
-            }
-            Some(name) => {
-                return Err(Error::usage(format!(
-                    "this fleet has no robot named {name:?}; {}",
-                    did_you_mean(name, &names)
-                )));
-            }
-            None => {}
-        }
-        let (url, token) = match target.ask(Command::Access).await? {
-            Reply::Access { url, admin_token, .. } if role == Role::Admin => (url, Some(admin_token)),
-            Reply::Access { url, operator_token, .. } => (url, operator_token),
-            other => return Err(unexpected(&other)),
-        };
-        let robot = |name| {
-            let endpoint = Endpoint::new(
-                &format!("{url}/{name}/mcp"),
-                token.iter().map(|token| ("authorization".to_owned(), format!("Bearer {token}"))),
-            );
-            Ok(Self { name, endpoint: endpoint.map_err(Error::failed)? })
-        };
-        names.into_iter().map(robot).collect()
-    }
-
-    async fn tools(&self) -> Result<Vec<Map<String, Value>>, Error> {
-        let (mut tools, mut params) = (Vec::new(), json!({}));
-        for _ in 0..MAX_PAGES {
-            let page = self.request("tools/list", params).await?;
-            tools
-                .extend(page["tools"].as_array().into_iter().flatten().filter_map(Value::as_object).cloned());
-            match page["nextCursor"].as_str() {
-                None | Some("") => return Ok(tools),
-                Some(cursor) => params = json!({"cursor": cursor}),
-            }
-        }
-        Err(Error::failed(format!("its list of tools has over {MAX_PAGES} pages")))
-    }
-
-    /// In the new era, where Ctrl-C cancels the call by closing its connection.
-    async fn request(&self, method: &str, mut params: Value) -> Result<Value, Error> {
-        params["_meta"] = json!({key::PROTOCOL_VERSION: Revision::NEWEST.as_str(), key::CLIENT_CAPABILITIES: {}, key::PROGRESS_TOKEN: 1});
-        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        let sent =
-            self.endpoint.send(&request, request.to_string(), |message, _| show_progress(&message["params"]));
-        let (mut reply, _) = sent.await.map_err(|trouble| trouble.failure)?.unwrap_or_default();
-        match reply.get("error") {
-            Some(error) => {
-                let status =
-                    if error["data"][key::DELIVERY] == "unknown" { Status::Unknown } else { Status::Failed };
-                Err(Error::new(
-                    status,
-                    error["message"].as_str().unwrap_or("the robot answered with an error"),
-                ))
-            }
-            None => Ok(reply["result"].take()),
-        }
-    }
-}
-
-fn show_progress(params: &Value) {
-    if let Some(done) = params["progress"].as_f64() {
-        let total = params["total"].as_f64().map(|total| format!("/{total}")).unwrap_or_default();
-        warn(format!("progress {done}{total} {}", params["message"].as_str().unwrap_or_default()).trim_end());
-    }
 }
 
 #[cfg(test)]

@@ -24,7 +24,8 @@ pub fn up(target: &Target, options: UpOptions, json: bool) -> Result<(), Error> 
     if options.detach && !options.detached {
         return detach(target, json);
     }
-    let overrides = Overrides { port: options.port, robots: options.robots };
+    let has_keys = fleet_control::keys::were_ever_made(&target.state);
+    let overrides = Overrides { port: options.port, robots: options.robots, ngrok: options.ngrok, has_keys };
     let config = Config::load(target.file(), Variables::of_this_process(), &overrides)?;
     let (notices, queue) = mpsc::sync_channel(MAX_NOTICES);
     let (shown, all_shown) = mpsc::channel();
@@ -83,7 +84,7 @@ fn show_endpoints(status: &Status, way_to_stop: &str, json: bool) -> Result<(), 
         [member.name.to_string(), member.state.to_string(), url.unwrap_or_else(|| "(service)".to_owned())]
     };
     print_table(["NAME", "STATE", "URL"], status.robots.iter().chain(&status.services).map(row))?;
-    manage::show_troubles(status)?;
+    manage::show_remarks(status)?;
     print(format_args!(
         "\nThe fleet is up; {}/fleet/mcp lists its robots. {way_to_stop} stops it.",
         status.url

@@ -36,13 +36,14 @@ pub struct Endpoint {
     pub path: String,
     pub tool: &'static str,
     pub era: Era,
+    pub token: Option<String>,
     /// The server has one reply for everything, so it is always asked the question that fits.
     pub is_canned: bool,
 }
 
 impl Endpoint {
     pub fn of_robot(port: u16, robot: &str, era: Era) -> Self {
-        Self { port, path: format!("/{robot}/mcp"), tool: "echo", era, is_canned: false }
+        Self { port, path: format!("/{robot}/mcp"), tool: "echo", era, token: None, is_canned: false }
     }
 }
 
@@ -66,12 +67,13 @@ pub struct Client {
 
 impl Client {
     pub async fn open(endpoint: &Endpoint) -> Result<Self> {
-        let Endpoint { port, path, tool, era, .. } = endpoint;
-        let head = format!(
+        let Endpoint { port, path, tool, era, token, .. } = endpoint;
+        let mut head = format!(
             "POST {path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nContent-Type: application/json\r\n\
              Accept: application/json, text/event-stream\r\nMCP-Protocol-Version: {}\r\n",
             era.revision()
         );
+        head.extend(token.as_ref().map(|token| format!("Authorization: Bearer {token}\r\n")));
         let connection = Some(Connection::open(*port).await?);
         let mut client = Self { endpoint: endpoint.clone(), head, connection };
         match era {

@@ -7,6 +7,7 @@ use std::process::Command;
 use nix::unistd::Pid;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use tempfile::TempDir;
 
 use crate::client::{Endpoint, Era};
 use crate::server::{Server, free_port};
@@ -44,19 +45,31 @@ pub struct Fleet {
 impl Fleet {
     /// Returns at once, while the fleet is still starting.
     pub fn up(bench: &Workbench, config: &Value) -> Result<Self> {
-        let (folder, port) = (bench.new_folder()?, free_port()?);
+        Self::up_in(bench.new_folder()?, bench, config)
+    }
+
+    fn up_in(folder: TempDir, bench: &Workbench, config: &Value) -> Result<Self> {
+        let port = free_port()?;
         fs::write(folder.path().join(FILE), format!("{config:#}"))?;
         let mut up = command(&bench.fleet, folder.path());
         up.args(["up", "--port", &port.to_string()]);
         Ok(Self { supervisor: Server::spawn(up, folder)?, port, executable: bench.fleet.clone() })
     }
 
-    /// Echo robots with default settings, and their endpoints.
+    /// Echo robots with default settings, and their endpoints. Calls bring a key whose patterns and rate
+    /// are checked, and never bite.
     pub fn of_echoes(bench: &Workbench, count: usize, era: Era) -> Result<(Self, Vec<Endpoint>)> {
         let robot = |number| (format!("bot{number}"), json!({"command": [bench.child(children::ECHO)]}));
-        let robots: Map<_, _> = (0..count).map(robot).collect();
-        let fleet = Self::up(bench, &json!({"robots": robots}))?;
-        let endpoints = robots.keys().map(|name| Endpoint::of_robot(fleet.port, name, era)).collect();
+        let (robots, folder): (Map<_, _>, _) = ((0..count).map(robot).collect(), bench.new_folder()?);
+        fs::write(folder.path().join(FILE), "robots:")?;
+        let add_key = "key add bench --role operator --tools ec* --rate 1000000/s".split(' ');
+        let token = String::from_utf8(output_of(command(&bench.fleet, folder.path()).args(add_key))?)?;
+        let fleet = Self::up_in(folder, bench, &json!({"robots": robots}))?;
+        let endpoint = |name: &String| Endpoint {
+            token: Some(token.trim().to_owned()),
+            ..Endpoint::of_robot(fleet.port, name, era)
+        };
+        let endpoints = robots.keys().map(endpoint).collect();
         Ok((fleet, endpoints))
     }
 
@@ -66,19 +79,23 @@ impl Fleet {
         command
     }
 
-    /// What the command printed, if it succeeded.
     pub fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
-        let output = self.command(arguments).output()?;
-        if !output.status.success() {
-            let complaint = String::from_utf8_lossy(&output.stderr);
-            return Err(format!("`fleet {}` failed: {}", arguments.join(" "), complaint.trim()).into());
-        }
-        Ok(output.stdout)
+        output_of(&mut self.command(arguments))
     }
 
     pub fn status(&self) -> Result<Status> {
         Ok(serde_json::from_slice(&self.run(&["status", "--json"])?)?)
     }
+}
+
+/// What the command printed, if it succeeded.
+fn output_of(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.output()?;
+    if !output.status.success() {
+        let (arguments, complaint) = (command.get_args(), String::from_utf8_lossy(&output.stderr));
+        return Err(format!("fleet {:?} failed: {}", arguments.collect::<Vec<_>>(), complaint.trim()).into());
+    }
+    Ok(output.stdout)
 }
 
 /// With an empty environment, so that the user's own fleets and credentials play no part.

@@ -1,5 +1,7 @@
 //! The fleet as a whole, as `GET /`, `GET /fleet` and `fleet_list_robots` show it to one caller.
 
+use std::time::Instant;
+
 use serde_json::{Map, Value, json};
 
 use crate::bridge::Bridge;
@@ -10,29 +12,35 @@ use crate::proxy::Proxy;
 const FLEET_ENDPOINT: &str = "/fleet/mcp";
 
 /// A caller without a credential learns only where to bring one.
-pub fn index(proxy: &Proxy, caller: Option<Caller>) -> Value {
+pub fn index(proxy: &Proxy, caller: Option<&Caller>) -> Value {
     let entry =
         |bridge: &Bridge, caller| json!({"mcp_endpoint": endpoint(bridge), "tools": tools(bridge, caller)});
-    let robots: Map<String, Value> =
-        proxy.robots().filter_map(|bridge| Some((bridge.name.clone(), entry(&bridge, caller?)))).collect();
+    let robots: Map<String, Value> = caller
+        .into_iter()
+        .flat_map(|caller| {
+            proxy.robots_of(caller).map(move |bridge| (bridge.name.clone(), entry(&bridge, caller)))
+        })
+        .collect();
     json!({"service": "Robot Fleet Gateway", "robots": robots, "fleet_endpoint": FLEET_ENDPOINT, "stripe_webhook": null})
 }
 
-pub fn robots(proxy: &Proxy, caller: Caller) -> Value {
+pub fn robots(proxy: &Proxy, caller: &Caller) -> Value {
     let describe = |bridge: &Bridge| {
         let (profile, robot) = (bridge.profile(), bridge.robot());
         let is_latched = bridge.board().is_latched;
+        let claim = bridge.board().claim.at(Instant::now()).map(|claim| claim.status());
         json!({
             "name": bridge.name,
             "state": bridge.state(),
             "estop": is_latched,
+            "claim": claim,
             "mcp_endpoint": endpoint(bridge),
             "simulated": profile.as_ref().is_some_and(|profile| profile.is_simulated()),
             "metadata": profile::metadata(profile.as_deref(), &robot.metadata),
             "tools": tools(bridge, caller),
         })
     };
-    let robots: Vec<Value> = proxy.robots().map(|bridge| describe(&bridge)).collect();
+    let robots: Vec<Value> = proxy.robots_of(caller).map(|bridge| describe(&bridge)).collect();
     json!({"count": robots.len(), "robots": robots, "fleet_endpoint": FLEET_ENDPOINT})
 }
 
@@ -40,7 +48,7 @@ fn endpoint(bridge: &Bridge) -> String {
     format!("/{}/mcp", bridge.name)
 }
 
-fn tools(bridge: &Bridge, caller: Caller) -> Vec<String> {
+fn tools(bridge: &Bridge, caller: &Caller) -> Vec<String> {
     let Some(profile) = bridge.profile() else { return Vec::new() };
     let gate = Gate { robot: &bridge.robot(), profile: &profile, caller };
     profile.tools().iter().map(|tool| tool.name.clone()).filter(|name| gate.shows(name)).collect()

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::process::Stdio;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,9 +11,8 @@ use futures_util::future::{LocalBoxFuture, Shared};
 use rmcp::schemars;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
 
+use crate::errand;
 use crate::proxy::Proxy;
 
 const FRESH_FOR: Duration = Duration::from_secs(60);
@@ -123,28 +121,7 @@ impl Found {
 }
 
 async fn run_child(search: String) -> Result<Rc<Found>, String> {
-    let run = async {
-        let mut command = Command::new(fleet_config::executables_folder().unwrap_or_default().join("fleet"));
-        command.args(["discover", "--json", "--supervised"]).kill_on_drop(true);
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        // Held open: the child ends when this closes.
-        let mut stdin = child.stdin.take().ok_or(std::io::ErrorKind::BrokenPipe)?;
-        let _ = stdin.write_all(format!("{search}\n").as_bytes()).await;
-        child.wait_with_output().await
-    };
-    let output = tokio::time::timeout(TIMEOUT, run).await;
-    let output =
-        output.map_err(|_| format!("the search took over {} s; try `fleet discover`", TIMEOUT.as_secs()))?;
-    let output = output.map_err(|error| format!("cannot run `fleet discover`: {error}"))?;
-    let parsed = tokio::task::spawn_blocking(move || Found::parse(&output.stdout)).await;
-    let Ok(Some(found)) = parsed else {
-        let said = String::from_utf8_lossy(&output.stderr);
-        let last_words = said.lines().next_back().and_then(|line| line.strip_prefix("fleet: "));
-        return Err(last_words.map_or_else(
-            || format!("`fleet discover` failed ({}); run it to see why", output.status),
-            String::from,
-        ));
-    };
-    Ok(Rc::new(found))
+    let listing = errand::run("discover", &search, TIMEOUT).await?;
+    let found = tokio::task::spawn_blocking(move || Found::parse(&listing)).await.ok().flatten();
+    found.map(Rc::new).ok_or_else(|| "`fleet discover` failed; run it to see why".to_owned())
 }

@@ -1,19 +1,22 @@
 //! Serves stdio MCP servers to many clients over Streamable HTTP.
 //!
 //! Every call takes one path: decode (`wire`), identify the caller and judge the call (`gate`), share
-//! the robot (`bridge`), record. `http` walks it from top to bottom. All runs on one thread, so state
+//! the robot (`bridge`), `record`. `http` walks it from top to bottom. All runs on one thread, so state
 //! is shared through `Rc` and nothing is locked. The proxy owns nothing that must outlive it: see
 //! [`fleet_control::link`].
 
 mod bridge;
 mod directory;
 mod discovery;
+mod errand;
 mod fleet_tools;
 mod gate;
 mod http;
+mod hub;
 mod orders;
 mod profile;
 mod proxy;
+mod record;
 mod supervisor;
 mod wire;
 

@@ -11,12 +11,14 @@ use fleet_control::command::Greeting;
 use fleet_control::link::{FromProxy, Setup, ToProxy};
 use fleet_control::processes::{Group, Run};
 use futures_util::future::join_all;
+use nix::sys::signal::Signal;
 use tokio::net::{TcpListener, UnixStream, unix::pipe};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinHandle, spawn_local};
 
 use crate::proxy::Proxy;
 use crate::supervisor::Supervisor;
-use crate::{fleet_tools, http};
+use crate::{fleet_tools, http, hub};
 
 /// How long a robot may take to leave once its input has ended, before it gets SIGTERM.
 const LEAVE_AFTER_INPUT: Duration = Duration::from_secs(2);
@@ -44,7 +46,10 @@ pub async fn follow() -> io::Result<()> {
     let setup: Setup = receiver.receive().await?;
 
     let proxy = Proxy::start(&setup, Supervisor::new(sender));
-    fleet_tools::mount(&proxy)?;
+    fleet_tools::mount(&proxy, &setup.kept)?;
+    hub::mount(&proxy, &setup.kept);
+    // An audit over `ulimit -f` is then an error, and not the end.
+    let _caught = signal(SignalKind::from_raw(Signal::SIGXFSZ as i32))?;
     let max_files = fleet_control::os::raise_file_limit();
     let mut orders =
         Orders { proxy, receiver, kept: setup.kept, watched: HashMap::new(), server: None, max_files };
@@ -72,14 +77,23 @@ impl Orders {
                 self.server = Some(spawn_local(http::serve(listener, Rc::clone(proxy), self.max_files)));
                 self.kept = Vec::new();
             }
-            ToProxy::Configure(gateway) => proxy.configure(&gateway),
+            ToProxy::Configure(gateway) => proxy.configure(gateway),
+            ToProxy::Tunnel(url) => proxy.set_tunnel_url(url),
+            ToProxy::Claim { name, claim } => {
+                if let Some(bridge) = proxy.bridge(name.as_str()) {
+                    bridge.board().set_claim(claim, Instant::now());
+                }
+            }
             ToProxy::Declare { name, robot, profile } => match proxy.bridge(name.as_str()) {
-                Some(bridge) => bridge.board().configure(*robot, Instant::now()),
+                Some(bridge) => bridge.configure(*robot),
                 None => proxy.add(name.as_str(), *robot).restore(profile.as_deref(), &self.kept),
             },
             ToProxy::Remove(name) => proxy.remove(name.as_str()),
-            ToProxy::State { name, state, returning, last_exit } => {
-                proxy.bridge(name.as_str()).inspect(|bridge| bridge.set_state(state, returning, last_exit));
+            ToProxy::State { name, state, returning, last_exit, restarts } => {
+                if let Some(bridge) = proxy.bridge(name.as_str()) {
+                    bridge.restarts.set(restarts);
+                    bridge.set_state(state, returning, last_exit);
+                }
             }
             ToProxy::Attach { name, group, opening } => {
                 let (stdin, stdout) = (self.receiver.descriptor()?, self.receiver.descriptor()?);
@@ -130,6 +144,7 @@ impl Orders {
         let bridges = self.proxy.bridges();
         join_all(bridges.iter().map(|bridge| bridge.release(true))).await;
         bridges.iter().for_each(|bridge| bridge.retire("is stopped, as the fleet is going down"));
+        self.proxy.recorder.flush();
         run.end(if run.groups.is_empty() { Duration::ZERO } else { LEAVE_AFTER_INPUT }).await;
         tokio::time::sleep(LAST_REPLIES).await;
     }

@@ -2,6 +2,7 @@
 //! proxy's, so handshakes and lists can be answered while the robot restarts.
 
 use fleet_config::Metadata;
+use fleet_control::keys::Role;
 use fleet_mcp::mirror::Parameter;
 use fleet_mcp::{Revision, key};
 use serde::{Deserialize, Serialize};
@@ -58,6 +59,9 @@ pub struct Profile {
     pub instructions: Option<String>,
     /// It died of the era probe, so it is asked nothing that it might not know.
     pub is_fragile: bool,
+    /// Only the server inside the proxy may open a tool to every caller.
+    #[serde(skip)]
+    pub is_fleets_own: bool,
     /// Each list whole, as one array.
     lists: [Option<Json>; 4],
     #[serde(skip)]
@@ -69,9 +73,11 @@ pub struct Profile {
 pub struct Tool {
     pub name: String,
     pub is_read_only: bool,
-    pub is_for_admins: bool,
+    /// The role that it says it is for.
+    pub role: Option<Role>,
     pub stop_arguments: Option<Map<String, Value>>,
     pub mirrored: Vec<Parameter>,
+    pub definition: Json,
 }
 
 impl Profile {
@@ -91,6 +97,7 @@ impl Profile {
             capabilities: result["capabilities"].as_object().cloned().unwrap_or_default().into(),
             instructions: result["instructions"].as_str().map(str::to_owned),
             is_fragile: false,
+            is_fleets_own: name == crate::proxy::FLEET,
             lists: Default::default(),
             tools: Vec::new(),
         }
@@ -115,16 +122,18 @@ impl Profile {
 
     fn index_tools(&mut self) {
         let definitions = self.list(List::Tools).and_then(Json::items).unwrap_or_default();
-        let read = |tool: Value| {
+        let read = |definition: Json| {
+            let tool = definition.tree();
             Some(Tool {
                 name: tool["name"].as_str()?.to_owned(),
                 is_read_only: tool["annotations"]["readOnlyHint"] == true,
-                is_for_admins: tool["_meta"][key::ROLE] == "admin",
+                role: Role::deserialize(&tool["_meta"][key::ROLE]).ok(),
                 stop_arguments: tool["_meta"][key::STOP].as_object().cloned(),
                 mirrored: Parameter::all_in(&tool["inputSchema"]),
+                definition,
             })
         };
-        self.tools = definitions.iter().map(Json::tree).filter_map(read).collect();
+        self.tools = definitions.into_iter().filter_map(read).collect();
     }
 
     pub fn tools(&self) -> &[Tool] {
@@ -142,6 +151,11 @@ impl Profile {
     /// A kit robot answers while it is busy, heeds deadlines, and comes to rest when its input ends.
     pub fn is_kit(&self) -> bool {
         self.capabilities["experimental"][key::ROBOT].is_object()
+    }
+
+    /// What the names of its tools start with, if it says so.
+    pub fn prefix(&self) -> &str {
+        self.capabilities["experimental"][key::ROBOT]["prefix"].as_str().unwrap_or_default()
     }
 
     pub fn is_simulated(&self) -> bool {

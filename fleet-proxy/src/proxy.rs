@@ -3,21 +3,27 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use fleet_config::{Gateway, Limits, Robot};
+use fleet_config::{Gateway, Limits, Robot, did_you_mean};
+use fleet_control::keys;
 use fleet_control::link::Setup;
 use fleet_control::signer::Signer;
 use fleet_control::state_dir::StateDir;
 use tokio::sync::Notify;
 
-use crate::bridge::Bridge;
+use crate::bridge::{Bridge, Ids};
 use crate::discovery::Discoveries;
-use crate::gate::Door;
+use crate::gate::{Caller, Door, grants};
+use crate::http::Doorstep;
+use crate::record::{Recorder, Redactor};
 use crate::supervisor::Supervisor;
 
 /// The name of the bridge behind `/fleet/mcp`.
 pub const FLEET: &str = "fleet";
+/// The name of the bridge behind `/mcp`. It has sessions and listeners, and no process.
+pub const HUB: &str = "mcp";
+const GRANTS_FILE: &str = "grants.json";
 /// How long log lines wait for company. A proxy that is killed loses at most this much of the log.
 const LOG_DELAY: Duration = Duration::from_millis(20);
 /// After this long without a call, the memory that calls needed goes back to the system.
@@ -32,24 +38,40 @@ pub struct Proxy {
     pub limits: Cell<Limits>,
     pub gateway: RefCell<Gateway>,
     pub discoveries: Discoveries,
+    pub doorstep: Doorstep,
+    pub recorder: Rc<Recorder>,
+    pub ids: Ids,
     pub has_log_lines: Rc<Notify>,
+    pub tools_changed: Rc<Notify>,
+    tunnel_url: RefCell<Option<String>>,
     bridges: RefCell<BTreeMap<String, Rc<Bridge>>>,
 }
 
 impl Proxy {
     pub fn start(setup: &Setup, supervisor: Supervisor) -> Rc<Self> {
+        let state = StateDir::at(&setup.state_dir);
+        // Clients whose grants are lost sign in again.
+        let grants = state.load_strictly(GRANTS_FILE, grants::VERSION).ok().flatten().unwrap_or_default();
+        let mut door = Door::new(setup.signer.clone(), &setup.mark, grants);
+        door.hosts.machine_name = nix::unistd::gethostname().unwrap_or_default().display().to_string();
         let proxy = Rc::new(Self {
             supervisor: Rc::new(supervisor),
-            state: StateDir::at(&setup.state_dir),
             signer: setup.signer.clone(),
             generation: setup.generation,
-            door: RefCell::new(door(&setup.gateway, &setup.signer)),
-            limits: Cell::new(setup.gateway.limits),
-            gateway: RefCell::new(setup.gateway.clone()),
+            door: RefCell::new(door),
+            limits: Cell::default(),
+            gateway: RefCell::default(),
             discoveries: Discoveries::default(),
+            doorstep: Doorstep::default(),
+            recorder: Rc::new(Recorder::new(&state)),
+            ids: Ids::of_generation(setup.generation),
             has_log_lines: Rc::default(),
+            tools_changed: Rc::default(),
+            tunnel_url: RefCell::default(),
             bridges: RefCell::default(),
+            state,
         });
+        proxy.configure(setup.gateway.clone());
         tokio::task::spawn_local(Rc::clone(&proxy).tidy_after_calls());
         proxy
     }
@@ -57,6 +79,7 @@ impl Proxy {
     async fn tidy_after_calls(self: Rc<Self>) {
         loop {
             if tokio::time::timeout(QUIET, self.has_log_lines.notified()).await.is_err() {
+                self.recorder.rest();
                 fleet_control::os::release_free_memory();
                 self.has_log_lines.notified().await;
             }
@@ -65,11 +88,36 @@ impl Proxy {
         }
     }
 
-    pub fn configure(&self, gateway: &Gateway) {
-        self.door.replace(door(gateway, &self.signer));
+    pub fn configure(&self, mut gateway: Gateway) {
+        gateway.has_keys |= keys::were_ever_made(&self.state);
+        let keys = keys::load(&self.state);
+        self.supervisor.warn("the keys", keys.as_ref().err().map(|why| format!("no key is accepted: {why}")));
+        self.door.borrow_mut().configure(&gateway, keys.unwrap_or_default());
+        self.recorder.redactor.replace(Redactor::new(gateway.bearer_token.clone()));
+        self.recorder.space.set(gateway.limits.max_audit);
         self.limits.set(gateway.limits);
-        self.gateway.replace(gateway.clone());
         self.bridges().iter().for_each(|bridge| bridge.board().limits = gateway.limits);
+        self.gateway.replace(gateway);
+        self.set_tunnel_url(self.tunnel_url.take());
+        self.follow_door();
+    }
+
+    pub fn set_tunnel_url(&self, url: Option<String>) {
+        let public_url = self.gateway.borrow().public_url.clone();
+        self.door.borrow_mut().hosts.set_public(public_url.into_iter().chain(url.clone()));
+        self.tunnel_url.replace(url);
+    }
+
+    /// After any change of who may come in.
+    pub fn follow_door(&self) {
+        self.bridges().iter().for_each(|bridge| bridge.board().drop_revoked(Instant::now()));
+        let grants = &mut self.door.borrow_mut().grants;
+        if std::mem::take(&mut grants.have_changed) {
+            let failure = self.state.store(GRANTS_FILE, grants).err();
+            let describe =
+                |error| format!("OAuth sign-ins will not outlive the proxy: {error}; check the disk");
+            self.supervisor.warn("the grants", failure.map(describe));
+        }
     }
 
     pub fn bridge(&self, name: &str) -> Option<Rc<Bridge>> {
@@ -81,7 +129,20 @@ impl Proxy {
     }
 
     pub fn robots(&self) -> impl Iterator<Item = Rc<Bridge>> {
-        self.bridges().into_iter().filter(|bridge| bridge.name != FLEET)
+        self.bridges().into_iter().filter(|bridge| ![FLEET, HUB].contains(&bridge.name.as_str()))
+    }
+
+    pub fn robots_of(&self, caller: &Caller) -> impl Iterator<Item = Rc<Bridge>> {
+        self.robots().filter(|bridge| caller.reaches(&bridge.name))
+    }
+
+    /// A robot that the caller does not reach is not there, as far as they can tell.
+    pub fn robot_for(&self, caller: &Caller, name: &str) -> Result<Rc<Bridge>, String> {
+        self.robots_of(caller).find(|bridge| bridge.name == name).ok_or_else(|| {
+            let (name, known) =
+                (format!("{name:.64}"), self.robots_of(caller).map(|bridge| bridge.name.clone()));
+            format!("no robot is named {name:?}; {}", did_you_mean(&name, &known.collect::<Vec<_>>()))
+        })
     }
 
     pub fn add(&self, name: &str, robot: Robot) -> Rc<Bridge> {
@@ -93,13 +154,12 @@ impl Proxy {
     pub fn remove(&self, name: &str) {
         let removed = self.bridges.borrow_mut().remove(name);
         removed.iter().for_each(|bridge| bridge.retire("was removed from the fleet"));
+        self.recorder.metrics.forget(name);
     }
 
     pub fn flush_logs(&self) {
+        self.recorder.flush();
+        self.supervisor.warn("the audit", self.recorder.trouble.borrow().clone());
         self.bridges.borrow().values().for_each(|bridge| bridge.flush_log());
     }
-}
-
-fn door(gateway: &Gateway, signer: &Signer) -> Door {
-    Door::new(gateway, signer.clone(), &nix::unistd::gethostname().unwrap_or_default().to_string_lossy())
 }

@@ -15,17 +15,33 @@ pub struct Supervisor {
     sender: Sender,
     last_question: Cell<u64>,
     questions: RefCell<HashMap<u64, oneshot::Sender<Answer>>>,
+    warnings: RefCell<HashMap<String, String>>,
 }
 
 impl Supervisor {
     pub fn new(sender: Sender) -> Self {
-        Self { sender, last_question: Cell::default(), questions: RefCell::default() }
+        Self {
+            sender,
+            last_question: Cell::default(),
+            questions: RefCell::default(),
+            warnings: RefCell::default(),
+        }
     }
 
     pub fn tell(&self, message: &FromProxy) {
         let is_dispensable = matches!(message, FromProxy::Log { .. } | FromProxy::Keep { .. });
         if !is_dispensable || self.sender.backlog() < MAX_BACKLOG {
             self.sender.send(message);
+        }
+    }
+
+    /// Sets or clears a warning of `fleet status`.
+    pub fn warn(&self, subject: &str, warning: Option<String>) {
+        let mut warnings = self.warnings.borrow_mut();
+        if warnings.get(subject) != warning.as_ref() {
+            warnings.remove(subject);
+            warnings.extend(warning.clone().map(|warning| (subject.to_owned(), warning)));
+            self.tell(&FromProxy::Warn { subject: subject.to_owned(), warning });
         }
     }
 

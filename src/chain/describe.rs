@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use fleet_config::{Member, Robot};
+use fleet_control::keys::Role;
 use fleet_mcp::key;
 use fleet_registry::Description;
 use serde_json::{Value, json};
@@ -51,7 +52,13 @@ async fn ask_the_fleet(target: &Target, name: &str) -> Result<Option<Said>, Erro
     if target.greet().await?.is_none() {
         return Ok(None);
     }
-    let fleet = crate::mcp::ask_the_fleet(target, "fleet_list_robots").await?;
+    let fleet = crate::reach::ask_the_fleet(
+        target,
+        Role::Operator,
+        "fleet_list_robots",
+        Value::Object(Default::default()),
+    )
+    .await?;
     let is_it = |robot: &&Value| {
         robot["name"] == name && (robot["state"] == "ready" || robot["tools"][0].is_string())
     };

@@ -1,7 +1,5 @@
 //! `fleet discover`.
 
-use std::io::{self, BufRead};
-
 use fleet_control::discovery::Search;
 use fleet_control::text::printable;
 use fleet_registry::{Filter, Found, Listing, discover};
@@ -10,6 +8,7 @@ use serde_json::json;
 use super::add_mcp::Additions;
 use super::arguments::DiscoverOptions;
 use super::{choose, load, progress};
+use crate::errand;
 use crate::error::Error;
 use crate::output::{print, print_json, print_table};
 use crate::target::Target;
@@ -18,8 +17,11 @@ use crate::target::Target;
 const MAX_FOR_THE_PROXY: usize = 8 << 20;
 
 pub async fn run(options: DiscoverOptions, target: &Target, json: bool) -> Result<(), Error> {
-    let search =
-        if options.supervised { search_of_the_proxy()? } else { search_of_the_file(&options, target)? };
+    let search = if options.supervised {
+        serde_json::from_value(errand::order()?).map_err(errand::misread)?
+    } else {
+        search_of_the_file(&options, target)?
+    };
     let additions = options.add_mcp.then(|| Additions::open(&options)).transpose()?;
     let filter = Filter {
         robot_type: options.robot_type.clone(),
@@ -48,19 +50,6 @@ fn search_of_the_file(options: &DiscoverOptions, target: &Target) -> Result<Sear
         .robots()
         .map(|member| (member.name.to_string(), member.robot.as_ref().and_then(|it| it.agent_id)));
     Ok(Search::new(choose(&config, &options.chain)?, &config.gateway, &target.state, local.collect()))
-}
-
-/// Ends this process when the proxy does, which closes stdin.
-fn search_of_the_proxy() -> Result<Search, Error> {
-    let mut line = String::new();
-    io::stdin().lock().read_line(&mut line)?;
-    std::thread::spawn(|| {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        std::process::exit(1)
-    });
-    serde_json::from_str(&line).map_err(|_| {
-        Error::failed("fleet's executables were replaced while it ran; run `fleet down`, then `fleet up`")
-    })
 }
 
 fn show(listing: &Listing) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use fleet_config::Member;
+use fleet_config::{Member, Tunnel};
 use fleet_control::channel::Sender;
 use fleet_control::input::Input;
 use fleet_control::os;
@@ -16,9 +16,10 @@ use fleet_lifeline::{PATH_VARIABLE, TOKEN_VARIABLE, UNCLEAN_VARIABLE};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use tokio::net::unix::pipe;
 
-use crate::fleet::Context;
+use crate::fleet::{Context, Event, Events};
 use crate::lifecycle::Exit;
-use crate::output::Output;
+use crate::output::{Filter, Output};
+use crate::tunnel;
 
 pub struct Child {
     pub group: Group,
@@ -28,6 +29,7 @@ pub struct Child {
     /// By which a kit robot names itself on its lifeline.
     pub token: String,
     pub lifeline: Option<Sender>,
+    pub tunnel_url: Option<String>,
     /// A robot's stdin and stdout. Holding them is what lets a robot outlive a proxy.
     pipes: Option<(Input, PipeReader)>,
 }
@@ -37,15 +39,18 @@ impl Child {
     pub fn spawn(member: &Member, program: &Path, is_unclean: bool, context: &Context) -> io::Result<Self> {
         let launch = &member.launch;
         let (stderr, its_stderr) = io::pipe()?;
-        let stderr = Output::capture(member.name.as_str(), stderr, &context.log)?;
+        let token = random_word()?;
+        let filter =
+            member.tunnel.clone().map(|tunnel| follow_agent(tunnel, token.clone(), context.events.clone()));
+        let stderr = Output::capture(member.name.as_str(), stderr, &context.log, filter)?;
         let mut command = Command::new(program);
         command
             .args(&launch.args)
+            .args(member.tunnel.iter().flat_map(|tunnel| tunnel::arguments(tunnel, &context.url)))
             .env_clear()
             .envs(&launch.env)
             .env(MARK_VARIABLE, &context.run.mark)
             .current_dir(&launch.cwd);
-        let token = random_word()?;
         let pipes = if member.robot.is_some() {
             let ((its_stdin, stdin), (stdout, its_stdout)) = (io::pipe()?, io::pipe()?);
             command.env(PATH_VARIABLE, &context.lifeline).env(TOKEN_VARIABLE, &token);
@@ -62,7 +67,16 @@ impl Child {
             launch.stop_timeout,
             if member.robot.is_some() { Kind::Robot } else { Kind::Service },
         );
-        Ok(Self { group, started: Instant::now(), stderr, has_exited: false, token, lifeline: None, pipes })
+        Ok(Self {
+            group,
+            started: Instant::now(),
+            stderr,
+            has_exited: false,
+            token,
+            lifeline: None,
+            tunnel_url: None,
+            pipes,
+        })
     }
 
     /// Copies of stdin and stdout, for a proxy.
@@ -88,6 +102,15 @@ impl Child {
             );
         }
     }
+}
+
+fn follow_agent(agent: Tunnel, token: String, events: Events) -> Filter {
+    Box::new(move |line| {
+        if let Some(url) = tunnel::url_in(&agent, line) {
+            let _ = events.send(Event::Tunnel { token: token.clone(), url });
+        }
+        tunnel::without_token(&agent, line)
+    })
 }
 
 /// Collects every child that has ended, adopted orphans included.

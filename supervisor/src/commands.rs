@@ -1,9 +1,10 @@
 //! What each command does. A command takes effect at once, inside the loop; only its answer waits.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use fleet_config::{Config, Variables, did_you_mean};
 use fleet_control::command::{Answer, Changes, Command, Refusal, Reply, State};
+use fleet_control::keys::builtin::COMMAND_LINE;
 use fleet_control::link::ToProxy;
 use fleet_control::logs::PROXY;
 use fleet_control::processes::Process;
@@ -25,18 +26,17 @@ impl Fleet {
         let later = match command {
             Command::Down => {
                 if is_running {
-                    self.go_down("fleet down");
+                    self.go_down(COMMAND_LINE, "fleet down");
                 }
                 return self.awaiting_down.push(responder);
             }
             Command::Status => {
                 Ok(at_once(Reply::Status(self.status(&Process::all().collect::<Vec<_>>()).into())))
             }
-            Command::Access => Ok(at_once(Reply::Access {
-                url: self.url.clone(),
-                operator_token: self.config.gateway.bearer_token.clone(),
-                admin_token: self.signer.admin_token(SystemTime::now()),
-            })),
+            Command::Access => Ok(at_once(self.access())),
+            Command::ReadKeys => Ok(self.read_keys()),
+            Command::Claim { robot, claim } => self.claim(&robot, claim),
+            Command::Release { robot, caller, is_admin } => self.release(&robot, &caller, is_admin),
             Command::FlushLogs => Ok(self.flush_logs()),
             Command::Estop(name) => self.estop(name.as_deref()),
             Command::Stop(name) => self.stop(&name),
@@ -51,7 +51,7 @@ impl Fleet {
         tokio::task::spawn_local(async move { responder.send(async { later?.await }.await) });
     }
 
-    fn find(&self, name: &str) -> Result<usize, Refusal> {
+    pub fn find(&self, name: &str) -> Result<usize, Refusal> {
         let is_named = |member: &Member| !member.is_leaving && member.name().as_str() == name;
         self.members.iter().position(is_named).ok_or_else(|| {
             let names: Vec<_> =
@@ -167,7 +167,7 @@ pub async fn caught_up(pong: oneshot::Receiver<()>) {
     let _ = tokio::time::timeout(PONG_PATIENCE, pong).await;
 }
 
-fn at_once(reply: Reply) -> Later {
+pub fn at_once(reply: Reply) -> Later {
     Box::pin(std::future::ready(Ok(reply)))
 }
 

@@ -9,8 +9,10 @@ use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use fleet_config::{Config, Name, Overrides};
+use fleet_control::audit::Act;
 use fleet_control::channel::Sender;
 use fleet_control::command::{Answer, Command, Greeting, Refusal, Reply};
+use fleet_control::keys::builtin::COMMAND_LINE;
 use fleet_control::link::{FromProxy, Setup, ToProxy};
 use fleet_control::logs::PROXY;
 use fleet_control::processes::{Group, Run};
@@ -18,6 +20,7 @@ use fleet_control::signer::Signer;
 use fleet_control::state_dir::StateDir;
 use fleet_lifeline::Report;
 use nix::sys::signal::Signal;
+use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::TaskTracker;
 
@@ -29,6 +32,10 @@ use crate::{Notice, child, lifecycle, systemd};
 
 /// Exists from `up` to the end of a `down` that leaves nothing to make good.
 pub const RUN_FILE: &str = "run.json";
+/// Who an act is recorded under when no command asked for it.
+const FLEET: &str = "fleet";
+/// How long the opening table waits for the tunnel's URL.
+const TUNNEL_PATIENCE: Duration = Duration::from_secs(5);
 const LAST_ANSWERS_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub type Events = mpsc::UnboundedSender<Event>;
@@ -47,6 +54,11 @@ pub enum Event {
     Report {
         token: String,
         report: Report,
+    },
+    /// The tunnel's agent that has this token serves at this URL.
+    Tunnel {
+        token: String,
+        url: String,
     },
     /// The answer to what the proxy of this generation asked.
     Answered {
@@ -74,7 +86,8 @@ pub struct Fleet {
     pub state: StateDir,
     pub lock: File,
     pub listener: TcpListener,
-    pub url: String,
+    /// As the proxy last heard.
+    pub tunnel_url: Option<String>,
     pub signer: Signer,
     pub started: Instant,
     pub phase: Phase,
@@ -82,7 +95,7 @@ pub struct Fleet {
     pub awaiting_down: Vec<Responder>,
     /// Why the fleet could not come up.
     pub failure: Option<String>,
-    pub events: Events,
+    pub going_down: Option<Act>,
     pub inbox: mpsc::UnboundedReceiver<Event>,
     pub conversations: TaskTracker,
 }
@@ -92,6 +105,9 @@ pub struct Context {
     pub proxy: Proxy,
     pub log: Log,
     pub notices: SyncSender<Notice>,
+    pub events: Events,
+    /// Where this machine reaches the fleet.
+    pub url: String,
     /// The path of the socket that kit robots connect to.
     pub lifeline: PathBuf,
     pub run: Run,
@@ -125,9 +141,11 @@ impl Context {
 
 impl Fleet {
     pub async fn run(mut self) -> Result<(), Refusal> {
-        self.context
-            .log
-            .note(PROXY, format_args!("supervisor {} is listening at {}", std::process::id(), self.url));
+        self.context.log.note(
+            PROXY,
+            format_args!("supervisor {} is listening at {}", std::process::id(), self.context.url),
+        );
+        self.context.log.audit(Act::new(COMMAND_LINE, "up", None, json!({})).ended(Ok(&self.context.url)));
         self.start_proxy();
         for index in 0..self.members.len() {
             if self.phase == Phase::Running {
@@ -156,7 +174,7 @@ impl Fleet {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Command(command, responder) => self.obey(command, responder),
+            Event::Command(command, responder) => self.obey_and_record(command, responder),
             Event::FromProxy(message) => self.hear(message),
             Event::Lifeline { token, sender } => {
                 if let Some(member) = holder_of(&token, &mut self.members) {
@@ -168,13 +186,20 @@ impl Fleet {
                     member.on_report(report, &mut self.context);
                 }
             }
+            Event::Tunnel { token, url } => {
+                if let Some(child) =
+                    holder_of(&token, &mut self.members).and_then(|member| member.child.as_mut())
+                {
+                    child.tunnel_url = Some(url);
+                }
+            }
             Event::ProxyHungUp => self.context.proxy.on_hang_up(),
             Event::Answered { generation, id, answer } if generation == self.context.proxy.generation => {
                 self.context.proxy.send(&ToProxy::Answer(id, answer));
             }
             Event::Answered { .. } | Event::Signal(Signal::SIGXFSZ) => {}
             Event::Signal(Signal::SIGCHLD) => self.reap(),
-            Event::Signal(signal) if self.phase == Phase::Running => self.go_down(signal.as_str()),
+            Event::Signal(signal) if self.phase == Phase::Running => self.go_down(FLEET, signal.as_str()),
             Event::Signal(Signal::SIGINT) => {
                 self.context.show("hurrying; a robot that is coming to rest is left to finish".to_owned());
                 self.members
@@ -207,10 +232,11 @@ impl Fleet {
             }
             FromProxy::Log { name, lines } => self.context.log.append(&name, lines),
             FromProxy::Keep { key, value } => self.context.proxy.keep(key, value),
+            FromProxy::Warn { subject, warning } => self.context.proxy.warn(subject, warning),
             FromProxy::Pong(ping) => self.context.proxy.on_pong(ping),
             FromProxy::Ask(id, command) => {
                 let (responder, answer) = oneshot::channel();
-                let (generation, events) = (self.context.proxy.generation, self.events.clone());
+                let (generation, events) = (self.context.proxy.generation, self.context.events.clone());
                 self.obey(command, responder);
                 tokio::task::spawn_local(async move {
                     answer.await.map(|answer| drop(events.send(Event::Answered { generation, id, answer })))
@@ -260,7 +286,7 @@ impl Fleet {
     }
 
     fn start_proxy(&mut self) {
-        let Context { proxy, log, run, .. } = &mut self.context;
+        let Context { proxy, log, run, events, .. } = &mut self.context;
         let setup = Setup {
             gateway: self.config.gateway.clone(),
             signer: self.signer.clone(),
@@ -269,12 +295,13 @@ impl Fleet {
             mark: run.mark.clone(),
             kept: proxy.kept(),
         };
-        let spawned = proxy.spawn(&Greeting::new(&self.config.file), &setup, log, &self.events);
+        let spawned = proxy.spawn(&Greeting::new(&self.config.file), &setup, log, events);
         match spawned.and_then(|group| Ok((group, self.listener.as_fd().try_clone_to_owned()?))) {
             Ok((group, listener)) => {
                 log.note(PROXY, format_args!("starting the proxy as pid {}", group.pid));
                 self.context.record(group);
                 self.members.iter_mut().for_each(|member| member.introduce(&mut self.context));
+                self.context.proxy.send(&ToProxy::Tunnel(self.tunnel_url.clone()));
                 self.context.proxy.send_with(&ToProxy::Serve, vec![listener]);
                 self.context.proxy.ping();
             }
@@ -286,12 +313,14 @@ impl Fleet {
         if self.context.proxy.has_answered {
             self.context.announce(PROXY, format_args!("{failure}; replacing it"));
         } else if self.phase == Phase::Running {
-            self.go_down(&failure);
+            self.go_down(FLEET, &failure);
             self.failure = Some(failure);
         }
     }
 
-    pub fn go_down(&mut self, cause: &str) {
+    pub fn go_down(&mut self, caller: &'static str, cause: &str) {
+        let act = self.going_down.insert(Act::new(caller, "down", None, json!({"cause": cause})));
+        self.context.log.audit(act.begun());
         systemd::notify("STOPPING=1");
         self.context.log.note(PROXY, format_args!("going down: {cause}"));
         if self.context.is_up {
@@ -324,20 +353,37 @@ impl Fleet {
         if !std::mem::replace(&mut self.context.is_run_stored, true) {
             let _ = self.state.store(RUN_FILE, &self.context.run);
         }
+        self.follow_tunnel();
         self.advance();
         self.phase != Phase::StoppingProxy || self.context.proxy.is_running()
+    }
+
+    fn follow_tunnel(&mut self) {
+        let url = self.members.iter().find_map(|member| member.child.as_ref()?.tunnel_url.clone());
+        if url != self.tunnel_url {
+            url.iter().for_each(|url| self.context.announce("tunnel", format_args!("serving at {url}")));
+            self.context.proxy.send(&ToProxy::Tunnel(url.clone()));
+            self.tunnel_url = url;
+        }
     }
 
     fn advance(&mut self) {
         let has_running = |robots: bool| {
             self.members.iter().any(|member| member.is_robot() == robots && member.child.is_some())
         };
-        let has_settled = |member: &Member| member.has_settled || !member.life.is_returning();
+        let awaits_url = |member: &Member| {
+            let is_young = member.life.restarts == 0
+                && member.child.is_some()
+                && self.started.elapsed() < TUNNEL_PATIENCE;
+            member.config.tunnel.is_some() && self.tunnel_url.is_none() && is_young
+        };
+        let has_settled =
+            |member: &Member| (member.has_settled && !awaits_url(member)) || !member.life.is_returning();
         let may_be_up = !self.context.is_up && self.context.proxy.has_answered;
         match self.phase {
             Phase::Running if may_be_up && self.members.iter().all(has_settled) => {
                 self.context.is_up = true;
-                systemd::notify(&format!("READY=1\nSTATUS=Serving at {}", self.url));
+                systemd::notify(&format!("READY=1\nSTATUS=Serving at {}", self.context.url));
                 let _ = self.context.notices.try_send(Notice::Up(self.status(&[]).into()));
             }
             Phase::StoppingRobots if !has_running(true) => {
@@ -364,13 +410,16 @@ impl Fleet {
         if stuck.is_empty() && !self.members.iter().any(|member| member.life.owes_stop_call()) {
             self.state.remove(RUN_FILE);
         }
+        let outcome = if failures.is_empty() { Ok(()) } else { Err(failures.join("\n")) };
+        let ending = outcome.as_ref().map(|()| "").map_err(String::as_str);
+        self.going_down.iter().for_each(|act| self.context.log.audit(act.ended(ending)));
         self.context.log.note(PROXY, "the fleet is down");
         self.context.log.flush().await;
         self.state.stop_listening();
         self.state.unregister();
         drop(self.lock);
 
-        let outcome = if failures.is_empty() { Ok(()) } else { Err(Refusal::Failed(failures.join("\n"))) };
+        let outcome = outcome.map_err(Refusal::Failed);
         self.inbox.close();
         while let Ok(event) = self.inbox.try_recv() {
             if let Event::Command(Command::Down, responder) = event {

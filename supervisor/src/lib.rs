@@ -5,6 +5,8 @@
 //! carry it out. The supervisor holds all that must outlive a proxy: the listening socket, and each
 //! robot's pipes and profile.
 
+mod access;
+mod acts;
 mod backoff;
 mod child;
 mod commands;
@@ -22,6 +24,7 @@ mod reload;
 mod startup;
 mod status;
 mod systemd;
+mod tunnel;
 
 use std::sync::mpsc::SyncSender;
 

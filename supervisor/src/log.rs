@@ -1,4 +1,4 @@
-//! Writes the log files, on a thread of its own. A slow, full or read-only disk costs log lines, and
+//! Writes the log files and the audit of admin acts, on a thread of its own. A slow, full or read-only disk costs log lines, and
 //! never a robot's time.
 
 use std::collections::HashMap;
@@ -6,12 +6,14 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, SystemTime};
 
+use fleet_control::audit;
 use fleet_control::logs::{self, OLDER_FILES};
+use fleet_control::state_dir::StateDir;
 use fleet_control::text::printable;
 use tokio::sync::oneshot;
 
@@ -36,15 +38,16 @@ struct Health {
 
 enum Job {
     Append { name: String, lines: String },
+    Audit(String),
     Flush(oneshot::Sender<()>),
 }
 
 impl Log {
-    pub fn start(folder: PathBuf) -> Self {
+    pub fn start(state: StateDir) -> Self {
         let (jobs, queue) = mpsc::channel();
         let log = Self { jobs, health: Arc::default() };
         let health = Arc::clone(&log.health);
-        std::thread::spawn(move || write_all(&folder, &queue, &health));
+        std::thread::spawn(move || write_all(&state, &queue, &health));
         log
     }
 
@@ -62,6 +65,10 @@ impl Log {
             self.health.backlog.fetch_add(lines.len(), Relaxed);
             let _ = self.jobs.send(Job::Append { name: name.to_owned(), lines });
         }
+    }
+
+    pub fn audit(&self, line: String) {
+        let _ = self.jobs.send(Job::Audit(line));
     }
 
     /// Returns when all earlier lines are written, or the disk has had its chance.
@@ -90,13 +97,14 @@ impl Health {
     }
 }
 
-fn write_all(folder: &Path, queue: &mpsc::Receiver<Job>, health: &Health) {
+fn write_all(state: &StateDir, queue: &mpsc::Receiver<Job>, health: &Health) {
     for job in queue {
         match job {
             Job::Append { name, lines } => {
-                health.record(&name, append(folder, &name, &lines));
+                health.record(&name, append(&state.logs(), &name, &lines));
                 health.backlog.fetch_sub(lines.len(), Relaxed);
             }
+            Job::Audit(line) => health.record("admin acts", audit::append_act(state, &line)),
             Job::Flush(done) => drop(done),
         }
     }

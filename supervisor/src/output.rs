@@ -24,6 +24,9 @@ const TAIL_LINES: usize = 5;
 const TAIL_WIDTH: usize = 400;
 const CHUNK: usize = 64 << 10;
 
+/// Sees each line first, and says what to log in its place.
+pub type Filter = Box<dyn Fn(&str) -> String>;
+
 pub struct Output {
     capture: Rc<Capture>,
     reader: JoinHandle<()>,
@@ -37,11 +40,11 @@ struct Capture {
 }
 
 impl Output {
-    pub fn capture(name: &str, pipe: PipeReader, log: &Log) -> io::Result<Self> {
+    pub fn capture(name: &str, pipe: PipeReader, log: &Log, filter: Option<Filter>) -> io::Result<Self> {
         let capture = Rc::new(Capture {
             name: name.to_owned(),
             pipe: pipe::Receiver::from_owned_fd(pipe.into())?,
-            lines: RefCell::new(Lines::new(Instant::now())),
+            lines: RefCell::new(Lines { filter, ..Lines::new(Instant::now()) }),
             log: log.clone(),
         });
         let reading = Rc::clone(&capture);
@@ -92,6 +95,7 @@ impl Capture {
 }
 
 struct Lines {
+    filter: Option<Filter>,
     unfinished: Vec<u8>,
     tail: VecDeque<String>,
     credit: f64,
@@ -101,7 +105,14 @@ struct Lines {
 
 impl Lines {
     fn new(now: Instant) -> Self {
-        Self { unfinished: Vec::new(), tail: VecDeque::new(), credit: BURST, credited_at: now, dropped: 0 }
+        Self {
+            filter: None,
+            unfinished: Vec::new(),
+            tail: VecDeque::new(),
+            credit: BURST,
+            credited_at: now,
+            dropped: 0,
+        }
     }
 
     fn take(&mut self, chunk: &[u8], now: Instant) -> String {
@@ -130,7 +141,10 @@ impl Lines {
     fn add(&mut self, piece: &[u8]) -> Option<String> {
         let room = (MAX_LINE + 1).saturating_sub(self.unfinished.len());
         self.unfinished.extend_from_slice(&piece[..piece.len().min(room)]);
-        let whole = piece.ends_with(b"\n").then(|| std::mem::take(&mut self.unfinished))?;
+        let mut whole = piece.ends_with(b"\n").then(|| std::mem::take(&mut self.unfinished))?;
+        if let Some(filter) = &self.filter {
+            whole = filter(&String::from_utf8_lossy(&whole)).into_bytes();
+        }
         let line = Some(whole.trim_ascii_end()).filter(|line| !line.is_empty())?;
         if self.tail.len() == TAIL_LINES {
             self.tail.pop_front();

@@ -1,6 +1,6 @@
 //! The proxy's process: started, pinged, and replaced when it dies or stops answering.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -61,6 +61,8 @@ struct Running {
     demanded: Option<u64>,
     exit: Option<Exit>,
     has_hung_up: bool,
+    /// By subject.
+    warnings: BTreeMap<String, String>,
 }
 
 impl Proxy {
@@ -104,7 +106,7 @@ impl Proxy {
         self.deadline = Instant::now() + PING_INTERVAL;
         let (near, far) = std::os::unix::net::UnixStream::pair()?;
         let (stderr, its_stderr) = io::pipe()?;
-        let stderr = Output::capture(logs::PROXY, stderr, log)?;
+        let stderr = Output::capture(logs::PROXY, stderr, log, None)?;
         near.set_nonblocking(true)?;
         let (sender, mut receiver) = channel::open(tokio::net::UnixStream::from_std(near)?);
         let mut command = self.executable.command();
@@ -130,6 +132,7 @@ impl Proxy {
             demanded: None,
             exit: None,
             has_hung_up: false,
+            warnings: BTreeMap::new(),
         });
         Ok(group)
     }
@@ -155,6 +158,17 @@ impl Proxy {
         if self.kept.len() > MAX_KEPT {
             self.kept.pop_front();
         }
+    }
+
+    pub fn warn(&mut self, subject: String, warning: Option<String>) {
+        if let Some(running) = &mut self.running {
+            running.warnings.remove(&subject);
+            running.warnings.extend(warning.map(|warning| (subject, warning)));
+        }
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.running.iter().flat_map(|running| running.warnings.values().cloned())
     }
 
     /// The receiver fires when the proxy has dealt with all that was sent before, or is gone.

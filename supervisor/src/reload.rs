@@ -37,9 +37,16 @@ fn named<'a>(config: &'a Config, name: &Name) -> Option<&'a Member> {
 
 /// Only what is fixed at the spawn or at the handshake.
 fn needs_restart(old: &Member, new: &Member) -> bool {
-    let fixed = |Member { launch, robot, .. }: &Member| {
+    let fixed = |Member { launch, robot, tunnel, .. }: &Member| {
         let handshake = robot.as_ref().map(|robot| (robot.protocol, robot.relay_requests));
-        (launch.program.clone(), launch.args.clone(), launch.env.clone(), launch.cwd.clone(), handshake)
+        (
+            launch.program.clone(),
+            launch.args.clone(),
+            launch.env.clone(),
+            launch.cwd.clone(),
+            handshake,
+            tunnel.clone(),
+        )
     };
     fixed(old) != fixed(new)
 }

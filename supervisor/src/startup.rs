@@ -48,7 +48,7 @@ pub async fn prepare(
             state.path().display()
         )
     })?;
-    let log = Log::start(state.logs());
+    let log = Log::start(state.clone());
     let unclean = end_survivors(&state, |news| {
         log.note(logs::PROXY, &news);
         let _ = notices.try_send(Notice::Line(news));
@@ -67,24 +67,35 @@ pub async fn prepare(
     // Before any child exists: the mark alone lets the next `fleet up` find them all.
     let _ = state.store(RUN_FILE, &run);
 
+    let url = url_of(listener.local_addr().map_err(|error| error.to_string())?);
     let (latch, lifeline) = (Latch::load(&state), state.path().join(LIFELINE));
     Ok(Fleet {
         members: config.members.iter().map(|member| Member::new(member.clone(), unclean, &latch)).collect(),
-        context: Context { proxy, log, notices, lifeline, run, is_run_stored: true, is_up: false },
-        url: url_of(listener.local_addr().map_err(|error| error.to_string())?),
+        context: Context {
+            proxy,
+            log,
+            notices,
+            url,
+            lifeline,
+            run,
+            is_run_stored: true,
+            is_up: false,
+            events,
+        },
         signer: signer(&state).map_err(|error| error.to_string())?,
         started: std::time::Instant::now(),
         phase: Phase::Running,
         stops: Vec::new(),
         awaiting_down: Vec::new(),
         failure: None,
+        going_down: None,
+        tunnel_url: None,
         config,
         overrides,
         latch,
         state,
         lock,
         listener,
-        events,
         inbox,
         conversations,
     })

@@ -32,6 +32,7 @@ impl Fleet {
                 member.life.restarts,
             ),
             estop: member.estop.is_latched,
+            claim: member.claim.at(Instant::now()).map(|claim| claim.status()),
             endpoint: member.is_robot().then(|| format!("/{}/mcp", member.name())),
             last_exit: member.last_exit.clone(),
             last_stderr: member.last_stderr.clone(),
@@ -45,7 +46,8 @@ impl Fleet {
                 .to_owned()
         });
         Status {
-            url: self.url.clone(),
+            url: self.context.url.clone(),
+            tunnel_url: self.tunnel_url.clone(),
             file: self.config.file.display().to_string(),
             supervisor: ProcessStatus {
                 memory_bytes: memory(&|process| process.pid == own_pid),
@@ -57,7 +59,11 @@ impl Fleet {
             ),
             robots,
             services,
-            warnings: upgrade.into_iter().chain(self.context.log.troubles()).collect(),
+            warnings: upgrade
+                .into_iter()
+                .chain(self.context.log.troubles())
+                .chain(proxy.warnings())
+                .collect(),
         }
     }
 }

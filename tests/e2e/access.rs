@@ -27,7 +27,7 @@ fn with_a_token_every_robot_needs_it_and_none_sees_it() {
     let (stranger, owner) = (fleet.client("arm"), fleet.client("arm").with("authorization", "Bearer s3cret"));
     let mut refused = stranger.begin("echo", json!({}));
     assert_eq!((refused.status(), refused.header("www-authenticate")), (401, "Bearer".to_owned()));
-    stranger.with("authorization", "Bearer s3cre").begin("echo", json!({})).refused(401, "not valid");
+    stranger.with("authorization", "Bearer s3cre").begin("echo", json!({})).refused(401, "credential");
     owner
         .initialized("2025-06-18")
         .with("authorization", "")
@@ -68,7 +68,17 @@ fn allowed_tools_hides_and_refuses_all_but_a_stop() {
 fn only_an_admin_sees_and_calls_the_admin_tools() {
     let fleet = TestFleet::up(ARM);
     let model = fleet.client("fleet");
-    assert_eq!(model.tool_names(), ["discover_robot_agents", "fleet_estop", "fleet_list_robots"]);
+    assert_eq!(
+        model.tool_names(),
+        [
+            "discover_robot_agents",
+            "fleet_call",
+            "fleet_claim_robot",
+            "fleet_estop",
+            "fleet_list_robots",
+            "fleet_release_robot"
+        ]
+    );
     let forged = json!({"name": "fleet_stop_robot", "arguments": {"robot": "arm"}, "_meta": {"fleet/caller": {"role": "admin"}}});
     assert_eq!(delivery(&model.ask("tools/call", forged)), "not_sent");
 

@@ -262,5 +262,5 @@ fn connect_shares_a_robot_by_name_as_an_operator() {
     let fleet = folder.up();
     let requests = std::fs::File::open(fleet.path("requests")).unwrap();
     let ran = Folder::finish(fleet.command("connect arm").current_dir("/").stdin(requests));
-    assert_has(&ran.stdout, &[r#""fleet/caller":{"name":"bearer","role":"operator"}"#]);
+    assert_has(&ran.stdout, &[r#""fleet/caller":{"name":"connect","role":"operator"}"#]);
 }

@@ -2,9 +2,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod approval;
+mod audit;
 mod bad_input;
 mod bridge;
 mod estop;
+mod keys;
 mod limits;
 mod logs;
 mod misbehaving;
@@ -15,3 +18,4 @@ mod shipped;
 mod supervision;
 mod support;
 mod tello;
+mod ways_in;

@@ -33,7 +33,7 @@ impl Contender {
     pub fn title(self) -> String {
         match self {
             Self::Nginx => "floor: nginx returning a fixed body".to_owned(),
-            Self::Fleet => "fleet".to_owned(),
+            Self::Fleet => "fleet, with a key, the audit and metrics".to_owned(),
             Self::FleetNew => format!("fleet, clients in {}", Era::New.revision()),
             Self::Crate => format!("crate `mcp-proxy` {CRATE_VERSION}"),
             Self::Npm => format!("npm `mcp-proxy` {NPM_VERSION}"),
@@ -78,7 +78,7 @@ impl Contender {
         Ok(folder.join(program))
     }
 
-    /// Every peer is told to log only warnings, where it can be; fleet logs each call, as by default.
+    /// Every peer is told to log only warnings, where it can be; fleet logs, audits and counts each call.
     pub fn start(self, program: &Path, bench: &Workbench) -> Result<(Server, Endpoint)> {
         let (folder, child, port) = (bench.new_folder()?, bench.child(children::ECHO), free_port()?);
         let mut endpoint = Endpoint::of_robot(port, "bot", Era::Old);

@@ -11,7 +11,7 @@ use crate::wire::{Json, Request};
 
 #[derive(Debug, Clone)]
 pub struct Client {
-    pub caller: Caller,
+    pub caller: Rc<Caller>,
     /// `None` in the new era.
     pub session: Option<Rc<Session>>,
     /// Whether it reads an event stream, and so can be sent anything before its reply.

@@ -148,6 +148,8 @@ impl Bridge {
     async fn write(&self, stdin: &Input) -> io::Result<()> {
         let bells = Rc::clone(&self.board().bells);
         loop {
+            // An action is on record before the robot can see it.
+            self.recorder.flush();
             let flushed = self.board().flush();
             match flushed {
                 Ok(()) => bells.write.notified().await,

@@ -62,7 +62,7 @@ pub fn for_robot(ask: &Ask, envelope: &Envelope<'_>) -> Vec<u8> {
                 meta.number(key::DEADLINE, stamp.deadline).number(fleet_lifeline::ESTOPS_KEY, stamp.estops);
             }
             meta.object(key::CALLER, |caller| {
-                caller.text("name", client.caller.name).text("role", client.caller.role.as_str());
+                caller.text("name", &client.caller.name).text("role", client.caller.role.as_str());
             });
         });
     });

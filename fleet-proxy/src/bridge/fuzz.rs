@@ -8,6 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use fleet_config::{Limits, Robot};
 use fleet_control::input::Input;
+use fleet_control::keys::Role;
 use fleet_control::signer::Signer;
 use fleet_mcp::Revision;
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ use super::dialect::{self, Envelope, Source};
 use super::journal::Journal;
 use super::mailbox::Mail;
 use super::session::Sessions;
-use super::switchboard::Switchboard;
+use super::switchboard::{Ids, Switchboard};
 use super::{Ask, Client};
 use crate::gate::{Caller, Class};
 use crate::profile::Profile;
@@ -45,8 +46,13 @@ pub fn client(bytes: &[u8]) {
 pub fn robot(bytes: &[u8]) {
     for revision in [Revision::Jul2026, Revision::Nov2025] {
         let (now, robot) = (Instant::now(), Robot { relay_requests: true, ..Robot::default() });
-        let mut board =
-            Switchboard::new("arm", robot, Limits::default(), 0, Journal::new(Rc::default(), now));
+        let mut board = Switchboard::new(
+            "arm",
+            robot,
+            Limits::default(),
+            Ids::of_generation(0),
+            Journal::new(Rc::default(), Rc::default(), now),
+        );
         let profile = Rc::new(Profile::new(revision, &Object::default(), "arm"));
         board.profile = Some(Rc::clone(&profile));
         board.connect(Rc::new(Input::new(std::io::pipe().unwrap().1.into()).unwrap()), now);
@@ -90,8 +96,12 @@ pub fn robot(bytes: &[u8]) {
 /// One of the oldest revision, and one of the newest.
 fn clients(initialize: &Object) -> [Client; 2] {
     let mut sessions = Sessions::new(Signer::random().unwrap(), "arm");
-    let session = sessions.find(sessions.issue(Revision::Nov2024, initialize).unwrap().as_bytes());
-    [Some(session.unwrap()), None].map(|session| Client { caller: Caller::BEARER, session, streams: true })
+    let session = sessions.find(sessions.issue("bearer", Revision::Nov2024, initialize).unwrap().as_bytes());
+    [Some(session.unwrap()), None].map(|session| Client {
+        caller: Caller::builtin("bearer", Role::Operator),
+        session,
+        streams: true,
+    })
 }
 
 fn check_line(line: &[u8]) {

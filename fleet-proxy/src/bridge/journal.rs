@@ -1,6 +1,7 @@
-//! A robot's log lines, gathered so that many calls share one message to the supervisor.
+//! What is written down of one robot: its calls go to the record, and with all else to its log. Log
+//! lines are gathered, so that many calls share one message to the supervisor.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,13 +10,25 @@ use fleet_control::text::{excerpt, printable};
 use tokio::sync::Notify;
 
 use super::Ask;
-use crate::wire::Outcome;
+use crate::record::{Entry, Recorder, Verdict};
+use crate::wire::Json;
 
 const MAX_REMARKS_A_SECOND: u32 = 200;
 const REMARK_WIDTH: usize = 2000;
-const DETAIL_WIDTH: usize = 200;
+const ARGUMENTS_WIDTH: usize = 200;
+
+/// Where a call stands.
+pub struct News<'a> {
+    pub id: u64,
+    pub verdict: Verdict,
+    pub detail: &'a str,
+    pub took: Duration,
+    /// Whether the call's name is one that a client cannot have made up.
+    pub is_known: bool,
+}
 
 pub struct Journal {
+    recorder: Rc<Recorder>,
     lines: String,
     has_lines: Rc<Notify>,
     remarks: u32,
@@ -23,26 +36,54 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn new(has_lines: Rc<Notify>, now: Instant) -> Self {
-        Self { lines: String::new(), has_lines, remarks: 0, remarks_since: now }
+    pub fn new(recorder: Rc<Recorder>, has_lines: Rc<Notify>, now: Instant) -> Self {
+        Self { recorder, lines: String::new(), has_lines, remarks: 0, remarks_since: now }
     }
 
     pub fn take(&mut self) -> String {
         std::mem::take(&mut self.lines)
     }
 
-    pub fn call(&mut self, ask: &Ask, ending: impl Display, took: Duration) {
-        let params = &ask.request.params;
-        let (subject, detail) = match &ask.tool {
+    pub fn call(&mut self, robot: &str, ask: &Ask, News { id, verdict, detail, took, is_known }: News<'_>) {
+        static NONE: Json = Json::literal("{}");
+        let (params, recorder) = (&ask.request.params, Rc::clone(&self.recorder));
+        let (name, arguments) = match &ask.tool {
             Some(tool) => (tool, params.get("arguments")),
             None => (&ask.request.method, params.get("uri").or(params.get("name"))),
         };
-        let subject = excerpt(subject.as_bytes(), DETAIL_WIDTH);
-        let detail = excerpt(detail.map_or(b"{}", |detail| detail.as_bytes()), DETAIL_WIDTH);
-        let (caller, tenths) = (ask.client.caller.name, took.as_micros() / 100);
+        let redactor = recorder.redactor.borrow();
+        let (tool, detail) = (&redactor.text(name), &redactor.text(detail));
+        let arguments = &redactor.arguments(arguments.unwrap_or(&NONE));
+        let (caller, class) = (&ask.client.caller, ask.class.as_str());
+        recorder.add(&Entry {
+            id,
+            caller: Some(caller),
+            robot,
+            tool,
+            class,
+            arguments,
+            verdict,
+            detail,
+            took,
+        });
+        let ending = match verdict {
+            Verdict::Begun => return,
+            Verdict::Ok => "ok",
+            Verdict::Error => "error: ",
+            Verdict::Refused | Verdict::NotSent => "not sent: ",
+            Verdict::Unknown => "outcome unknown: ",
+        };
+        recorder.metrics.count(robot, is_known.then_some(name), verdict, took);
+        let (tool, arguments, detail) =
+            (printable(tool), excerpt(arguments.as_bytes(), ARGUMENTS_WIDTH), printable(detail));
+        let (caller, tenths) = (&caller.name, took.as_micros() / 100);
         self.add(
             "call",
-            format_args!("{subject} {detail} by {caller}, {}.{} ms: {ending}", tenths / 10, tenths % 10),
+            format_args!(
+                "{tool} {arguments} by {caller}, {}.{} ms: {ending}{detail}",
+                tenths / 10,
+                tenths % 10
+            ),
         );
     }
 
@@ -68,17 +109,5 @@ impl Journal {
             self.has_lines.notify_one();
         }
         push_line(&mut self.lines, SystemTime::now(), source, text);
-    }
-}
-
-/// How a call that the robot answered reads in the log.
-pub struct Ending<'a>(pub &'a Outcome);
-
-impl Display for Ending<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.complaint() {
-            Some(complaint) => write!(f, "error: {}", excerpt(complaint.as_bytes(), DETAIL_WIDTH)),
-            None => f.write_str("ok"),
-        }
     }
 }

@@ -24,7 +24,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use fleet_config::{Name, Robot};
+use fleet_config::{Name, Robot, did_you_mean};
 use fleet_control::command::State;
 use fleet_control::link::{Fault, FromProxy};
 use tokio::sync::Notify;
@@ -33,10 +33,11 @@ use tokio::task::JoinHandle;
 pub use ask::{Ask, Client};
 pub use audience::Interest;
 pub use session::{Choices, Level, Session};
-pub use switchboard::Ticket;
+pub use switchboard::{Ids, Ticket};
 
 use crate::profile::{List, Profile};
 use crate::proxy::Proxy;
+use crate::record::Recorder;
 use crate::supervisor::Supervisor;
 use crate::wire::Json;
 use attachment::Attachment;
@@ -48,25 +49,39 @@ use switchboard::{Silence, Switchboard};
 pub struct Bridge {
     pub name: String,
     pub sessions: RefCell<Sessions>,
+    pub recorder: Rc<Recorder>,
+    pub restarts: Cell<u64>,
     board: RefCell<Switchboard>,
     state: Cell<State>,
     attachment: RefCell<Option<Rc<Attachment>>>,
     /// The profile has arrived, or the state has changed.
     news: Notify,
+    /// Tells `/mcp` that its list is out of date.
+    tools_changed: Rc<Notify>,
     supervisor: Rc<Supervisor>,
     clock: RefCell<Option<JoinHandle<()>>>,
 }
 
 impl Bridge {
     pub fn start(name: &str, robot: Robot, proxy: &Proxy) -> Rc<Self> {
-        let journal = Journal::new(Rc::clone(&proxy.has_log_lines), Instant::now());
+        let journal =
+            Journal::new(Rc::clone(&proxy.recorder), Rc::clone(&proxy.has_log_lines), Instant::now());
         let bridge = Rc::new(Self {
             name: name.to_owned(),
             sessions: RefCell::new(Sessions::new(proxy.signer.clone(), name)),
-            board: RefCell::new(Switchboard::new(name, robot, proxy.limits.get(), proxy.generation, journal)),
+            board: RefCell::new(Switchboard::new(
+                name,
+                robot,
+                proxy.limits.get(),
+                proxy.ids.clone(),
+                journal,
+            )),
             state: Cell::new(State::Starting),
             attachment: RefCell::default(),
             news: Notify::new(),
+            recorder: Rc::clone(&proxy.recorder),
+            restarts: Cell::default(),
+            tools_changed: Rc::clone(&proxy.tools_changed),
             supervisor: Rc::clone(&proxy.supervisor),
             clock: RefCell::default(),
         });
@@ -83,6 +98,29 @@ impl Bridge {
                 session.choices.replace(serde_json::from_str(choices).unwrap_or_default());
             }
         }
+        self.check_approval_list();
+    }
+
+    pub fn configure(&self, robot: Robot) {
+        self.board().configure(robot, Instant::now());
+        self.check_approval_list();
+        self.tools_changed.notify_one();
+    }
+
+    /// A misspelt name would leave its tool unguarded, and nobody would know.
+    fn check_approval_list(&self) {
+        let Some(profile) = self.profile().filter(|profile| profile.list(List::Tools).is_some()) else {
+            return;
+        };
+        let tools: Vec<_> = profile.tools().iter().map(|tool| &tool.name).collect();
+        let warning = self.robot().require_approval.iter().find(|name| !tools.contains(name)).map(|name| {
+            format!(
+                "require_approval names {name:?}, which {} does not list; {}",
+                self.name,
+                did_you_mean(name, &tools)
+            )
+        });
+        self.supervisor.warn(&self.name, warning);
     }
 
     /// Never held across an `await`.
@@ -114,6 +152,15 @@ impl Bridge {
         self.profile().ok_or_else(|| self.board().absence())
     }
 
+    /// Waits as long as a call would.
+    pub async fn profile_soon(&self) -> Result<Rc<Profile>, Failure> {
+        let patience = self.board().limits.restart_wait;
+        match self.profile() {
+            Some(profile) => Ok(profile),
+            None => self.first_profile(patience).await,
+        }
+    }
+
     pub fn set_state(&self, state: State, is_returning: bool, last_exit: Option<String>) {
         let name = &self.name;
         let last = last_exit.map(|exit| format!(" (last: {exit})")).unwrap_or_default();
@@ -139,7 +186,6 @@ impl Bridge {
     pub fn end_session(&self, session: &Rc<Session>) {
         self.choose(session, |choices| *choices = Choices { has_ended: true, ..Choices::default() });
         let mut board = self.board();
-        board.cancel(session, None, Instant::now());
         board.audience.end_stream_of(session);
         board.bells.upkeep.notify_one();
     }
@@ -150,6 +196,8 @@ impl Bridge {
         self.board().set_absence(format!("{} {why}", self.name), false, Instant::now());
         self.board().announce_change(List::Tools);
         self.board().audience.dismiss();
+        self.supervisor.warn(&self.name, None);
+        self.tools_changed.notify_one();
         self.news.notify_waiters();
         self.clock.take().iter().for_each(JoinHandle::abort);
         self.flush_log();
@@ -165,7 +213,7 @@ impl Bridge {
     /// Tells the supervisor something of a robot, after the log lines that came before it.
     pub fn tell(&self, message: impl FnOnce(Name) -> FromProxy) {
         self.flush_log();
-        // The one bridge whose name is not a robot's has no process to speak of.
+        // The bridges whose names are not a robot's have no process to speak of.
         if let Ok(name) = Name::try_from(self.name.clone()) {
             self.supervisor.tell(&message(name));
         }
@@ -173,7 +221,11 @@ impl Bridge {
 
     fn set_profile(&self, profile: Profile) {
         let stored = format!("{:?}", Json::of(&profile));
+        if self.profile().is_none_or(|old| old.list(List::Tools) != profile.list(List::Tools)) {
+            self.tools_changed.notify_one();
+        }
         self.board().profile = Some(Rc::new(profile));
+        self.check_approval_list();
         self.tell(|name| FromProxy::Profile { name, profile: stored });
         self.news.notify_waiters();
     }

@@ -36,10 +36,14 @@ pub enum Level {
 #[derive(Debug)]
 pub struct Session {
     pub id: String,
+    /// The name of the caller who opened it. It is good for no other.
+    pub owner: String,
     pub revision: Revision,
     pub capabilities: Json,
     pub client_info: Json,
     pub choices: RefCell<Choices>,
+    /// The id of the request that it cancelled last.
+    pub cancelled: RefCell<Option<Json>>,
     last_use: Cell<u64>,
 }
 
@@ -74,7 +78,7 @@ impl Sessions {
     }
 
     /// The id of a new session, from the params of `initialize`.
-    pub fn issue(&self, revision: Revision, params: &Object) -> io::Result<String> {
+    pub fn issue(&self, owner: &str, revision: Revision, params: &Object) -> io::Result<String> {
         let mut capabilities: Map<String, Value> =
             params.get("capabilities").and_then(Json::read).unwrap_or_default();
         hide_tasks(&mut capabilities);
@@ -87,7 +91,7 @@ impl Sessions {
         let info = params.get("clientInfo").map(Json::tree).unwrap_or_default();
         let [name, version] =
             ["name", "version"].map(|key| format!("{:.64}", info[key].as_str().unwrap_or("unknown")));
-        let payload = Json::of(&(random_word()?, revision, capabilities, name, version));
+        let payload = Json::of(&(random_word()?, owner, revision, capabilities, name, version));
         Ok(self.signer.sign(&self.purpose, payload.as_bytes()))
     }
 
@@ -105,15 +109,17 @@ impl Sessions {
 
     fn admit(&mut self, id: &[u8]) -> Option<Rc<Session>> {
         let payload = self.signer.open(&self.purpose, id)?;
-        let (_nonce, revision, capabilities, name, version): (String, _, _, String, String) =
+        let (_nonce, owner, revision, capabilities, name, version): (String, _, _, _, String, String) =
             serde_json::from_slice(&payload).ok()?;
         if self.known.len() >= MAX_SESSIONS {
             self.forget_unused();
         }
         let session = Rc::new(Session {
             id: String::from_utf8_lossy(id).into_owned(),
+            owner,
             revision,
             capabilities,
+            cancelled: RefCell::default(),
             client_info: Json::of(&json!({"name": name, "version": version})),
             choices: RefCell::default(),
             last_use: Cell::default(),
@@ -140,7 +146,7 @@ mod tests {
         let params = Object::of(
             &json!({"capabilities": {"roots": {}, "tasks": {}}, "clientInfo": {"name": "me", "version": "1"}}),
         );
-        let id = Sessions::new(signer.clone(), "arm").issue(Revision::Jun2025, &params).unwrap();
+        let id = Sessions::new(signer.clone(), "arm").issue("bearer", Revision::Jun2025, &params).unwrap();
 
         let session = Sessions::new(signer.clone(), "arm").find(id.as_bytes()).unwrap();
         assert_eq!(
@@ -155,7 +161,7 @@ mod tests {
     fn the_table_is_bounded_and_spares_what_is_in_use() {
         let mut sessions = Sessions::new(Signer::random().unwrap(), "arm");
         let mut open = || {
-            let id = sessions.issue(Revision::Jun2025, &Object::default()).unwrap();
+            let id = sessions.issue("bearer", Revision::Jun2025, &Object::default()).unwrap();
             sessions.find(id.as_bytes()).unwrap()
         };
         let in_use = open();

@@ -1,33 +1,27 @@
-//! Closed by default. Only headers are read: a peer's address proves nothing, since a tunnel arrives
-//! from loopback.
+//! From a credential to its caller. Closed by default.
 
-use std::net::IpAddr;
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::time::SystemTime;
 
 use fleet_config::Gateway;
-use fleet_control::signer::Signer;
-use hyper::header::{AUTHORIZATION, HOST, HeaderMap, ORIGIN};
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
+use fleet_control::keys::{Key, Role, builtin, hash_of};
+use fleet_control::signer::{Holder, Pass, Signer};
+use hyper::header::{AUTHORIZATION, HeaderMap};
 
-use super::Caller;
-
-const FORWARDING_HEADERS: [&str; 7] = [
-    "forwarded",
-    "via",
-    "x-forwarded-for",
-    "x-forwarded-host",
-    "x-forwarded-proto",
-    "x-real-ip",
-    "cf-connecting-ip",
-];
+use super::{Caller, Grants, Hosts};
 
 pub struct Door {
-    /// A digest, so that comparing takes the same time whatever the length.
-    token: Option<[u8; 32]>,
+    pub hosts: Hosts,
+    pub grants: Grants,
     signer: Signer,
-    public_host: Option<String>,
-    machine_name: String,
+    run: String,
+    /// Set while the fleet has no credential.
+    anonymous: Option<Rc<Caller>>,
+    command_line: Rc<Caller>,
+    connect: Rc<Caller>,
+    /// Keys and `MCP_BEARER_TOKEN`, by hash, so that the time a lookup takes says nothing of a token.
+    holders: HashMap<String, Rc<Caller>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -35,132 +29,135 @@ pub enum Turned {
     ForeignHost,
     ForeignOrigin,
     Forwarded,
+    NoToken,
+    /// It may be a guess.
     WrongToken,
+    /// Fleet made it, but it is not good now, or not here.
+    StaleToken,
 }
 
 impl Door {
-    pub fn new(gateway: &Gateway, signer: Signer, machine_name: &str) -> Self {
-        let public_url = gateway.public_url.as_ref().and_then(|url| url.parse::<hyper::Uri>().ok());
+    pub fn new(signer: Signer, run: &str, grants: Grants) -> Self {
         Self {
-            token: gateway.bearer_token.as_ref().map(|token| Sha256::digest(token).into()),
+            hosts: Hosts::default(),
+            grants,
             signer,
-            public_host: public_url.and_then(|url| url.host().map(|host| host_of(host).to_owned())),
-            machine_name: machine_name.to_owned(),
+            run: run.to_owned(),
+            anonymous: None,
+            command_line: Caller::builtin(builtin::COMMAND_LINE, Role::Admin),
+            connect: Caller::builtin(builtin::CONNECT, Role::Operator),
+            holders: HashMap::new(),
         }
     }
 
-    /// `None` is a caller who brought no credential to a fleet that has one.
-    pub fn identify(&self, headers: &HeaderMap) -> Result<Option<Caller>, Turned> {
-        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-        if self.token.is_none() && headers.keys().any(|name| FORWARDING_HEADERS.contains(&name.as_str())) {
-            return Err(Turned::Forwarded);
+    /// Callers whose credential is as before stay as they are; the others are revoked.
+    pub fn configure(&mut self, gateway: &Gateway, keys: Vec<Key>) {
+        let bearer = gateway.bearer_token.iter().map(|token| (hash_of(token), None));
+        let mut before = std::mem::take(&mut self.holders);
+        for (hash, key) in bearer.chain(keys.into_iter().map(|key| (key.sha256.clone(), Some(key)))) {
+            let is_unchanged = before.get(&hash).is_some_and(|caller| caller.key == key);
+            let caller = is_unchanged.then(|| before.remove(&hash)).flatten().unwrap_or_else(|| {
+                key.map_or_else(|| Caller::builtin(builtin::BEARER, Role::Operator), Caller::holding)
+            });
+            self.holders.insert(hash, caller);
         }
-        if !text(HOST).is_none_or(|host| self.answers_to(host_of(host))) {
-            return Err(Turned::ForeignHost);
+        self.hosts.is_closed = gateway.is_closed();
+        let shut_out = self.anonymous.take_if(|_| gateway.is_closed());
+        before.into_values().chain(shut_out).for_each(|caller| caller.revocation.cancel());
+        if !gateway.is_closed() {
+            self.anonymous.get_or_insert_with(|| Caller::builtin(builtin::ANONYMOUS, Role::Operator));
         }
-        if !text(ORIGIN).is_none_or(|origin| self.trusts(origin, text(HOST))) {
-            return Err(Turned::ForeignOrigin);
-        }
-        let credential = text(AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let presented = credential
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| token.trim());
-        match (presented, &self.token) {
-            (Some(presented), Some(token)) if bool::from(Sha256::digest(presented).ct_eq(token)) => {
-                Ok(Some(Caller::BEARER))
-            }
-            (Some(presented), _) if self.signer.is_admin_token(presented.as_bytes(), SystemTime::now()) => {
-                Ok(Some(Caller::COMMAND_LINE))
-            }
-            (_, None) => Ok(Some(Caller::ANONYMOUS)),
-            (Some(_), Some(_)) => Err(Turned::WrongToken),
-            (None, Some(_)) => Ok(None),
+        self.grants.follow_keys(|hash| self.holders.get(hash).filter(|_| gateway.oauth.is_some()).cloned());
+    }
+
+    /// `path` has no slash at either end.
+    pub fn identify(&self, headers: &HeaderMap, path: &str, now: SystemTime) -> Result<Rc<Caller>, Turned> {
+        let credential = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        match credential.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
+            Some((_, token)) => self.admit(token.trim(), path, now),
+            None => self.anonymous.clone().ok_or(Turned::NoToken),
         }
     }
 
-    /// A name that a stranger's DNS could point here is refused.
-    fn answers_to(&self, host: &str) -> bool {
-        let is_this_machine = || {
-            let name = host.strip_suffix(".local").unwrap_or(host);
-            host.parse::<IpAddr>().is_ok()
-                || (!name.is_empty() && name.eq_ignore_ascii_case(&self.machine_name))
+    pub fn holder_of_key(&self, token: &str) -> Option<&Rc<Caller>> {
+        self.holders.get(&hash_of(token)).filter(|caller| caller.key.is_some())
+    }
+
+    fn admit(&self, token: &str, path: &str, now: SystemTime) -> Result<Rc<Caller>, Turned> {
+        if let Some(caller) = self.holders.get(&hash_of(token)) {
+            return Ok(Rc::clone(caller));
+        }
+        let caller = match self.signer.read_pass(token, now) {
+            // A client may be set up with a token for another fleet, or with a placeholder.
+            None => return self.anonymous.clone().ok_or(Turned::WrongToken),
+            Some(Pass::Good(Holder::CommandLine { run })) if run == self.run => Some(&self.command_line),
+            Some(Pass::Good(Holder::Connect { run })) if run == self.run => Some(&self.connect),
+            Some(Pass::Good(Holder::Grant(id))) => self.grants.caller(&id, path),
+            Some(_) => None,
         };
-        is_loopback(host) || self.is_public(host) || (self.token.is_some() && is_this_machine())
+        caller.cloned().ok_or(Turned::StaleToken)
     }
-
-    fn trusts(&self, origin: &str, host: Option<&str>) -> bool {
-        let Some(("http" | "https", authority)) = origin.split_once("://") else { return false };
-        is_loopback(host_of(authority)) || self.is_public(host_of(authority)) || host == Some(authority)
-    }
-
-    fn is_public(&self, host: &str) -> bool {
-        self.public_host.as_ref().is_some_and(|public| public.eq_ignore_ascii_case(host))
-    }
-}
-
-fn host_of(authority: &str) -> &str {
-    let host = match authority.rsplit_once(':') {
-        Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => host,
-        _ => authority,
-    };
-    host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host)
-}
-
-fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost")
-        || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
+    use std::time::Duration;
+
     use super::*;
 
-    fn identify(door: &Door, headers: &[(&'static str, &str)]) -> Result<Option<Caller>, Turned> {
-        door.identify(
-            &headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect(),
-        )
-    }
-
-    #[test]
-    fn without_a_credential_only_this_machine_gets_in() {
-        let door = Door::new(&Gateway::default(), Signer::random().unwrap(), "pi");
-        for (name, value, expected) in [
-            ("host", "127.0.0.1:8000", Ok(Some(Caller::ANONYMOUS))),
-            ("host", "[::1]", Ok(Some(Caller::ANONYMOUS))),
-            ("origin", "http://LOCALHOST:6274", Ok(Some(Caller::ANONYMOUS))),
-            ("host", "localhost.evil.example", Err(Turned::ForeignHost)),
-            ("host", "localhost:1@evil.example", Err(Turned::ForeignHost)),
-            ("host", "192.0.2.7:8000", Err(Turned::ForeignHost)),
-            ("origin", "http://127.0.0.1.evil.example", Err(Turned::ForeignOrigin)),
-            ("origin", "null", Err(Turned::ForeignOrigin)),
-            ("x-forwarded-for", "192.0.2.7", Err(Turned::Forwarded)),
-        ] {
-            assert_eq!(identify(&door, &[(name, value)]), expected, "{name}: {value}");
+    pub fn key(name: &str, role: Role) -> Key {
+        let (sha256, name) = (hash_of(name), name.to_owned().try_into().unwrap());
+        Key {
+            name,
+            role,
+            robots: None,
+            tools: None,
+            topics: None,
+            rate: None,
+            created: String::new(),
+            sha256,
         }
     }
 
+    fn identify(door: &Door, authorization: &str) -> Result<Rc<Caller>, Turned> {
+        let headers = [(AUTHORIZATION, authorization.parse().unwrap())].into_iter().collect();
+        door.identify(&headers, "arm/mcp", SystemTime::now())
+    }
+
     #[test]
-    fn with_a_credential_the_token_decides() {
-        let gateway = Gateway {
-            bearer_token: Some("s3cret".into()),
-            public_url: Some("https://lab.example/".into()),
-            ..Gateway::default()
-        };
+    fn the_token_decides() {
         let signer = Signer::random().unwrap();
-        let admin = format!("Bearer {}", signer.admin_token(SystemTime::now()));
-        let door = Door::new(&gateway, signer, "pi");
-        for (host, authorization, expected) in [
-            ("lab.example", "bearer  s3cret", Ok(Some(Caller::BEARER))),
-            ("pi.local:8000", "Bearer s3cret", Ok(Some(Caller::BEARER))),
-            ("192.0.2.7:8000", &admin, Ok(Some(Caller::COMMAND_LINE))),
-            ("localhost", "Bearer s3cre", Err(Turned::WrongToken)),
-            ("localhost", "", Ok(None)),
-            ("evil.example", "Bearer s3cret", Err(Turned::ForeignHost)),
+        let pass = |run: &str| {
+            let expiry = SystemTime::now() + Duration::from_secs(60);
+            format!("Bearer {}", signer.pass(&Holder::CommandLine { run: run.into() }, expiry))
+        };
+        let mut door = Door::new(signer.clone(), "now", Grants::default());
+        let gateway = Gateway { bearer_token: Some("s3cret".into()), ..Gateway::default() };
+        door.configure(&gateway, vec![key("ada", Role::Viewer)]);
+        for (authorization, expected) in [
+            ("bearer  s3cret", Ok("bearer")),
+            ("Bearer ada", Ok("ada")),
+            (&pass("now"), Ok("cli")),
+            (&pass("earlier"), Err(Turned::StaleToken)),
+            ("Bearer s3cre", Err(Turned::WrongToken)),
+            (&format!("Bearer {}", hash_of("ada")), Err(Turned::WrongToken)),
+            ("", Err(Turned::NoToken)),
         ] {
-            assert_eq!(
-                identify(&door, &[("host", host), ("authorization", authorization), ("via", "tunnel")]),
-                expected
-            );
+            assert_eq!(identify(&door, authorization).map(|it| it.name.clone()), expected.map(String::from));
         }
+    }
+
+    #[test]
+    fn only_those_whose_credential_changed_are_revoked() {
+        let mut door = Door::new(Signer::random().unwrap(), "now", Grants::default());
+        door.configure(&Gateway::default(), Vec::new());
+        let anonymous = identify(&door, "").unwrap();
+        let closed = Gateway { has_keys: true, ..Gateway::default() };
+        door.configure(&closed, vec![key("ada", Role::Admin), key("bo", Role::Admin)]);
+        let [ada, bo] = ["Bearer ada", "Bearer bo"].map(|token| identify(&door, token).unwrap());
+        door.configure(&closed, vec![key("ada", Role::Admin)]);
+        assert_eq!([anonymous, ada, bo].map(|caller| caller.is_revoked()), [true, false, true]);
+        door.configure(&closed, Vec::new());
+        assert_eq!(identify(&door, "").err(), Some(Turned::NoToken));
     }
 }

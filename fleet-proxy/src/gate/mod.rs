@@ -1,47 +1,26 @@
-//! Who may do what. `door` finds out who is calling; this module judges the call. Neither does I/O.
+//! Who may do what. `hosts` and `door` find out who is calling; this module judges the call. What
+//! changes from call to call (e-stop, claim, rate, approval) is in the switchboard's `admission`.
+//! None of them does I/O.
 
+mod caller;
 mod door;
+pub mod grants;
+mod hosts;
+mod pace;
 
 use fleet_config::Robot;
+use fleet_control::keys::Role;
+use fleet_mcp::Failure;
 use serde_json::{Map, Value};
 
+pub use caller::Caller;
 pub use door::{Door, Turned};
+pub use grants::Grants;
+pub use hosts::{Hosts, is_loopback};
+pub use pace::Pace;
 
-use crate::profile::Profile;
-use crate::wire::{Json, Object};
-use fleet_mcp::Failure;
-
-#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub enum Role {
-    Operator,
-    Admin,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Caller {
-    pub name: &'static str,
-    pub role: Role,
-}
-
-impl Caller {
-    /// On loopback, in a fleet that has no credential.
-    pub const ANONYMOUS: Self = Self { name: "anonymous", role: Role::Operator };
-    /// Holds `MCP_BEARER_TOKEN`.
-    pub const BEARER: Self = Self { name: "bearer", role: Role::Operator };
-    /// Got a token over the control socket.
-    pub const COMMAND_LINE: Self = Self { name: "cli", role: Role::Admin };
-    /// Fleet itself, calling a `stop_tool`.
-    pub const FLEET: Self = Self { name: "fleet", role: Role::Admin };
-}
-
-impl Role {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Operator => "operator",
-            Self::Admin => "admin",
-        }
-    }
-}
+use crate::profile::{List, Profile};
+use crate::wire::{Json, Object, Request};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Class {
@@ -50,44 +29,83 @@ pub enum Class {
     Action,
 }
 
+impl Class {
+    pub fn as_str(self) -> &'static str {
+        ["read", "stop", "action"][self as usize]
+    }
+}
+
 /// The rules of one robot, as they apply to one caller.
 pub struct Gate<'a> {
     pub robot: &'a Robot,
     pub profile: &'a Profile,
-    pub caller: Caller,
+    pub caller: &'a Caller,
 }
 
 impl Gate<'_> {
-    pub fn judge(&self, tool: &str, arguments: Option<&Json>) -> Result<Class, Failure> {
-        match self.classify(tool, arguments) {
-            Class::Stop => Ok(Class::Stop),
-            class => self
-                .refusal(tool)
-                .map_or(Ok(class), |why| Err(Failure::not_sent(format!("the tool {tool:?} {why}")))),
+    /// `tool` is `None` for any method other than `tools/call`.
+    pub fn classify(&self, request: &Request, tool: Option<&str>) -> Class {
+        match tool {
+            Some(tool) => self.classify_call(tool, request.params.get("arguments")),
+            None if is_known_to_read(&request.method) => Class::ReadOnly,
+            None => Class::Action,
         }
     }
 
+    pub fn judge(&self, class: Class, tool: Option<&str>) -> Result<(), Failure> {
+        let Some(why) = self.refusal(class, tool) else { return Ok(()) };
+        let subject = tool.map_or_else(
+            || "this method".to_owned(),
+            |tool| format!("the tool {:?}", format!("{tool:.200}")),
+        );
+        Err(Failure::refused(format!("{subject} {why}")))
+    }
+
+    /// A viewer is shown each tool that it can use to stop the robot. `allowed_tools` and a key's
+    /// patterns are lists that someone wrote, and hide even those.
     pub fn shows(&self, tool: &str) -> bool {
-        self.refusal(tool).is_none()
+        let can_stop = self.profile.tool(tool).is_some_and(|tool| tool.stop_arguments.is_some())
+            || self.robot.stop_tool.as_ref().is_some_and(|stop| stop.name == tool);
+        let class = if can_stop || self.reads(tool) { Class::ReadOnly } else { Class::Action };
+        self.refusal(class, Some(tool)).is_none()
     }
 
     pub fn shows_all(&self) -> bool {
-        self.robot.allowed_tools.is_none() && self.profile.tools().iter().all(|tool| !tool.is_for_admins)
+        self.robot.allowed_tools.is_none()
+            && self.caller.key.is_none()
+            && self.profile.tools().iter().all(|tool| tool.role.is_none())
     }
 
-    fn refusal(&self, tool: &str) -> Option<&'static str> {
-        if self.robot.allowed_tools.as_ref().is_some_and(|allowed| !allowed.iter().any(|name| name == tool)) {
+    fn refusal(&self, class: Class, tool: Option<&str>) -> Option<&'static str> {
+        let Self { robot, caller, .. } = self;
+        let least = tool.and_then(|tool| self.profile.tool(tool)?.role);
+        let is_allowed =
+            |tool| robot.allowed_tools.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == tool));
+        let is_in_key =
+            tool.map_or(class == Class::ReadOnly || caller.has_all_tools(), |tool| caller.has_tool(tool));
+        if class == Class::Stop {
+            None
+        } else if !tool.is_none_or(is_allowed) {
             Some("is not in this robot's allowed_tools; tools/list shows what is")
-        } else if self.caller.role < Role::Admin
-            && self.profile.tool(tool).is_some_and(|tool| tool.is_for_admins)
-        {
+        } else if least == Some(Role::Viewer) && self.profile.is_fleets_own {
+            None
+        } else if least == Some(Role::Admin) && caller.role < Role::Admin {
             Some("is for admins; ask a person to use the fleet command line")
+        } else if class == Class::Action && caller.role < Role::Operator {
+            Some("can act, and a viewer may only read and stop; ask an admin for an operator's key")
+        } else if !is_in_key {
+            Some("is not among the tools of your key; tools/list shows which are")
         } else {
             None
         }
     }
 
-    fn classify(&self, name: &str, arguments: Option<&Json>) -> Class {
+    fn reads(&self, tool: &str) -> bool {
+        self.profile.tool(tool).is_some_and(|tool| tool.is_read_only)
+            || self.robot.read_only_tools.iter().any(|read| read == tool)
+    }
+
+    fn classify_call(&self, name: &str, arguments: Option<&Json>) -> Class {
         let tool = self.profile.tool(name);
         let configured =
             self.robot.stop_tool.as_ref().filter(|stop| stop.name == name).map(|stop| &stop.arguments);
@@ -101,14 +119,17 @@ impl Gate<'_> {
         });
         if is_configured || declared.is_some_and(|stop| given().is_some_and(|given| includes(&given, stop))) {
             Class::Stop
-        } else if tool.is_some_and(|tool| tool.is_read_only)
-            || self.robot.read_only_tools.iter().any(|read| read == name)
-        {
+        } else if self.reads(name) {
             Class::ReadOnly
         } else {
             Class::Action
         }
     }
+}
+
+pub fn is_known_to_read(method: &str) -> bool {
+    List::asked_by(method).is_some()
+        || matches!(method, "resources/read" | "prompts/get" | "completion/complete" | "tasks/get")
 }
 
 fn includes(given: &Object, stop: &Map<String, Value>) -> bool {
@@ -122,8 +143,10 @@ mod tests {
     use fleet_config::StopTool;
     use fleet_mcp::Revision;
 
+    use fleet_control::keys::Key;
+
+    use super::door::tests::key;
     use super::*;
-    use crate::profile::List;
 
     #[test]
     fn stops_pass_and_nothing_passes_as_a_stop() {
@@ -137,25 +160,31 @@ mod tests {
             stop_tool: Some(StopTool { name: "halt".into(), arguments: Map::new() }),
             ..Robot::default()
         };
+        let [viewer, operator, admin] =
+            [Role::Viewer, Role::Operator, Role::Admin].map(|role| Caller::builtin("me", role));
+        let narrow = Caller::holding(Key { tools: Some(vec!["l?o*".into()]), ..key("bo", Role::Operator) });
         for (caller, tool, arguments, expected) in [
-            (Caller::BEARER, "move", r#"{"to":"st\u006fp"}"#, Some(Class::Stop)),
-            (Caller::BEARER, "move", r#"{"to":"left"}"#, None),
-            (Caller::BEARER, "move", r#"{"to":"stop","to":"left"}"#, None),
-            (Caller::BEARER, "move", r#"{"to":"stop","wait":true}"#, Some(Class::Stop)),
-            (Caller::BEARER, "halt", r#"{"then":"left"}"#, None),
-            (Caller::BEARER, "halt", "null", Some(Class::Stop)),
-            (Caller::BEARER, "look", "{}", Some(Class::ReadOnly)),
-            (Caller::BEARER, "weigh", "{}", Some(Class::ReadOnly)),
-            (Caller::BEARER, "grip", "{}", Some(Class::Action)),
-            (Caller::ANONYMOUS, "wipe", "{}", None),
-            (Caller::COMMAND_LINE, "wipe", "{}", Some(Class::Action)),
+            (&viewer, "move", r#"{"to":"stop"}"#, Some(Class::Stop)),
+            (&viewer, "look", "{}", Some(Class::ReadOnly)),
+            (&viewer, "grip", "{}", None),
+            (&narrow, "halt", "{}", Some(Class::Stop)),
+            (&narrow, "look", "{}", Some(Class::ReadOnly)),
+            (&narrow, "weigh", "{}", None),
+            (&operator, "move", r#"{"to":"st\u006fp"}"#, Some(Class::Stop)),
+            (&operator, "move", r#"{"to":"left"}"#, None),
+            (&operator, "move", r#"{"to":"stop","to":"left"}"#, None),
+            (&operator, "move", r#"{"to":"stop","wait":true}"#, Some(Class::Stop)),
+            (&operator, "halt", r#"{"then":"left"}"#, None),
+            (&operator, "halt", "null", Some(Class::Stop)),
+            (&operator, "look", "{}", Some(Class::ReadOnly)),
+            (&operator, "weigh", "{}", Some(Class::ReadOnly)),
+            (&operator, "grip", "{}", Some(Class::Action)),
+            (&operator, "wipe", "{}", None),
+            (&admin, "wipe", "{}", Some(Class::Action)),
         ] {
             let gate = Gate { robot: &robot, profile: &profile, caller };
-            assert_eq!(
-                gate.judge(tool, Some(&Json::literal(arguments))).ok(),
-                expected,
-                "{tool} {arguments}"
-            );
+            let class = gate.classify_call(tool, Some(&Json::literal(arguments)));
+            assert_eq!(gate.judge(class, Some(tool)).ok().map(|()| class), expected, "{tool} {arguments}");
         }
     }
 }

@@ -8,6 +8,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, EXPECT, HeaderMap, HeaderValue};
 
+use super::connection::Connection;
 use super::rejection::Rejection;
 use super::reply::HttpResponse;
 
@@ -23,14 +24,27 @@ pub struct Unread {
     /// The client sends nothing until it is asked to.
     is_withheld: bool,
     is_read: bool,
+    connection: Connection,
 }
 
 impl Unread {
-    pub fn new(body: Incoming, headers: &HeaderMap) -> Self {
-        Self { is_read: body.is_end_stream(), body, is_withheld: headers.contains_key(EXPECT) }
+    pub fn new(body: Incoming, headers: &HeaderMap, connection: &Connection) -> Self {
+        if body.is_end_stream() {
+            connection.note_body_read();
+        }
+        Self {
+            is_read: body.is_end_stream(),
+            body,
+            is_withheld: headers.contains_key(EXPECT),
+            connection: connection.clone(),
+        }
     }
 
     pub async fn read(&mut self, limit: usize) -> Result<Bytes, Rejection> {
+        self.gather(limit).await.inspect(|_| self.connection.note_body_read())
+    }
+
+    async fn gather(&mut self, limit: usize) -> Result<Bytes, Rejection> {
         if self.body.size_hint().lower() > limit as u64 {
             return Err(Rejection::too_large(limit));
         }

@@ -10,21 +10,21 @@ use hyper::http::request::Parts as Head;
 use hyper::{HeaderMap, Method, StatusCode};
 
 use super::body::Unread;
-use super::connection::Connection;
-use super::methods::Visit;
+use super::methods::{Visit, behind};
 use super::rejection::Rejection;
 use super::reply::{self, Accepts, HttpResponse, Part, Parts};
 use super::{era, exchange};
 use crate::bridge::{Bridge, Client, Session};
 use crate::gate::Caller;
+use crate::proxy::Proxy;
 use crate::wire::{Invalid, Json, Message, is_deeper_than};
 
 const MAX_BATCH: usize = 256;
 
 pub async fn handle(
+    proxy: &Proxy,
     bridge: Rc<Bridge>,
-    caller: Caller,
-    connection: &Connection,
+    caller: Rc<Caller>,
     head: &Head,
     body: &mut Unread,
 ) -> Result<HttpResponse, Rejection> {
@@ -34,7 +34,6 @@ pub async fn handle(
         Method::POST => {
             let limits = bridge.board().limits;
             let body = body.read(limits.max_request).await?;
-            connection.note_body_read();
             if is_deeper_than(&body, limits.max_depth) {
                 let why = format!(
                     "the JSON nests over {} levels and was not sent; flatten it, or raise limits.max_depth",
@@ -46,7 +45,7 @@ pub async fn handle(
                 body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_start());
             let accepts = Accepts::of(headers);
             let client = Client { caller, session: None, streams: accepts != Accepts::Json };
-            let visit = Visit { bridge, client, headers };
+            let visit = Visit { proxy, bridge, client, headers };
             if body.starts_with(b"[") {
                 post_batch(visit, &body, accepts).await
             } else {
@@ -54,11 +53,15 @@ pub async fn handle(
             }
         }
         Method::GET if is_in_session() => {
-            let events = exchange::session_events(&bridge, session_of(&bridge, headers)?);
+            let events = exchange::session_events(&bridge, session_of(&bridge, &caller, headers)?, &caller);
             Ok(reply::streaming(events, Accepts::Events, true))
         }
         Method::DELETE if is_in_session() => {
-            bridge.end_session(&session_of(&bridge, headers)?);
+            let session = session_of(&bridge, &caller, headers)?;
+            behind(proxy, &bridge)
+                .iter()
+                .for_each(|bridge| bridge.board().cancel(&session, None, Instant::now()));
+            bridge.end_session(&session);
             Ok(reply::empty(StatusCode::OK))
         }
         _ => Err(Rejection::wrong_method(
@@ -85,10 +88,14 @@ async fn post(mut visit: Visit<'_>, body: &Bytes, accepts: Accepts) -> Result<Ht
             return Ok(response);
         }
         Message::Request(request) => {
-            visit.client.session =
-                Some(session_of(&visit.bridge, visit.headers).map_err(|it| it.of(request.id.as_ref()))?);
+            visit.client.session = Some(
+                session_of(&visit.bridge, &visit.client.caller, visit.headers)
+                    .map_err(|it| it.of(request.id.as_ref()))?,
+            );
         }
-        Message::Response(_) => visit.client.session = Some(session_of(&visit.bridge, visit.headers)?),
+        Message::Response(_) => {
+            visit.client.session = Some(session_of(&visit.bridge, &visit.client.caller, visit.headers)?)
+        }
     }
     Ok(match deliver(&visit, message).await? {
         Some(parts) => reply::with_parts(parts, accepts).await,
@@ -101,7 +108,8 @@ async fn post_batch(mut visit: Visit<'_>, body: &Bytes, accepts: Accepts) -> Res
     let items = Json::parse_items(body).map_err(Invalid::from)?;
     let refusal = |why| Err(Rejection::bad_request(code::INVALID_REQUEST, why));
     let has_session = visit.headers.contains_key(header::SESSION_ID) && !era::header_is_new(visit.headers);
-    visit.client.session = has_session.then(|| session_of(&visit.bridge, visit.headers)).transpose()?;
+    visit.client.session =
+        has_session.then(|| session_of(&visit.bridge, &visit.client.caller, visit.headers)).transpose()?;
     if visit.client.revision() > Revision::Mar2025 {
         return refusal(
             "batches exist only in a session of revision 2025-03-26; send one message in each POST"
@@ -138,7 +146,9 @@ async fn deliver(visit: &Visit<'_>, message: Message) -> Result<Option<Parts>, R
     match message {
         Message::Response(response) => {
             if let Some(session) = &visit.client.session {
-                visit.bridge.board().answer(session, response, Instant::now());
+                for bridge in behind(visit.proxy, &visit.bridge) {
+                    bridge.board().answer(session, response.clone(), Instant::now());
+                }
             }
             Ok(None)
         }
@@ -154,15 +164,15 @@ async fn deliver(visit: &Visit<'_>, message: Message) -> Result<Option<Parts>, R
     }
 }
 
-fn session_of(bridge: &Bridge, headers: &HeaderMap) -> Result<Rc<Session>, Rejection> {
+fn session_of(bridge: &Bridge, caller: &Caller, headers: &HeaderMap) -> Result<Rc<Session>, Rejection> {
     let id = headers.get(header::SESSION_ID).ok_or_else(|| {
         let why = "the header Mcp-Session-Id is missing; send initialize first and repeat the id that it returns, or speak MCP 2026-07-28";
         Rejection::bad_request(code::INVALID_REQUEST, why)
     })?;
     let session = bridge.sessions.borrow_mut().find(id.as_bytes());
-    session.ok_or_else(|| {
+    session.filter(|session| session.owner == caller.name).ok_or_else(|| {
         Rejection::not_found(
-            "this session has ended, or is not of this endpoint; send initialize again".to_owned(),
+            "this session has ended, or is not of this endpoint and caller; send initialize again".to_owned(),
         )
     })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fleet_mcp::code;
 use futures_util::stream::{self, Stream, StreamExt};
@@ -15,29 +15,45 @@ use super::reply::{Part, Parts};
 use crate::bridge::dialect::{self, Source};
 use crate::bridge::mailbox::{self, Mail, Receiver};
 use crate::bridge::{Ask, Bridge, Interest, Session, Ticket};
-use crate::gate::Gate;
-use crate::profile::List;
+use crate::gate::{Caller, Class, Gate};
+use crate::profile::{List, Profile};
+use crate::proxy::HUB;
 use crate::wire::{Json, Outcome, Request, Response};
 use fleet_mcp::Failure;
 
-pub fn forward(bridge: Rc<Bridge>, ask: Ask) -> Parts {
+/// Hands a request to the robot's switchboard, which puts it before the gate.
+pub fn forward(bridge: Rc<Bridge>, mut ask: Ask, profile: &Profile) -> Parts {
+    ask.class = classify(&bridge, &ask, profile);
     let ask = Rc::new(ask);
     let (ticket, mailbox) = bridge.board().submit(Rc::clone(&ask), Instant::now());
     Exchange { bridge, ask, mailbox, open: Some(Open::Call(ticket)) }.boxed_local()
+}
+
+pub fn classify(bridge: &Bridge, ask: &Ask, profile: &Profile) -> Class {
+    Gate { robot: &bridge.robot(), profile, caller: &ask.client.caller }
+        .classify(&ask.request, ask.tool.as_deref())
 }
 
 pub fn listen(bridge: Rc<Bridge>, ask: &Ask, lists: Vec<List>, uris: BTreeSet<String>) -> Parts {
     let (sender, mailbox) = mailbox::open();
     let id = ask.request.id.clone().unwrap_or(Json::NULL);
     bridge.board().audience.join(Interest::Listen { id, lists, uris }, sender);
-    Exchange { bridge, ask: Rc::new(ask.clone()), mailbox, open: Some(Open::Listen) }.boxed_local()
+    Exchange { bridge, ask: Rc::new(ask.clone()), mailbox, open: Some(Open::Listen) }
+        .take_until(revocation_of(&ask.client.caller))
+        .boxed_local()
 }
 
-pub fn session_events(bridge: &Bridge, session: Rc<Session>) -> Parts {
+pub fn session_events(bridge: &Bridge, session: Rc<Session>, caller: &Caller) -> Parts {
     let (sender, mailbox) = mailbox::open();
     bridge.board().audience.join(Interest::Session(session), sender);
     let event = |mail| if let Some(Mail::Interim(event)) = mail { Some(Part::Interim(event)) } else { None };
-    stream::poll_fn(move |context| mailbox.poll(context).map(event)).boxed_local()
+    stream::poll_fn(move |context| mailbox.poll(context).map(event))
+        .take_until(revocation_of(caller))
+        .boxed_local()
+}
+
+fn revocation_of(caller: &Caller) -> impl Future<Output = ()> + use<> {
+    caller.revocation.clone().cancelled_owned()
 }
 
 /// Fleet's own answer.
@@ -46,7 +62,7 @@ pub fn answer(bridge: &Bridge, ask: &Ask, outcome: Outcome) -> Parts {
 }
 
 pub fn refuse(bridge: &Bridge, ask: &Ask, failure: &Failure) -> Parts {
-    bridge.board().journal.call(ask, failure, Duration::ZERO);
+    bridge.board().record_refusal(ask, failure);
     answer(bridge, ask, Outcome::failed(failure, &ask.request.method))
 }
 
@@ -100,12 +116,14 @@ impl Drop for Exchange {
 }
 
 /// Makes a response this client's: its id, its dialect, and only the tools that it may see.
-fn last(bridge: &Bridge, ask: &Ask, mut response: Response, source: Source) -> Part {
+pub fn last(bridge: &Bridge, ask: &Ask, mut response: Response, source: Source) -> Part {
+    // A call is on record before its caller hears of its end.
+    bridge.recorder.flush();
     let (method, profile) = (ask.request.method.as_str(), bridge.profile());
     if let ("tools/list", Outcome::Result(result), Some(profile)) = (method, &mut response.outcome, &profile)
     {
-        let gate = Gate { robot: &bridge.robot(), profile, caller: ask.client.caller };
-        if !gate.shows_all() {
+        let gate = Gate { robot: &bridge.robot(), profile, caller: &ask.client.caller };
+        if !gate.shows_all() && bridge.name != HUB {
             result.edit_items("tools", |tool| tool.text("name").is_some_and(|name| gate.shows(&name)));
             // What differs by caller must not be cached as public.
             result.take("cacheScope");

@@ -12,10 +12,12 @@ use serde_json::json;
 
 use super::rejection::Rejection;
 use super::reply::Parts;
-use super::{era, exchange};
+use super::{era, exchange, fleet_call};
 use crate::bridge::{Ask, Bridge, Client, Level, Session};
-use crate::gate::{Class, Gate};
+use crate::gate::{Class, is_known_to_read};
+use crate::hub::{self, Offer, Offers};
 use crate::profile::{List, Profile};
+use crate::proxy::{FLEET, HUB, Proxy};
 use crate::wire::{Json, Object, Outcome, Request, Response};
 use fleet_mcp::Failure;
 
@@ -25,6 +27,7 @@ const MAX_URI: usize = 2048;
 
 /// One HTTP request to one robot.
 pub struct Visit<'a> {
+    pub proxy: &'a Proxy,
     pub bridge: Rc<Bridge>,
     pub client: Client,
     pub headers: &'a HeaderMap,
@@ -36,7 +39,7 @@ impl Visit<'_> {
         let asked = request.params.text("protocolVersion").and_then(|name| Revision::named(&name));
         let revision = asked.filter(|asked| asked.is_old()).unwrap_or(Revision::NEWEST_WITH_HANDSHAKE);
         let opened = self.profile_for(request).await.and_then(|profile| {
-            let id = self.bridge.sessions.borrow().issue(revision, &request.params);
+            let id = self.bridge.sessions.borrow().issue(&self.client.caller.name, revision, &request.params);
             let result = description(&profile, revision).with("protocolVersion", Json::of(revision.as_str()));
             let id = id.map_err(|error| Failure::not_sent(error.to_string()))?;
             Ok((Outcome::Result(result.with("serverInfo", profile.server_info.clone())), Some(id)))
@@ -47,7 +50,9 @@ impl Visit<'_> {
     }
 
     pub async fn request(&self, request: Request) -> Result<Parts, Rejection> {
-        let mut ask = Ask { request, client: self.client.clone(), tool: None, class: Class::ReadOnly };
+        let tool = request.params.text("name").filter(|_| request.method == "tools/call").map(String::from);
+        let class = if is_known_to_read(&request.method) { Class::ReadOnly } else { Class::Action };
+        let ask = Ask { request, client: self.client.clone(), tool, class };
         let session = self.client.session.as_ref();
         let outcome = match (ask.request.method.as_str(), session) {
             ("ping", Some(_)) => Outcome::empty(),
@@ -72,11 +77,16 @@ impl Visit<'_> {
                     Ok(events) => return Ok(events),
                     Err(refusal) => refusal,
                 },
+                ("tools/call", ..) if ask.tool.is_none() => Outcome::error(
+                    code::INVALID_PARAMS,
+                    "params.name is missing; name a tool from tools/list",
+                ),
+                _ if self.bridge.name == HUB => return Box::pin(self.through_hub(ask)).await,
                 ("resources/subscribe", Some(session), _) => self.subscribe(&ask.request, session).await,
                 ("resources/unsubscribe", Some(session), _) => self.unsubscribe(&ask.request, session),
-                (_, _, Ok(profile)) => match self.screen(&mut ask, &profile)? {
+                (_, _, Ok(profile)) => match self.screen(&ask, &profile) {
                     Some(outcome) => outcome,
-                    None => return Ok(self.pass_gate(ask, &profile)),
+                    None => return self.forward(Rc::clone(&self.bridge), ask, &profile),
                 },
             },
         };
@@ -88,7 +98,10 @@ impl Visit<'_> {
         match (method.as_str(), &self.client.session) {
             ("notifications/cancelled", Some(session)) => {
                 if let Some(id) = request.params.get("requestId") {
-                    self.bridge.board().cancel(session, Some(id), Instant::now());
+                    session.cancelled.replace(Some(id.clone()));
+                    for bridge in behind(self.proxy, &self.bridge) {
+                        bridge.board().cancel(session, Some(id), Instant::now());
+                    }
                 }
             }
             // These are about a connection that the client does not have to the robot.
@@ -109,7 +122,7 @@ impl Visit<'_> {
                     tool: None,
                     class: Class::Action,
                 };
-                self.bridge.board().notify(&ask);
+                self.bridge.board().notify(&ask, Instant::now());
             }
         }
         Ok(())
@@ -122,65 +135,71 @@ impl Visit<'_> {
         // A handshake moves nothing, and few clients try it twice, so it waits out a first start.
         let is_opening = matches!(request.method.as_str(), "initialize" | "server/discover")
             && self.bridge.state() == State::Starting;
-        let patience = if is_opening {
-            self.bridge.robot().start_timeout
-        } else {
-            self.bridge.board().limits.restart_wait
-        };
-        self.bridge.first_profile(patience).await
+        match is_opening {
+            true => self.bridge.first_profile(self.bridge.robot().start_timeout).await,
+            false => self.bridge.profile_soon().await,
+        }
     }
 
-    /// Finds out what a request for the robot is, and answers it if the robot need not or must not.
-    fn screen(&self, ask: &mut Ask, profile: &Profile) -> Result<Option<Outcome>, Rejection> {
-        let Ask { request, client, .. } = &*ask;
+    /// Answers a request for the robot, if the robot need not or must not.
+    fn screen(&self, Ask { request, client, tool, .. }: &Ask, profile: &Profile) -> Option<Outcome> {
         let method = request.method.as_str();
-        if method == "tools/call" {
-            let Some(name) = request.params.text("name") else {
-                return Ok(Some(Outcome::error(
-                    code::INVALID_PARAMS,
-                    "params.name is missing; name a tool from tools/list",
-                )));
-            };
-            if let Some(tool) = profile.tool(&name).filter(|_| client.session.is_none()) {
-                era::check_arguments(request, tool, self.headers)?;
-            }
-            ask.tool = Some(name.into_owned());
-        } else if method.trim().eq_ignore_ascii_case("tools/call") {
-            return Ok(Some(self.no_such_method(request)));
+        if tool.is_none() && method.trim().eq_ignore_ascii_case("tools/call") {
+            return Some(self.no_such_method(request));
         } else if method.starts_with("tasks/") {
             if client.session.is_some() || profile.revision.is_old() {
-                return Ok(Some(self.no_such_method(request)));
+                return Some(self.no_such_method(request));
             } else if !self
                 .bridge
                 .board()
-                .may_see_task(&request.params.text("taskId").unwrap_or_default(), client.caller.name)
+                .may_see_task(&request.params.text("taskId").unwrap_or_default(), &client.caller.name)
             {
-                return Ok(Some(Outcome::error(code::INVALID_PARAMS, "there is no such task")));
+                return Some(Outcome::error(code::INVALID_PARAMS, "there is no such task"));
             }
         } else if let Some(list) = List::asked_by(method)
             && let Some(items) = profile.list(list)
             && request.params.get("cursor").is_none_or(Json::is_null)
             && !self.bridge.board().is_open()
         {
-            return Ok(Some(Outcome::Result(Object::default().with(list.key(), items.clone()))));
+            return Some(Outcome::Result(Object::default().with(list.key(), items.clone())));
         }
-        Ok(None)
+        None
     }
 
-    fn pass_gate(&self, mut ask: Ask, profile: &Profile) -> Parts {
-        let gate = Gate { robot: &self.bridge.robot(), profile, caller: self.client.caller };
-        let judged = match &ask.tool {
-            Some(tool) => gate.judge(tool, ask.request.params.get("arguments")),
-            None if is_known_to_read(&ask.request.method) => Ok(Class::ReadOnly),
-            None => Ok(Class::Action),
-        };
-        match judged {
-            Ok(class) => {
-                ask.class = class;
-                exchange::forward(Rc::clone(&self.bridge), ask)
+    fn forward(&self, bridge: Rc<Bridge>, ask: Ask, profile: &Profile) -> Result<Parts, Rejection> {
+        let listed =
+            ask.tool.as_ref().filter(|_| ask.client.session.is_none()).and_then(|tool| profile.tool(tool));
+        listed.map(|tool| era::check_arguments(&ask.request, tool, self.headers)).transpose()?;
+        Ok(match ask.tool.as_deref() {
+            Some(fleet_call::NAME) if bridge.name == FLEET => fleet_call::run(self.proxy, bridge, ask),
+            _ => exchange::forward(bridge, ask, profile),
+        })
+    }
+
+    async fn through_hub(&self, mut ask: Ask) -> Result<Parts, Rejection> {
+        let (hub, caller) = (&self.bridge, &self.client.caller);
+        let outcome = match &ask.tool {
+            Some(name) => match hub::resolve(self.proxy, caller, name).await {
+                Ok(Ok(Offer { bridge, tool, .. })) => {
+                    ask.request.params.set("name", Json::of(&tool.name));
+                    ask.tool = Some(tool.name);
+                    return match bridge.profile_soon().await {
+                        Ok(profile) => self.forward(bridge, ask, &profile),
+                        Err(failure) => Ok(exchange::refuse(&bridge, &ask, &failure)),
+                    };
+                }
+                Ok(Err(unknown)) => {
+                    hub.board().record_refusal(&ask, &Failure::refused(&unknown));
+                    Outcome::error(code::INVALID_PARAMS, unknown)
+                }
+                Err(failure) => return Ok(exchange::refuse(hub, &ask, &failure)),
+            },
+            None if ask.request.method == "tools/list" => {
+                Outcome::Result(Offers::all(self.proxy, caller).await.listed())
             }
-            Err(failure) => exchange::refuse(&self.bridge, &ask, &failure),
-        }
+            None => self.no_such_method(&ask.request),
+        };
+        Ok(exchange::answer(hub, &ask, outcome))
     }
 
     fn no_such_method(&self, request: &Request) -> Outcome {
@@ -270,9 +289,9 @@ fn description(profile: &Profile, client: Revision) -> Object {
     result
 }
 
-fn is_known_to_read(method: &str) -> bool {
-    List::asked_by(method).is_some()
-        || matches!(method, "resources/read" | "prompts/get" | "completion/complete" | "tasks/get")
+/// The bridges that may have calls of a session of this one.
+pub fn behind(proxy: &Proxy, bridge: &Rc<Bridge>) -> Vec<Rc<Bridge>> {
+    if [FLEET, HUB].contains(&bridge.name.as_str()) { proxy.bridges() } else { vec![Rc::clone(bridge)] }
 }
 
 fn needs_an_id() -> Rejection {

@@ -2,70 +2,119 @@
 
 mod body;
 mod connection;
+mod doorstep;
 mod endpoint;
 mod era;
 mod exchange;
+pub mod fleet_call;
 mod methods;
+mod oauth;
 mod rejection;
 mod reply;
+mod tools;
+
+use std::rc::Rc;
+use std::time::SystemTime;
 
 use hyper::body::Incoming;
+use hyper::http::request::Parts as Head;
 use hyper::{Method, Request, StatusCode};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use connection::serve;
+pub use doorstep::Doorstep;
 
 use crate::directory;
-use crate::gate::Caller;
-use crate::proxy::Proxy;
+use crate::gate::{Caller, Turned};
+use crate::proxy::{HUB, Proxy};
+use body::Unread;
 use connection::Connection;
 use rejection::Rejection;
 use reply::HttpResponse;
 
 async fn handle(proxy: &Proxy, connection: &Connection, request: Request<Incoming>) -> HttpResponse {
     let (head, body) = request.into_parts();
-    let mut body = body::Unread::new(body, &head.headers);
-    let response = route(proxy, connection, &head, &mut body).await.unwrap_or_else(Rejection::into_response);
+    let mut body = Unread::new(body, &head.headers, connection);
+    let response = admit(proxy, &head, &mut body).await.unwrap_or_else(Rejection::into_response);
     body.discard(response)
+}
+
+/// Serves what needs no credential, and finds out who is asking for the rest.
+async fn admit(proxy: &Proxy, head: &Head, body: &mut Unread) -> Result<HttpResponse, Rejection> {
+    let path = head.uri.path().trim_matches('/');
+    let caller = {
+        let door = proxy.door.borrow();
+        door.hosts.check(&head.headers).and_then(|()| door.identify(&head.headers, path, SystemTime::now()))
+    };
+    match caller {
+        Err(turned @ (Turned::ForeignHost | Turned::ForeignOrigin | Turned::Forwarded)) => {
+            Err(doorstep::turn_away(proxy, head, turned).await)
+        }
+        _ if path == "health" => page(head, &json!({"status": "ok"})),
+        _ if path.starts_with(".well-known/") || path.starts_with(oauth::ROUTES) => {
+            Box::pin(oauth::handle(proxy, path, head, body)).await
+        }
+        Err(Turned::NoToken) if path.is_empty() => page(head, &directory::index(proxy, None)),
+        Err(turned) => Err(doorstep::turn_away(proxy, head, turned).await),
+        Ok(caller) => route(proxy, caller, path, head, body).await,
+    }
 }
 
 async fn route(
     proxy: &Proxy,
-    connection: &Connection,
-    head: &hyper::http::request::Parts,
-    body: &mut body::Unread,
+    caller: Rc<Caller>,
+    path: &str,
+    head: &Head,
+    body: &mut Unread,
 ) -> Result<HttpResponse, Rejection> {
-    let caller = proxy.door.borrow().identify(&head.headers);
-    let path = head.uri.path().trim_matches('/');
-    let page = |content: &dyn Fn() -> serde_json::Value| match head.method {
-        Method::GET | Method::HEAD => Ok(reply::json(StatusCode::OK, content().to_string().into())),
-        _ => Err(Rejection::wrong_method(
-            "GET",
-            "this page is read with GET; MCP is served at /NAME/mcp and /fleet/mcp",
-        )),
-    };
-    let known = |caller: Option<Caller>| caller.ok_or_else(Rejection::no_token);
-    match (path, caller?) {
-        ("", caller) => page(&|| directory::index(proxy, caller)),
-        ("health", _) => page(&|| json!({"status": "ok"})),
-        ("fleet", caller) => known(caller).and_then(|caller| page(&|| directory::robots(proxy, caller))),
-        // Clients that find OAuth metadata ignore their configured token, so this must be a plain 404.
-        (path, _) if path.starts_with(".well-known/") => {
-            Err(Rejection::not_found("there is nothing here".to_owned()))
+    let (first, rest) = path.split_once('/').unwrap_or((path, ""));
+    let bridge = proxy.bridge(first);
+    if bridge.is_some() && !caller.reaches(first) {
+        doorstep::record(proxy, head, Some(&caller), "the key is not for this robot");
+    }
+    match (first, rest, bridge.filter(|_| caller.reaches(first))) {
+        (HUB, "", Some(hub)) => endpoint::handle(proxy, hub, caller, head, body).await,
+        (HUB, ..) => Err(no_such_route(proxy, &caller, path)),
+        (_, "mcp", Some(bridge)) => endpoint::handle(proxy, bridge, caller, head, body).await,
+        ("", ..) => page(head, &directory::index(proxy, Some(&caller))),
+        ("fleet", "", _) => page(head, &directory::robots(proxy, &caller)),
+        ("metrics", "", _) => {
+            only_get(head)?;
+            let text = proxy
+                .recorder
+                .metrics
+                .page(proxy, &caller)
+                .map_err(|error| Rejection::overloaded(error.to_string()))?;
+            Ok(reply::whole(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text.into()))
         }
-        (path, caller) => {
-            let caller = known(caller)?;
-            match path.strip_suffix("/mcp").and_then(|name| proxy.bridge(name)) {
-                Some(bridge) => endpoint::handle(bridge, caller, connection, head, body).await,
-                None => Err(Rejection::not_found(no_such_route(proxy, path))),
-            }
+        ("tools", "", _) => Box::pin(tools::of_all(proxy, &caller, head)).await,
+        (_, _, Some(bridge)) if rest.split('/').next() == Some("tools") => {
+            Box::pin(tools::of_one(&bridge, &caller, rest.strip_prefix("tools/"), head)).await
         }
+        _ => Err(no_such_route(proxy, &caller, path)),
     }
 }
 
-fn no_such_route(proxy: &Proxy, path: &str) -> String {
-    let endpoints: Vec<String> =
-        proxy.bridges().iter().map(|bridge| format!("/{}/mcp", bridge.name)).collect();
+fn page(head: &Head, content: &Value) -> Result<HttpResponse, Rejection> {
+    only_get(head).map(|()| reply::json(StatusCode::OK, content.to_string().into()))
+}
+
+fn only_get(head: &Head) -> Result<(), Rejection> {
+    match head.method {
+        Method::GET | Method::HEAD => Ok(()),
+        _ => Err(Rejection::wrong_method(
+            "GET",
+            "this page is read with GET; MCP is served at /NAME/mcp, /fleet/mcp and /mcp",
+        )),
+    }
+}
+
+fn no_such_route(proxy: &Proxy, caller: &Caller, path: &str) -> Rejection {
+    let robots = proxy.robots_of(caller).map(|bridge| format!("/{}/mcp", bridge.name));
+    let endpoints: Vec<_> = robots.chain(["/fleet/mcp", "/mcp"].map(String::from)).collect();
     let path = format!("/{path:.100}");
-    format!("no robot is served at {path:?}; {}", fleet_config::did_you_mean(&path, &endpoints))
+    Rejection::not_found(format!(
+        "no robot is served at {path:?}; {}",
+        fleet_config::did_you_mean(&path, &endpoints)
+    ))
 }

@@ -3,11 +3,10 @@
 
 use fleet_mcp::{Revision, code};
 use hyper::StatusCode;
-use hyper::header::{ALLOW, HeaderName, HeaderValue, WWW_AUTHENTICATE};
+use hyper::header::{ALLOW, CONNECTION, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use serde_json::json;
 
 use super::reply::{self, HttpResponse};
-use crate::gate::Turned;
 use crate::wire::{Invalid, Json, Outcome, Response};
 
 #[derive(Debug)]
@@ -16,21 +15,21 @@ pub struct Rejection(Box<Details>);
 #[derive(Debug)]
 struct Details {
     status: StatusCode,
-    header: Option<(HeaderName, &'static str)>,
+    headers: Vec<(HeaderName, HeaderValue)>,
     response: Response,
 }
 
 impl Rejection {
     fn new(status: StatusCode, outcome: Outcome) -> Self {
-        Self(Box::new(Details { status, header: None, response: Response::new(Json::NULL, outcome) }))
+        Self(Box::new(Details { status, headers: Vec::new(), response: Response::new(Json::NULL, outcome) }))
     }
 
     fn plain(status: StatusCode, why: impl Into<String>) -> Self {
         Self::new(status, Outcome::error(code::INVALID_REQUEST, why))
     }
 
-    fn with_header(mut self, name: HeaderName, value: &'static str) -> Self {
-        self.0.header = Some((name, value));
+    fn with_header(mut self, name: HeaderName, value: &str) -> Self {
+        self.0.headers.extend(value.parse().map(|value| (name, value)));
         self
     }
 
@@ -49,12 +48,22 @@ impl Rejection {
         Self::new(StatusCode::BAD_REQUEST, Outcome::error_with(code::UNSUPPORTED_VERSION, why, data))
     }
 
-    pub fn no_token() -> Self {
-        Self::plain(
-            StatusCode::UNAUTHORIZED,
-            "this fleet needs a credential; send the header Authorization: Bearer TOKEN",
-        )
-        .with_header(WWW_AUTHENTICATE, "Bearer")
+    /// The same whatever was wrong. A stranger's connection is not kept open.
+    pub fn unauthorized(challenge: String) -> Self {
+        let why = "this fleet needs a valid credential; send the header Authorization: Bearer TOKEN";
+        Self::plain(StatusCode::UNAUTHORIZED, why)
+            .with_header(WWW_AUTHENTICATE, &challenge)
+            .with_header(CONNECTION, "close")
+    }
+
+    pub fn forbidden(why: String) -> Self {
+        Self::plain(StatusCode::FORBIDDEN, why).with_header(CONNECTION, "close")
+    }
+
+    pub fn too_many(why: &str) -> Self {
+        Self::plain(StatusCode::TOO_MANY_REQUESTS, why)
+            .with_header(RETRY_AFTER, "1")
+            .with_header(CONNECTION, "close")
     }
 
     pub fn not_found(why: String) -> Self {
@@ -80,7 +89,7 @@ impl Rejection {
     }
 
     pub fn overloaded(why: String) -> Self {
-        Self::plain(StatusCode::SERVICE_UNAVAILABLE, why).with_header(hyper::header::RETRY_AFTER, "1")
+        Self::plain(StatusCode::SERVICE_UNAVAILABLE, why).with_header(RETRY_AFTER, "1")
     }
 
     pub fn into_message(self) -> Response {
@@ -89,9 +98,7 @@ impl Rejection {
 
     pub fn into_response(self) -> HttpResponse {
         let mut response = reply::json(self.0.status, self.0.response.encode().into());
-        response
-            .headers_mut()
-            .extend(self.0.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.headers_mut().extend(self.0.headers);
         response
     }
 
@@ -109,26 +116,5 @@ impl Rejection {
 impl From<Invalid> for Rejection {
     fn from(invalid: Invalid) -> Self {
         Self::bad_request(invalid.code, invalid.why).of(Some(&invalid.id))
-    }
-}
-
-impl From<Turned> for Rejection {
-    fn from(turned: Turned) -> Self {
-        let why = match turned {
-            Turned::ForeignHost => {
-                "this Host is not the fleet's; use localhost, or set public_url and MCP_BEARER_TOKEN"
-            }
-            Turned::ForeignOrigin => {
-                "pages of this Origin may not call the fleet; call it from localhost or from public_url"
-            }
-            Turned::Forwarded => {
-                "a forwarded request needs a credential; set MCP_BEARER_TOKEN and public_url"
-            }
-            Turned::WrongToken => {
-                return Self::plain(StatusCode::UNAUTHORIZED, "the bearer token is not valid; check it")
-                    .with_header(WWW_AUTHENTICATE, "Bearer error=\"invalid_token\"");
-            }
-        };
-        Self::plain(StatusCode::FORBIDDEN, why)
     }
 }

@@ -59,9 +59,13 @@ pub fn empty(status: StatusCode) -> HttpResponse {
 }
 
 pub fn json(status: StatusCode, body: Bytes) -> HttpResponse {
+    whole(status, JSON, body)
+}
+
+pub fn whole(status: StatusCode, content_type: &'static str, body: Bytes) -> HttpResponse {
     let mut response = empty(status);
     response.body_mut().content = Content::Whole(Some(body));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 

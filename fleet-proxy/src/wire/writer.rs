@@ -62,7 +62,7 @@ impl Writer {
         self
     }
 
-    pub fn number(&mut self, key: &str, number: u64) -> &mut Self {
+    pub fn number(&mut self, key: &str, number: impl serde::Serialize) -> &mut Self {
         self.key(key.as_bytes());
         let _ = serde_json::to_writer(&mut self.0, &number);
         self

@@ -39,7 +39,7 @@ pub(crate) enum Kind {
 }
 
 impl Trouble {
-    fn not_sent(kind: Kind, why: String) -> Self {
+    pub(crate) fn not_sent(kind: Kind, why: String) -> Self {
         Self { failure: Failure::not_sent(why), kind }
     }
 
@@ -56,7 +56,7 @@ pub type Messages = LocalBoxStream<'static, Result<String, Trouble>>;
 
 pub struct Endpoint {
     http: reqwest::Client,
-    url: Url,
+    url: RefCell<Url>,
     /// The caller's own, and those of the old-era session.
     headers: RefCell<HeaderMap>,
     mirrored: RefCell<HashMap<String, Vec<Parameter>>>,
@@ -84,7 +84,13 @@ impl Endpoint {
             .pool_idle_timeout(REUSE_CONNECTION)
             .build()
             .map_err(|error| cause(&error))?;
-        Ok(Self { http, url, headers: RefCell::new(headers), mirrored: RefCell::default() })
+        Ok(Self { http, url: url.into(), headers: RefCell::new(headers), mirrored: RefCell::default() })
+    }
+
+    /// Takes over another's URL and headers, and keeps its own session.
+    pub(crate) fn move_to(&self, other: Self) {
+        self.url.replace(other.url.into_inner());
+        self.headers.borrow_mut().extend(other.headers.into_inner());
     }
 
     /// Sends `text`, of which `message` is the tree, and hands each message that comes back to `hear`.
@@ -95,8 +101,11 @@ impl Endpoint {
         text: String,
         mut hear: impl FnMut(&Value, &str),
     ) -> Result<Option<(Value, String)>, Trouble> {
-        let request =
-            self.request(Method::POST).header(CONTENT_TYPE, "application/json").headers(self.mirror(message));
+        let is_opening = message["method"] == "initialize";
+        let request = self
+            .request(Method::POST, !is_opening)
+            .header(CONTENT_TYPE, "application/json")
+            .headers(self.mirror(message));
         let response = self.dispatch(request.body(text)).await?;
         let (status, session) = (response.status(), response.headers().get(header::SESSION_ID).cloned());
         if message["id"].is_null() || message["method"].is_null() {
@@ -126,14 +135,15 @@ impl Endpoint {
 
     /// The old era's standing stream; `None` if the server has none.
     pub(crate) async fn events(&self) -> Result<Option<Messages>, Trouble> {
-        let response = self.request(Method::GET).send().await.map_err(|error| self.unreachable(&error))?;
+        let response = self.dispatch(self.request(Method::GET, true)).await?;
+        if response.status().is_server_error() {
+            return Err(Trouble::cut(response.status()));
+        }
         Ok(is_event_stream(&response).then(|| messages(response)))
     }
 
-    pub(crate) async fn end_session(&self) {
-        if self.has_session() {
-            let _ = self.request(Method::DELETE).send().await;
-        }
+    pub(crate) async fn end_session(&self) -> Option<Response> {
+        self.has_session().then(|| self.request(Method::DELETE, true))?.send().await.ok()
     }
 
     pub(crate) fn has_shaken_hands(&self) -> bool {
@@ -144,10 +154,16 @@ impl Endpoint {
         self.headers.borrow().contains_key(header::SESSION_ID)
     }
 
-    fn request(&self, method: Method) -> RequestBuilder {
-        let request =
-            self.http.request(method, self.url.clone()).header(ACCEPT, "application/json, text/event-stream");
-        request.headers(self.headers.borrow().clone())
+    fn request(&self, method: Method, is_in_session: bool) -> RequestBuilder {
+        let mut headers = self.headers.borrow().clone();
+        if !is_in_session {
+            headers.remove(header::SESSION_ID);
+        }
+        let request = self
+            .http
+            .request(method, self.url.borrow().clone())
+            .header(ACCEPT, "application/json, text/event-stream");
+        request.headers(headers)
     }
 
     async fn dispatch(&self, request: RequestBuilder) -> Result<Response, Trouble> {
@@ -179,7 +195,7 @@ impl Endpoint {
 
     /// The rest of the URL may hold a secret.
     fn host(&self) -> String {
-        self.url.origin().ascii_serialization()
+        self.url.borrow().origin().ascii_serialization()
     }
 
     fn mirror(&self, message: &Value) -> HeaderMap {

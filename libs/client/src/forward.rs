@@ -1,5 +1,6 @@
 //! A stdio MCP server that forwards to a URL.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::io::Write;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use futures_util::future::{AbortHandle, Abortable, FutureExt, LocalBoxFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::Mutex;
 
 use crate::endpoint::{Endpoint, Kind, Trouble};
 
@@ -17,10 +19,28 @@ const REOPEN_STREAM: Duration = Duration::from_secs(1);
 /// For what must be sent before the next message, or before leaving.
 const COURTESY: Duration = Duration::from_secs(1);
 
-/// Runs until stdin ends, or returns why the server cannot be used. Under a supervisor it ends
-/// as soon as the server is gone, so that the robot shows as down and the handshake is repeated; on its
-/// own it rides that out.
-pub async fn forward_stdio(endpoint: &Endpoint, is_supervised: bool) -> Result<(), String> {
+/// What to do when the server is not as it was.
+pub enum Recovery<'a> {
+    /// End, so that the supervisor shows the robot as down and the handshake is repeated.
+    Supervised,
+    /// Ride it out.
+    Persist,
+    /// Ride it out, and ask this before each request. It gives the server's new place, if it has moved.
+    Follow(Box<dyn Fn() -> LocalBoxFuture<'a, Result<Option<Endpoint>, String>> + 'a>),
+}
+
+struct Forwarder<'a> {
+    endpoint: &'a Endpoint,
+    recovery: Recovery<'a>,
+    /// The client's `initialize`, to open a session again with. Locked while that is done.
+    handshake: Mutex<Option<Value>>,
+    /// How many sessions have been opened again.
+    renewals: Cell<u64>,
+}
+
+/// Runs until stdin ends, or returns why the server cannot be used.
+pub async fn forward_stdio<'a>(endpoint: &'a Endpoint, recovery: Recovery<'a>) -> Result<(), String> {
+    let forwarder = &Forwarder { endpoint, recovery, handshake: Mutex::default(), renewals: Cell::default() };
     let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
     // Each gives the id of its request, once that is over.
     let mut work = FuturesUnordered::<LocalBoxFuture<'_, Result<Option<String>, String>>>::new();
@@ -41,14 +61,14 @@ pub async fn forward_stdio(endpoint: &Endpoint, is_supervised: bool) -> Result<(
 
         // What follows needs the session.
         if message["method"] == "initialize" {
-            let opened =
-                tokio::time::timeout(HANDSHAKE_TIMEOUT, exchange(endpoint, &message, text, is_supervised));
+            let opened = tokio::time::timeout(HANDSHAKE_TIMEOUT, forwarder.exchange(&message, text));
             opened.await.map_err(|_| "the server did not answer initialize; check the URL")??;
+            *forwarder.handshake.lock().await = Some(message);
             continue;
         }
         if message["method"] == "notifications/initialized" {
-            let _ = tokio::time::timeout(COURTESY, exchange(endpoint, &message, text, is_supervised)).await;
-            following = follow_events(endpoint).boxed_local().fuse();
+            let _ = tokio::time::timeout(COURTESY, forwarder.exchange(&message, text)).await;
+            following = forwarder.follow_events().boxed_local().fuse();
             continue;
         }
         if message["method"] == "notifications/cancelled" {
@@ -61,62 +81,117 @@ pub async fn forward_stdio(endpoint: &Endpoint, is_supervised: bool) -> Result<(
         let (handle, registration) = AbortHandle::new_pair();
         let id = request_method(&message).map(|_| message["id"].to_string());
         open.extend(id.clone().map(|id| (id, handle)));
-        let exchanged = Abortable::new(
-            async move { exchange(endpoint, &message, text, is_supervised).await },
-            registration,
-        );
+        let exchanged = Abortable::new(async move { forwarder.exchange(&message, text).await }, registration);
         work.push(exchanged.map(|outcome| outcome.unwrap_or(Ok(())).map(|()| id)).boxed_local());
     }
     drop(following);
     // Quick replies still arrive and the last cancellations still leave; the rest is cancelled by closing.
     let _ = tokio::time::timeout(COURTESY, work.count()).await;
-    let _ = tokio::time::timeout(COURTESY, endpoint.end_session()).await;
+    let end_session = async {
+        forwarder.locate().await.ok()?;
+        endpoint.end_session().await
+    };
+    let _ = tokio::time::timeout(COURTESY, end_session).await;
     Ok(())
 }
 
-async fn exchange(
-    endpoint: &Endpoint,
-    message: &Value,
-    text: String,
-    is_supervised: bool,
-) -> Result<(), String> {
-    let Trouble { failure, kind } = match endpoint.send(message, text, |_, text| emit(text)).await {
-        Ok(reply) => {
-            reply.iter().for_each(|(_, text)| emit(text));
-            return Ok(());
+impl Forwarder<'_> {
+    async fn exchange(&self, message: &Value, text: String) -> Result<(), String> {
+        let Trouble { failure, kind } = match self.send(message, text).await {
+            Ok(reply) => {
+                reply.iter().for_each(|(_, text)| emit(text));
+                return Ok(());
+            }
+            Err(trouble) => trouble,
+        };
+        let is_supervised = matches!(self.recovery, Recovery::Supervised);
+        // The bridge's own requests name no caller. It would take an error for the server's sign of life.
+        let is_probe = is_supervised
+            && request_method(message).is_some()
+            && message["params"]["_meta"][key::CALLER].is_null();
+        let is_fatal = match kind {
+            Kind::SessionEnded | Kind::Unreachable => is_supervised,
+            Kind::Barred => is_probe,
+            Kind::Refused => false,
+        };
+        if let Some(method) = request_method(message).filter(|_| !(is_fatal && is_probe)) {
+            let (member, mut value) = failure.as_answer_to(method);
+            if member == "result" && message["params"]["_meta"][key::PROTOCOL_VERSION].is_string() {
+                value["resultType"] = json!("complete");
+            }
+            emit(&json!({"jsonrpc": "2.0", "id": message["id"], member: value}).to_string());
         }
-        Err(trouble) => trouble,
-    };
-    // The bridge's own requests name no caller. It would take an error for the server's sign of life.
-    let is_probe = is_supervised
-        && request_method(message).is_some()
-        && message["params"]["_meta"][key::CALLER].is_null();
-    let is_fatal = match kind {
-        Kind::SessionEnded => true,
-        Kind::Unreachable => is_supervised,
-        Kind::Barred => is_probe,
-        Kind::Refused => false,
-    };
-    if let Some(method) = request_method(message).filter(|_| !(is_fatal && is_probe)) {
-        let (member, value) = failure.as_answer_to(method);
-        emit(&json!({"jsonrpc": "2.0", "id": message["id"], member: value}).to_string());
+        if is_fatal { Err(failure.why) } else { Ok(()) }
     }
-    if is_fatal { Err(failure.why) } else { Ok(()) }
+
+    /// Repeats, at once, only what the server has refused for want of a session.
+    async fn send(&self, message: &Value, text: String) -> Result<Option<(Value, String)>, Trouble> {
+        self.locate().await?;
+        let (renewals, may_renew) = (self.renewals.get(), !matches!(self.recovery, Recovery::Supervised));
+        let send = || self.endpoint.send(message, text.clone(), |_, text| emit(text));
+        match send().await {
+            Err(Trouble { kind: Kind::SessionEnded, .. })
+                if may_renew && self.renew_session(renewals).await =>
+            {
+                send().await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Whoever has the port of a fleet that is down must get neither a command nor a token.
+    async fn locate(&self) -> Result<(), Trouble> {
+        if let Recovery::Follow(locate) = &self.recovery
+            && let Some(found) = locate().await.map_err(|why| Trouble::not_sent(Kind::Unreachable, why))?
+        {
+            self.endpoint.move_to(found);
+        }
+        Ok(())
+    }
+
+    /// `renewals` is as it was when the session was last used.
+    async fn renew_session(&self, renewals: u64) -> bool {
+        let handshake = self.handshake.lock().await;
+        let Some(initialize) = handshake.as_ref().filter(|_| self.renewals.get() == renewals) else {
+            return handshake.is_some();
+        };
+        for message in [initialize, &json!({"jsonrpc": "2.0", "method": "notifications/initialized"})] {
+            let sent = self.endpoint.send(message, message.to_string(), |_, _| {});
+            if !matches!(tokio::time::timeout(HANDSHAKE_TIMEOUT, sent).await, Ok(Ok(_))) {
+                return false;
+            }
+        }
+        self.renewals.set(renewals + 1);
+        true
+    }
+
+    async fn follow_events(&self) {
+        let mut has_missed_some = false;
+        loop {
+            match async {
+                self.locate().await?;
+                self.endpoint.events().await
+            }
+            .await
+            {
+                Ok(None) => return,
+                Ok(Some(mut events)) => {
+                    if std::mem::take(&mut has_missed_some) {
+                        emit(r#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#);
+                    }
+                    while let Some(Ok(event)) = events.next().await {
+                        emit(&event);
+                    }
+                }
+                Err(_) => has_missed_some = true,
+            }
+            tokio::time::sleep(REOPEN_STREAM).await;
+        }
+    }
 }
 
 fn request_method(message: &Value) -> Option<&str> {
     message["method"].as_str().filter(|_| !message["id"].is_null())
-}
-
-async fn follow_events(endpoint: &Endpoint) {
-    while let Some(opened) = endpoint.events().await.transpose() {
-        if let Ok(mut events) = opened {
-            while let Some(Ok(event)) = events.next().await {
-                emit(&event);
-            }
-        }
-        tokio::time::sleep(REOPEN_STREAM).await;
-    }
 }
 
 /// In JSON a line break is only ever white space.

@@ -50,13 +50,18 @@ impl From<reqwest::Error> for Miss {
 pub struct Web {
     /// Each `HOST` or `HOST:PORT`.
     allowed: Vec<String>,
+    refuses_redirects: bool,
     /// By whether it speaks TLS and whether it is guarded.
     clients: RefCell<HashMap<(bool, bool), Client>>,
 }
 
 impl Web {
     pub fn allowing(allowed: Vec<String>) -> Self {
-        Self { allowed, clients: RefCell::default() }
+        Self { allowed, ..Self::default() }
+    }
+
+    pub fn without_redirects(self) -> Self {
+        Self { refuses_redirects: true, ..self }
     }
 
     /// For a server that the user has configured. It follows no redirect.
@@ -75,7 +80,10 @@ impl Web {
                 return Err(Miss::Private(hop.authority().to_owned()));
             }
             let response = self.client(&hop, !is_trusted)?.get(hop.clone()).send().await?;
-            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+            let location = response
+                .headers()
+                .get(LOCATION)
+                .filter(|_| response.status().is_redirection() && !self.refuses_redirects);
             match location.and_then(|location| hop.join(location.to_str().ok()?).ok()) {
                 Some(next) => hop = next,
                 None if response.status().is_success() => return read_body(response, limit).await,

@@ -10,6 +10,7 @@ use std::time::Duration;
 use fleet_mcp::Revision;
 use serde::{Deserialize, Serialize};
 
+use crate::access::{Oauth, OauthEntry, Tunnel, TunnelEntry, ngrok_domain};
 use crate::chain::{AgentId, Chains, Ipfs};
 use crate::file::{Checked, FleetFile, LimitsEntry, Metadata, RobotEntry, StopTool};
 use crate::launch::{Launch, REMOTE_HEADERS_VARIABLE};
@@ -40,16 +41,28 @@ pub struct Member {
     pub launch: Launch,
     /// `None` for a service.
     pub robot: Option<Robot>,
+    /// Set for the service that is the tunnel's agent.
+    pub tunnel: Option<Tunnel>,
 }
 
 /// What the proxy needs to know of the fleet as a whole.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gateway {
     pub bearer_token: Option<String>,
+    /// Whether a key was ever made. Revoking the last one does not change it.
+    pub has_keys: bool,
+    pub oauth: Option<Oauth>,
     pub public_url: Option<String>,
     pub limits: Limits,
     pub chains: Chains,
     pub ipfs: Ipfs,
+}
+
+impl Gateway {
+    /// Whether every caller needs a credential.
+    pub fn is_closed(&self) -> bool {
+        self.bearer_token.is_some() || self.has_keys || self.oauth.is_some()
+    }
 }
 
 /// What only the commands that sign and upload are given.
@@ -67,6 +80,7 @@ pub struct Robot {
     pub protocol: Option<Revision>,
     pub relay_requests: bool,
     pub allowed_tools: Option<Vec<String>>,
+    pub require_approval: Vec<String>,
     pub read_only_tools: Vec<String>,
     pub stop_tool: Option<StopTool>,
     pub metadata: Metadata,
@@ -83,14 +97,17 @@ pub struct Limits {
     pub max_open_calls: usize,
     pub max_queue: usize,
     pub restart_wait: Duration,
+    pub max_audit: usize,
 }
 
-/// What the command line changes about the file.
+/// What the command line and the state folder add to the file.
 #[derive(Debug, Clone, Default)]
 pub struct Overrides {
     pub port: Option<u16>,
     /// The only robots to run; empty for all.
     pub robots: Vec<String>,
+    pub ngrok: bool,
+    pub has_keys: bool,
 }
 
 impl Config {
@@ -99,7 +116,7 @@ impl Config {
         let variables = with_dotenv(file, variables)?;
         let load = || {
             let root = yaml::parse(&read_text(file)?)?;
-            let config = Self::read(&root, file, &variables)?;
+            let config = Self::read(&root, file, &variables, overrides)?;
             config.check_closed(&root)?;
             config.with(overrides)
         };
@@ -110,13 +127,14 @@ impl Config {
     pub fn load_unserved(file: &Path, variables: Variables) -> Result<(Self, Secrets), ConfigError> {
         let variables = with_dotenv(file, variables)?;
         let text = if file.exists() { read_text(file) } else { Ok("robots:".to_owned()) };
-        let config = text.and_then(|text| Self::read(&yaml::parse(&text)?, file, &variables));
+        let config =
+            text.and_then(|text| Self::read(&yaml::parse(&text)?, file, &variables, &Overrides::default()));
         let [wallet_key, pinata_jwt] =
             [WALLET_KEY, "PINATA_JWT"].map(|name| variables.filled(name).map(str::to_owned));
         Ok((config.map_err(|mistake| mistake.in_file(file))?, Secrets { wallet_key, pinata_jwt }))
     }
 
-    fn read(root: &Node, file: &Path, variables: &Variables) -> Result<Self, Mistake> {
+    fn read(root: &Node, file: &Path, variables: &Variables, overrides: &Overrides) -> Result<Self, Mistake> {
         let written: FleetFile = typed::read(root, variables)?;
         let file = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
         let folder = file.parent().unwrap_or(&file);
@@ -126,21 +144,34 @@ impl Config {
             name,
             launch: Launch::new(entry.take_process(), folder, variables),
             robot: None,
+            tunnel: None,
         });
         let robots = written.robots.0.into_iter().map(|(name, Checked(mut entry))| {
             entry.agent_id.0 = entry.agent_id.0.map(|id| id.or_on(configured_chain));
             robot(name, entry, folder, variables)
         });
         let public_url = written.public_url.0.map(|url| url.0);
-        let tunnel = variables
-            .filled("NGROK_DOMAIN")
-            .map(|domain| format!("https://{}", domain.trim_start_matches("https://")));
+        let agent = TunnelEntry::chosen(written.tunnel, overrides.ngrok)
+            .map(|entry| entry.resolve(folder, variables));
+        let agent = agent.transpose()?.map(|(tunnel, launch)| Member {
+            name: Name::tunnel(),
+            launch,
+            robot: None,
+            tunnel: Some(tunnel),
+        });
+        let domain = match agent.as_ref().and_then(|agent| agent.tunnel.as_ref()) {
+            Some(tunnel) => tunnel.domain.clone(),
+            // For `fleet register`, beside a fleet that was started with --ngrok.
+            None => ngrok_domain(variables).unwrap_or_default(),
+        };
         let config = Self {
-            members: services.chain(robots).collect(),
+            members: agent.into_iter().chain(services).chain(robots).collect(),
             listen: written.listen.map_or((Ipv4Addr::LOCALHOST, 8000).into(), |listen| listen.0),
-            public_address: public_url.clone().or(tunnel).map(|url| url.trim_end_matches('/').to_owned()),
+            public_address: public_url.clone().or(domain.map(|domain| format!("https://{domain}"))),
             gateway: Gateway {
                 bearer_token: bearer_token(variables)?,
+                has_keys: overrides.has_keys,
+                oauth: written.oauth.and_then(OauthEntry::if_enabled),
                 public_url,
                 limits: written.limits.unwrap_or_default().into(),
                 chains,
@@ -176,14 +207,17 @@ impl Config {
     /// Names become log files, and some file systems ignore case.
     fn check_names(&self, root: &Node) -> Result<(), Mistake> {
         let mut seen = std::collections::HashSet::new();
-        let Some(again) =
-            self.members.iter().find(|member| !seen.insert(member.name.as_str().to_lowercase()))
-        else {
-            return Ok(());
-        };
-        let section = if again.robot.is_some() { "robots" } else { "services" };
-        let message = format!("another robot or service is already named \"{}\"; rename one", again.name);
-        Err(Mistake::at(line_of(root, &[section, again.name.as_str()]), message))
+        for member in self.members.iter().filter(|member| member.tunnel.is_none()) {
+            let name = member.name.as_str();
+            let message = match Name::try_from(name.to_owned()) {
+                Err(reserved) => reserved,
+                Ok(_) if seen.insert(name.to_lowercase()) => continue,
+                Ok(_) => format!("another robot or service is already named \"{name}\"; rename one"),
+            };
+            let section = if member.robot.is_some() { "robots" } else { "services" };
+            return Err(Mistake::at(line_of(root, &[section, name]), message));
+        }
+        Ok(())
     }
 
     /// Two robots with one identity would write over each other's registration.
@@ -201,14 +235,17 @@ impl Config {
 
     fn check_closed(&self, root: &Node) -> Result<(), Mistake> {
         let (key, alternative) = match &self.gateway {
-            Gateway { bearer_token: Some(_), .. } => return Ok(()),
+            gateway if gateway.is_closed() => return Ok(()),
             _ if !self.listen.ip().is_loopback() => ("listen", "listen on 127.0.0.1"),
             Gateway { public_url: Some(_), .. } => ("public_url", "remove public_url"),
+            _ if self.members.iter().any(|member| member.tunnel.is_some()) => {
+                ("tunnel", "run without a tunnel")
+            }
             _ => return Ok(()),
         };
         let message = format!(
             "{key} would open the robots to other machines with no credential; \
-             set MCP_BEARER_TOKEN in the environment or in .env, or {alternative}"
+             make one with `fleet key add NAME --role operator`, set MCP_BEARER_TOKEN, or {alternative}"
         );
         Err(Mistake::at(line_of(root, &[key]), message))
     }
@@ -271,7 +308,7 @@ fn robot(name: Name, mut entry: RobotEntry, folder: &Path, variables: &Variables
         launch.program = "fleet".into();
         launch.args = vec!["connect".to_owned(), "--supervised".to_owned(), url.0];
     }
-    Member { name, launch, robot: Some(entry.into()) }
+    Member { name, launch, robot: Some(entry.into()), tunnel: None }
 }
 
 fn time_or(time: Option<Time>, default_seconds: u64) -> Duration {
@@ -287,6 +324,7 @@ impl From<RobotEntry> for Robot {
             protocol: entry.protocol.and_then(|protocol| protocol.0),
             relay_requests: entry.relay_requests.unwrap_or(false),
             allowed_tools: entry.allowed_tools,
+            require_approval: entry.require_approval,
             read_only_tools: entry.read_only_tools.0.unwrap_or_default(),
             stop_tool: entry.stop_tool,
             metadata: entry.metadata.unwrap_or_default(),
@@ -314,6 +352,7 @@ impl From<LimitsEntry> for Limits {
             max_open_calls: count_or(entry.max_open_calls, 1024),
             max_queue: entry.max_queue.map_or(1 << 20, |size| size.0),
             restart_wait: time_or(entry.restart_wait, 5),
+            max_audit: entry.max_audit.map_or(256 << 20, |size| size.0),
         }
     }
 }

@@ -8,8 +8,10 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::access::{OauthEntry, TunnelEntry};
 use crate::chain::{AgentId, ChainSection, IpfsEntry};
 use crate::forms::{Assignments, Names, Ordered, Words};
+use crate::typed::parse_flag;
 use crate::values::{Listen, Name, OrBlank, Protocol, PublicUrl, Size, Time, Url};
 use crate::variables::{WALLET_KEY, WALLET_KEY_STAYS};
 
@@ -30,9 +32,9 @@ pub fn json_schema() -> String {
 #[serde(deny_unknown_fields)]
 #[schemars(title = "fleet.yaml")]
 pub(crate) struct FleetFile {
-    /// Where to serve. Default 127.0.0.1:8000; port 0 picks a free one. Beyond loopback needs MCP_BEARER_TOKEN.
+    /// Where to serve. Default 127.0.0.1:8000; port 0 picks a free one. Beyond loopback needs a credential.
     pub listen: Option<Listen>,
-    /// How the world reaches this gateway. Needs MCP_BEARER_TOKEN.
+    /// How the world reaches this gateway. Needs a credential: a key, or MCP_BEARER_TOKEN.
     #[serde(default)]
     pub public_url: OrBlank<PublicUrl>,
     /// The MCP servers to run, by name. Each is served at /NAME/mcp.
@@ -48,6 +50,10 @@ pub(crate) struct FleetFile {
     /// Where registration files are stored and read.
     #[schemars(with = "Option<IpfsEntry>")]
     pub ipfs: Option<Checked<IpfsEntry>>,
+    /// An ngrok or cloudflared agent that makes the fleet reachable from outside. Needs a credential.
+    pub tunnel: Option<TunnelEntry>,
+    /// Sign-in for clients that cannot send a fixed token.
+    pub oauth: Option<OauthEntry>,
     /// Bounds on what clients and robots may send.
     pub limits: Option<LimitsEntry>,
 }
@@ -98,6 +104,7 @@ macro_rules! entry_with_process_keys {
     };
 }
 
+#[derive(Default)]
 pub(crate) struct ProcessKeys {
     pub command: Words,
     pub args: Words,
@@ -134,6 +141,10 @@ entry_with_process_keys! {
         #[serde(deserialize_with = "allowed_tools")]
         #[schemars(with = "Option<Vec<String>>")]
         pub allowed_tools: Option<Vec<String>>,
+        /// Tools whose calls wait for `fleet approve`. Stops never wait.
+        #[serde(deserialize_with = "require_approval")]
+        #[schemars(with = "Option<Vec<String>>")]
+        pub require_approval: Vec<String>,
         /// Tools that only read, for a server that does not say so itself.
         pub read_only_tools: Names,
         /// The call that brings it to rest, for a server that does not say so itself.
@@ -150,6 +161,17 @@ fn allowed_tools<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Ve
     let ambiguous =
         || D::Error::custom("this could mean all or none; write [] for none, or remove the key for all");
     names.map(Some).ok_or_else(ambiguous)
+}
+
+fn require_approval<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let names = Names::deserialize(deserializer)?.0.unwrap_or_default();
+    // Taken for a name, either would leave every tool unguarded.
+    match names.iter().find(|name| name.contains('*') || parse_flag(name).is_some()) {
+        Some(word) => {
+            Err(D::Error::custom(format!("{word:?} names no tool; list each, like [tello_takeoff]")))
+        }
+        None => Ok(names),
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -211,6 +233,8 @@ pub(crate) struct LimitsEntry {
     pub max_queue: Option<Size>,
     /// How long a call waits for a robot that is starting, before it fails as not sent. Default 5s.
     pub restart_wait: Option<Time>,
+    /// The disk space for the record of calls; past it the oldest are dropped. Default 256MiB.
+    pub max_audit: Option<Size>,
 }
 
 /// An entry whose keys agree with each other. Checking while reading gives a mistake its line.

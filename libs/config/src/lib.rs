@@ -3,6 +3,7 @@
 //! Bytes become a tree that remembers its lines (`yaml`), the tree becomes the types of the file as it
 //! is written (`typed`, `file`), and those become a [`Config`] with every default filled in.
 
+mod access;
 mod chain;
 mod config;
 mod dotenv;
@@ -15,6 +16,7 @@ mod values;
 mod variables;
 mod yaml;
 
+pub use access::{Oauth, Provider, Tunnel};
 pub use chain::{AgentId, Chain, Chains, Ipfs, MAINNET_REGISTRY};
 pub use config::{Config, Gateway, Limits, Member, Overrides, Robot, Secrets};
 pub use file::{Metadata, Restart, StopTool, json_schema};

@@ -10,16 +10,27 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The name of a robot or a service: safe in a URL, a file name and a terminal.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 pub struct Name(String);
 
 impl Name {
     const RESERVED: [&str; 9] =
         ["fleet", "proxy", "tunnel", "mcp", "tools", "health", "metrics", "console", "v0"];
 
+    /// The one reserved name that a member has.
+    pub(crate) fn tunnel() -> Self {
+        Self("tunnel".to_owned())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = Self(String::deserialize(deserializer)?);
+        if name == Self::tunnel() { Ok(name) } else { name.0.try_into().map_err(serde::de::Error::custom) }
     }
 }
 

@@ -11,7 +11,8 @@ pub const WALLET_KEY: &str = "SIGNER_PVT_KEY";
 pub(crate) const WALLET_KEY_STAYS: &str = "SIGNER_PVT_KEY is the fleet's wallet, and is passed to nothing; give this program a key under another name";
 
 /// Fleet's own secrets. No child inherits them unasked, and the wallet's key not even then.
-pub const SECRETS: [&str; 5] = ["MCP_BEARER_TOKEN", WALLET_KEY, "PINATA_JWT", "NGROK_AUTHTOKEN", "RPC_URL"];
+pub const SECRETS: [&str; 6] =
+    ["MCP_BEARER_TOKEN", WALLET_KEY, "PINATA_JWT", "NGROK_AUTHTOKEN", "TUNNEL_TOKEN", "RPC_URL"];
 
 #[derive(Clone, Default)]
 pub struct Variables(BTreeMap<String, String>);

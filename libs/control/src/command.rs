@@ -5,6 +5,8 @@ use std::fmt;
 use fleet_config::Name;
 use serde::{Deserialize, Serialize};
 
+use crate::claim::{Claim, ClaimStatus};
+
 /// Rises whenever a message in this crate changes in a way that an older peer would misread.
 const PROTOCOL: u32 = 1;
 
@@ -53,8 +55,20 @@ pub enum Command {
     Reload {
         dry_run: bool,
     },
-    /// Asks where the proxy is, and for a short-lived admin token.
+    /// Asks where the proxy is, and for passes.
     Access,
+    /// The file of keys has changed. Answered when the proxy goes by it.
+    ReadKeys,
+    Claim {
+        robot: String,
+        claim: Claim,
+    },
+    /// An admin may end another's claim.
+    Release {
+        robot: String,
+        caller: String,
+        is_admin: bool,
+    },
     /// Answered when all that has happened so far is in the log files.
     FlushLogs,
 }
@@ -67,7 +81,7 @@ pub enum Reply {
     Status(Box<Status>),
     Reloaded(Changes),
     Halted { robots: Vec<(Name, Halt)>, warning: Option<String> },
-    Access { url: String, admin_token: String, operator_token: Option<String> },
+    Access { url: String, admin_token: String, operator_token: String },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -88,6 +102,8 @@ impl fmt::Display for Refusal {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Status {
     pub url: String,
+    /// What the tunnel's agent has reported, while it runs.
+    pub tunnel_url: Option<String>,
     pub file: String,
     pub supervisor: ProcessStatus,
     pub proxy: ProcessStatus,
@@ -113,6 +129,7 @@ pub struct MemberStatus {
     #[serde(flatten)]
     pub process: ProcessStatus,
     pub estop: bool,
+    pub claim: Option<ClaimStatus>,
     pub endpoint: Option<String>,
     /// Why it last ended, or could not start.
     pub last_exit: Option<String>,

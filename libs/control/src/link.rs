@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use fleet_config::{Gateway, Name, Robot};
 use serde::{Deserialize, Serialize};
 
+use crate::claim::Claim;
 use crate::command::{Answer, Command, Halt, State};
 use crate::processes::Group;
 use crate::signer::Signer;
@@ -28,7 +29,14 @@ pub struct Setup {
 pub enum ToProxy {
     /// Comes with the listening socket, once the proxy knows every robot.
     Serve,
+    /// The proxy also reads the keys again.
     Configure(Gateway),
+    /// The URL that the tunnel has.
+    Tunnel(Option<String>),
+    Claim {
+        name: Name,
+        claim: Option<Claim>,
+    },
     /// Adds a robot or changes its settings. `profile` is what a proxy last reported of it.
     Declare {
         name: Name,
@@ -42,6 +50,7 @@ pub enum ToProxy {
         state: State,
         returning: bool,
         last_exit: Option<String>,
+        restarts: u64,
     },
     /// Comes with the robot's stdin and stdout.
     Attach {
@@ -123,6 +132,11 @@ pub enum FromProxy {
     Keep {
         key: String,
         value: String,
+    },
+    /// Sets or clears a warning of `fleet status`.
+    Warn {
+        subject: String,
+        warning: Option<String>,
     },
     Pong(u64),
     Ask(u64, Command),

@@ -56,7 +56,7 @@ impl Process {
         environment.split(|byte| *byte == 0).any(|variable| variable == assignment.as_bytes())
     }
 
-    fn is_alive(&self) -> bool {
+    pub fn is_alive(&self) -> bool {
         Self::with_pid(self.pid).is_some_and(|now| now.started == self.started)
     }
 

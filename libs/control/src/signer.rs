@@ -1,4 +1,4 @@
-//! Signed tokens: session ids and admin tokens need no table, so they outlive any restart.
+//! Signed tokens: session ids and passes need no table, so they outlive any restart.
 
 use std::io;
 use std::time::{Duration, SystemTime};
@@ -6,10 +6,36 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use hmac::{Hmac, Mac};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const TAG_BYTES: usize = 16;
-const ADMIN: &str = "admin";
+/// Every credential that fleet makes starts with this, so that it can be kept out of logs.
+pub const TOKEN_PREFIX: &str = "fleet_";
+const PASS: &str = "pass";
+/// How long the passes last that come over the control socket.
+pub const ADMIN_PASS: Duration = Duration::from_secs(60);
+pub const CONNECT_PASS: Duration = Duration::from_secs(24 * 3600);
+
+/// Whom a pass lets in. Those that come over the control socket name the run, and end with it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Holder {
+    CommandLine {
+        run: String,
+    },
+    Connect {
+        run: String,
+    },
+    /// An OAuth client, by the id of its grant.
+    Grant(String),
+}
+
+/// A credential that fleet signed.
+#[derive(Debug, PartialEq)]
+pub enum Pass {
+    Good(Holder),
+    Expired,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Signer {
@@ -42,14 +68,22 @@ impl Signer {
         Some(payload.to_vec())
     }
 
-    pub fn admin_token(&self, now: SystemTime) -> String {
-        const LIFETIME: Duration = Duration::from_secs(60);
-        self.sign(ADMIN, &unix_seconds(now + LIFETIME).to_be_bytes())
+    /// Like [`Signer::sign`], for any value, and with [`TOKEN_PREFIX`].
+    pub fn seal(&self, purpose: &str, value: &impl Serialize) -> String {
+        TOKEN_PREFIX.to_owned() + &self.sign(purpose, &serde_json::to_vec(value).unwrap_or_default())
     }
 
-    pub fn is_admin_token(&self, token: &[u8], now: SystemTime) -> bool {
-        let expiry = self.open(ADMIN, token).and_then(|payload| payload.try_into().ok());
-        expiry.is_some_and(|expiry| unix_seconds(now) < u64::from_be_bytes(expiry))
+    pub fn unseal<T: DeserializeOwned>(&self, purpose: &str, token: &str) -> Option<T> {
+        serde_json::from_slice(&self.open(purpose, token.strip_prefix(TOKEN_PREFIX)?.as_bytes())?).ok()
+    }
+
+    pub fn pass(&self, holder: &Holder, expiry: SystemTime) -> String {
+        self.seal(PASS, &(holder, unix_millis(expiry)))
+    }
+
+    pub fn read_pass(&self, token: &str, now: SystemTime) -> Option<Pass> {
+        let (holder, expiry) = self.unseal(PASS, token)?;
+        Some(if unix_millis(now) < expiry { Pass::Good(holder) } else { Pass::Expired })
     }
 
     fn mac(&self, purpose: &str, payload: &[u8]) -> Hmac<sha2::Sha256> {
@@ -58,8 +92,8 @@ impl Signer {
     }
 }
 
-fn unix_seconds(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+pub fn unix_millis(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]
@@ -77,10 +111,11 @@ mod tests {
     }
 
     #[test]
-    fn an_admin_token_expires() {
-        let (signer, now) = (Signer::random().unwrap(), SystemTime::now());
-        let token = signer.admin_token(now);
-        assert!(signer.is_admin_token(token.as_bytes(), now + Duration::from_secs(58)));
-        assert!(!signer.is_admin_token(token.as_bytes(), now + Duration::from_secs(61)));
+    fn a_pass_expires() {
+        let (signer, holder) = (Signer::random().unwrap(), Holder::Grant("id".into()));
+        let (now, second) = (SystemTime::now(), Duration::from_secs(1));
+        let token = signer.pass(&holder, now + second);
+        assert_eq!(signer.read_pass(&token, now), Some(Pass::Good(holder)));
+        assert_eq!(signer.read_pass(&token, now + second), Some(Pass::Expired));
     }
 }

@@ -42,6 +42,10 @@ impl StateDir {
         self.0.join("logs")
     }
 
+    pub fn audit(&self) -> PathBuf {
+        self.0.join("audit")
+    }
+
     /// It holds keys, so it is closed to other users and hidden from git.
     pub fn create(&self) -> io::Result<()> {
         private_folder(&self.0)?;

@@ -18,15 +18,21 @@ pub enum Delivery {
 pub struct Failure {
     pub delivery: Delivery,
     pub why: String,
+    /// A rule forbade it, so it was not sent.
+    pub is_refusal: bool,
 }
 
 impl Failure {
     pub fn not_sent(why: impl Into<String>) -> Self {
-        Self { delivery: Delivery::NotSent, why: why.into() }
+        Self { delivery: Delivery::NotSent, why: why.into(), is_refusal: false }
+    }
+
+    pub fn refused(why: impl Into<String>) -> Self {
+        Self { is_refusal: true, ..Self::not_sent(why) }
     }
 
     pub fn unknown(why: impl Into<String>) -> Self {
-        Self { delivery: Delivery::Unknown, why: why.into() }
+        Self { delivery: Delivery::Unknown, why: why.into(), is_refusal: false }
     }
 
     /// The member that a response to `method` has, and its value. A tool call fails with a result,

@@ -2,6 +2,7 @@
 
 mod failure;
 pub mod mirror;
+pub mod openai;
 mod revision;
 
 pub use failure::{Delivery, Failure};

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use fleet_config::Name;
+use fleet_control::claim::Tenure;
 use fleet_control::command::State;
 use fleet_control::link::{Fault, Opening, Release, ToProxy};
 use fleet_control::processes::Group;
@@ -27,6 +28,7 @@ pub struct Member {
     pub life: Lifecycle,
     pub child: Option<Child>,
     pub estop: Estop,
+    pub claim: Tenure,
     /// What a proxy last learned of the robot; it answers lists from this during a restart.
     pub profile: Option<String>,
     pub last_exit: Option<String>,
@@ -39,8 +41,8 @@ pub struct Member {
     next_config: Option<fleet_config::Member>,
     /// A handshake that waits for there to be a proxy.
     unopened: Option<Opening>,
-    /// The state, and whether it is returning, as the proxy last heard.
-    told: Option<(State, bool)>,
+    /// The state, whether it is returning, and its restarts, as the proxy last heard.
+    told: Option<(State, bool, u64)>,
     starters: Waiters,
     stoppers: Waiters,
 }
@@ -52,6 +54,7 @@ impl Member {
             estop: Estop::latched(config.robot.is_some() && latch.holds(&config.name)),
             config,
             child: None,
+            claim: Tenure::default(),
             profile: None,
             last_exit: None,
             last_stderr: Vec::new(),
@@ -276,15 +279,17 @@ impl Member {
         let (name, profile) = (self.name().clone(), self.profile.clone());
         context.proxy.send(&ToProxy::Declare { name, robot: robot.into(), profile });
         self.tell_latch(context);
+        self.tell_claim(context);
         self.told = None;
         self.tell_state(context);
     }
 
     fn tell_state(&mut self, context: &Context) {
-        let (state, returning) = (self.life.state(), self.life.is_returning());
-        if self.is_robot() && self.told.replace((state, returning)) != Some((state, returning)) {
+        let news @ (state, returning, restarts) =
+            (self.life.state(), self.life.is_returning(), self.life.restarts);
+        if self.is_robot() && self.told.replace(news) != Some(news) {
             let (name, last_exit) = (self.name().clone(), self.last_exit.clone());
-            context.proxy.send(&ToProxy::State { name, state, returning, last_exit });
+            context.proxy.send(&ToProxy::State { name, state, returning, last_exit, restarts });
         }
     }
 

@@ -8,6 +8,10 @@ use serde_json::Value;
 use super::{Client, SIGKILL, assert_has, until};
 
 pub const ARM: &str = "robots: {arm: {command: $PUPPET}}";
+/// `big` reads, `halt` stops, and all else acts.
+pub const ARM_AND_LEG: &str = "robots:
+  arm: &limb {command: $PUPPET, read_only_tools: [big], stop_tool: {name: halt}}
+  leg: *limb";
 
 /// A folder of its own, with its own list of running fleets.
 pub struct Folder {
@@ -187,6 +191,19 @@ impl TestFleet {
     /// A client of the new era.
     pub fn client(&self, robot: &str) -> Client {
         Client::new(&self.address, &format!("/{robot}/mcp"))
+    }
+
+    /// Makes a key from the rest of a `fleet key add` line, and returns a client of the robot that holds it.
+    pub fn holder(&self, robot: &str, key: &str) -> Client {
+        self.client(robot).with_token(&self.ok(&format!("key add {key}")))
+    }
+
+    /// The lines of `fleet audit` with these flags.
+    pub fn audit(&self, flags: &str) -> Vec<Value> {
+        self.ok(&format!("audit --json {flags}"))
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     /// A client of the old era, after its handshake.

@@ -41,6 +41,10 @@ impl Client {
         Self { headers: others.chain([(name.to_owned(), value.to_owned())]).collect(), ..self.clone() }
     }
 
+    pub fn with_token(&self, token: &str) -> Self {
+        self.with("authorization", &format!("Bearer {}", token.trim()))
+    }
+
     pub fn with_trailer(&self, trailer: &'static str) -> Self {
         Self { trailer, ..self.clone() }
     }
@@ -155,6 +159,11 @@ impl Exchange {
             .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
             .unwrap_or_default()
             .to_owned()
+    }
+
+    pub fn body(&mut self) -> String {
+        self.head();
+        std::io::read_to_string(&mut self.socket).unwrap()
     }
 
     /// The next message, from a JSON body or an event stream; null at the end.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fleet_control::processes::Process;
 pub use nix::sys::signal::Signal::{self, SIGCONT, SIGKILL, SIGSTOP};
 
-pub use fleet::{ARM, Folder, TestFleet};
+pub use fleet::{ARM, ARM_AND_LEG, Folder, TestFleet};
 pub use http::{Client, Exchange, delivery, text};
 
 /// Only a failing test waits this long.

@@ -46,7 +46,7 @@ impl Call {
 
 impl Switchboard {
     pub(super) fn on_request(&mut self, request: Request) {
-        let (its_id, id) = (request.id.clone().unwrap_or(Json::NULL), self.next_id());
+        let (its_id, id) = (request.id.clone().unwrap_or(Json::NULL), self.ids.next());
         let only = self.only_call(|_| true).filter(|call| {
             self.takes_turns() && !self.is_turn_abandoned() && call.can_be_asked(&request.method)
         });
@@ -66,7 +66,7 @@ impl Switchboard {
 
     pub(super) fn ask_client(&mut self, ticket: Ticket, result: &Object, now: Instant) {
         let inputs = result.get("inputRequests").and_then(Json::object).unwrap_or_default();
-        let ids: Vec<u64> = inputs.iter().map(|_| self.next_id()).collect();
+        let ids: Vec<u64> = inputs.iter().map(|_| self.ids.next()).collect();
         let Some(call) = self.calls.get_mut(&ticket) else { return };
         (call.stage, call.deadline, call.continuation) =
             (Stage::Asking, now + self.robot.call_timeout, Object::default());
@@ -132,7 +132,7 @@ impl Switchboard {
     }
 
     fn resume_if_answered(&mut self, ticket: Ticket, now: Instant) {
-        let id = self.next_id();
+        let id = self.ids.next();
         if let Some(call) = self.calls.get_mut(&ticket).filter(|call| call.questions.is_empty()) {
             call.id = id;
             self.dispatch(ticket, now);

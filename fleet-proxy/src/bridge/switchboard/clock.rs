@@ -38,6 +38,7 @@ impl Switchboard {
     pub fn tick(&mut self, now: Instant) -> Option<Silence> {
         self.is_ticking = !self.calls.is_empty();
         self.expire(now);
+        self.remind(now);
         if self.link.as_mut()?.abandoned.take_if(|(_, until)| *until <= now).is_some() {
             self.dispatch_waiting(now);
         }
@@ -70,15 +71,18 @@ impl Switchboard {
     pub(super) fn expire(&mut self, now: Instant) {
         if !self.is_open() {
             let patience = self.limits.restart_wait;
-            for ticket in self.tickets(|call| call.stage == Stage::Waiting && now - call.arrived >= patience)
-            {
+            for ticket in self.tickets(|call| call.stage == Stage::Waiting && now - call.queued >= patience) {
                 self.fail(ticket, self.absence(), now);
             }
         }
         // Newest first, so that none is sent in the turn that an older one leaves.
         for ticket in self.tickets(|call| call.deadline <= now).into_iter().rev() {
             let limit = humantime::format_duration(self.robot.call_timeout);
-            self.give_up(ticket, &format!("{} gave no answer within {limit} (call_timeout)", self.name), now);
+            let what = match self.calls.get(&ticket).map(|call| call.stage) {
+                Some(Stage::Unapproved { .. }) => "nobody approved it".to_owned(),
+                _ => format!("{} gave no answer", self.name),
+            };
+            self.give_up(ticket, &format!("{what} within {limit} (call_timeout)"), now);
         }
     }
 }

@@ -8,10 +8,10 @@ use fleet_mcp::key;
 
 use super::{Call, Stage, Switchboard, Ticket};
 use crate::bridge::health::Health;
-use crate::bridge::journal::Ending;
 use crate::bridge::mailbox::Mail;
 use crate::bridge::session::Level;
 use crate::profile::List;
+use crate::record::Verdict;
 use crate::wire::{Json, Line, Message, Object, Outcome, Request, Response, recognisable_ids};
 use fleet_mcp::Failure;
 
@@ -85,7 +85,9 @@ impl Switchboard {
                 }
                 Some(br#""task""#) => {
                     self.tasks.extend(
-                        result.text("taskId").map(|id| (id.into_owned(), call.ask.client.caller.name)),
+                        result
+                            .text("taskId")
+                            .map(|id| (id.into_owned(), call.ask.client.caller.name.clone())),
                     );
                     self.tasks.drain(..self.tasks.len().saturating_sub(MAX_TASKS));
                 }
@@ -94,7 +96,8 @@ impl Switchboard {
         }
         let Some(call) = self.calls.remove(&ticket) else { return };
         if !call.ask.is_list() {
-            self.journal.call(&call.ask, Ending(&response.outcome), now - call.arrived);
+            let (verdict, complaint) = Verdict::of_answer(&response.outcome);
+            self.record(ticket, &call.ask, verdict, &complaint, now - call.arrived);
         }
         self.finish(call, Mail::Reply(response), now);
     }
@@ -186,7 +189,7 @@ impl Switchboard {
 
 impl Call {
     /// Drops the notification if the client is behind; the reply always has room.
-    fn offer(&self, notification: &Request, limit: usize) {
+    pub(super) fn offer(&self, notification: &Request, limit: usize) {
         if self.ask.client.streams {
             self.mailbox.offer(notification.encode(), limit);
         }

@@ -4,6 +4,8 @@
 //! call reaches the robot at most once, and not after its caller has given up; and that every call
 //! ends, with a reply or with a failure that says which of *not sent* and *unknown* is true.
 
+mod admission;
+mod approval;
 mod asking;
 mod clock;
 mod hearing;
@@ -11,12 +13,14 @@ mod own;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use fleet_config::{Limits, Robot};
+use fleet_control::claim::Tenure;
 use fleet_mcp::Revision;
 use serde_json::json;
 use tokio::sync::Notify;
@@ -25,12 +29,13 @@ use super::ask::Ask;
 use super::audience::Audience;
 use super::dialect::{self, Envelope, Stamp};
 use super::health::Health;
-use super::journal::Journal;
-use super::mailbox::{self, Mail, Receiver, Sender};
+use super::journal::{Journal, News};
+use super::mailbox::{Mail, Sender};
 use super::outbox::{Outbox, Pipe};
 use super::session::Session;
-use crate::gate::{Class, Gate};
+use crate::gate::{Caller, Class, is_known_to_read};
 use crate::profile::{List, Profile};
+use crate::record::Verdict;
 use crate::wire::{Json, Object, Request};
 use asking::Question;
 pub use clock::Silence;
@@ -44,6 +49,21 @@ const PROXIES_BEFORE_IDS_REPEAT: u64 = 1 << 17;
 
 /// Names a call to the client side. It is also the id of the call's first trip to the robot.
 pub type Ticket = u64;
+
+/// Shared by all robots, since a session of `/mcp` is asked questions by many.
+#[derive(Clone)]
+pub struct Ids(Rc<Cell<u64>>);
+
+impl Ids {
+    pub fn of_generation(generation: u64) -> Self {
+        Self(Rc::new(Cell::new(generation % PROXIES_BEFORE_IDS_REPEAT * IDS_PER_PROXY)))
+    }
+
+    pub fn next(&self) -> u64 {
+        self.0.update(|last| last + 1);
+        self.0.get()
+    }
+}
 
 /// Rung when the tasks around the switchboard have work.
 #[derive(Default)]
@@ -67,14 +87,17 @@ pub struct Switchboard {
     /// Whether an e-stop holds, and how many there have been.
     pub is_latched: bool,
     estops: u64,
+    /// Rises with every stop and e-stop.
+    pub stops: u64,
+    pub claim: Tenure,
     /// Why the robot cannot take a call, for when it cannot.
     absence: String,
     is_returning: bool,
     link: Option<Link>,
     calls: BTreeMap<Ticket, Call>,
     /// Who started each new-era task, newest last.
-    tasks: VecDeque<(String, &'static str)>,
-    last_id: u64,
+    tasks: VecDeque<(String, String)>,
+    ids: Ids,
     is_ticking: bool,
 }
 
@@ -100,6 +123,10 @@ struct Call {
     mailbox: Sender,
     stage: Stage,
     arrived: Instant,
+    /// When it arrived, or was approved.
+    queued: Instant,
+    approval_id: String,
+    approver: Option<String>,
     /// Its id on its current trip to the robot.
     id: u64,
     deadline: Instant,
@@ -111,6 +138,9 @@ struct Call {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Stage {
+    Unapproved {
+        remind_at: Instant,
+    },
     /// For the robot to be ready, or for its turn.
     Waiting,
     Sent(Instant),
@@ -118,8 +148,33 @@ enum Stage {
     Asking,
 }
 
+impl Stage {
+    fn is_under_way(self) -> bool {
+        matches!(self, Self::Sent(_) | Self::Asking)
+    }
+}
+
+impl Call {
+    fn new(id: Ticket, ask: Rc<Ask>, mailbox: Sender, now: Instant, timeout: Duration) -> Self {
+        Self {
+            ask,
+            mailbox,
+            stage: Stage::Waiting,
+            arrived: now,
+            queued: now,
+            approval_id: String::new(),
+            approver: None,
+            id,
+            deadline: now + timeout,
+            questions: Vec::new(),
+            continuation: Object::default(),
+            rounds: 0,
+        }
+    }
+}
+
 impl Switchboard {
-    pub fn new(name: &str, robot: Robot, limits: Limits, generation: u64, journal: Journal) -> Self {
+    pub fn new(name: &str, robot: Robot, limits: Limits, ids: Ids, journal: Journal) -> Self {
         Self {
             name: name.to_owned(),
             robot: Rc::new(robot),
@@ -136,7 +191,9 @@ impl Switchboard {
             link: None,
             calls: BTreeMap::new(),
             tasks: VecDeque::new(),
-            last_id: generation % PROXIES_BEFORE_IDS_REPEAT * IDS_PER_PROXY,
+            ids,
+            stops: 0,
+            claim: Tenure::default(),
             is_ticking: false,
         }
     }
@@ -160,31 +217,6 @@ impl Switchboard {
     pub fn set_absence(&mut self, absence: String, is_returning: bool, now: Instant) {
         (self.absence, self.is_returning) = (absence, is_returning);
         self.dispatch_waiting(now);
-    }
-
-    /// Calls that still wait are judged again, by the new rules.
-    pub fn configure(&mut self, robot: Robot, now: Instant) {
-        if std::mem::replace(&mut self.robot, Rc::new(robot)).allowed_tools != self.robot.allowed_tools {
-            self.announce_change(List::Tools);
-        }
-        for ticket in self.tickets(|call| call.stage == Stage::Waiting) {
-            let refusal = self.calls.get(&ticket).zip(self.profile.as_deref()).and_then(
-                |(Call { ask, .. }, profile)| {
-                    let gate = Gate { robot: &self.robot, profile, caller: ask.client.caller };
-                    gate.judge(ask.tool.as_ref()?, ask.request.params.get("arguments")).err()
-                },
-            );
-            refusal.into_iter().for_each(|failure| self.fail(ticket, failure, now));
-        }
-        self.bells.tick.notify_one();
-    }
-
-    /// An e-stop ends every action that is waiting, unread or running, and admits no other while it holds.
-    pub fn latch(&mut self, estops: u64, holds: bool, now: Instant) {
-        (self.estops, self.is_latched) = (estops, holds);
-        for ticket in self.tickets(|call| holds && call.ask.class == Class::Action).into_iter().rev() {
-            self.give_up(ticket, "an e-stop overtook it; a person must run `fleet resume`", now);
-        }
     }
 
     pub fn connect(&mut self, pipe: Rc<dyn Pipe>, now: Instant) {
@@ -214,7 +246,7 @@ impl Switchboard {
         let Some(link) = self.link.as_mut().filter(|link| link.open.is_some()) else { return };
         link.open = None;
         // Newest first, so that the robot cannot read past a call that is withdrawn.
-        for ticket in self.tickets(|call| call.stage != Stage::Waiting).into_iter().rev() {
+        for ticket in self.tickets(|call| call.stage.is_under_way()).into_iter().rev() {
             match (self.recall(ticket, now), self.calls.get_mut(&ticket)) {
                 (true, Some(call)) => call.stage = Stage::Waiting,
                 _ => self.fail(
@@ -238,63 +270,6 @@ impl Switchboard {
 
     pub fn flush(&mut self) -> io::Result<()> {
         self.link.as_mut().map_or(Ok(()), |link| link.outbox.flush())
-    }
-
-    pub fn submit(&mut self, ask: Rc<Ask>, now: Instant) -> (Ticket, Receiver) {
-        let (ticket, (mailbox, receiver)) = (self.next_id(), mailbox::open());
-        let (is_stop, is_barred) = (ask.class == Class::Stop, self.is_latched && ask.class == Class::Action);
-        // Stops have an allowance of their own.
-        let is_full = self.calls.len() >= self.limits.max_open_calls
-            && (!is_stop
-                || self.tickets(|call| call.ask.class == Class::Stop).len() >= self.limits.max_open_calls);
-        let call = Call {
-            ask,
-            mailbox,
-            stage: Stage::Waiting,
-            arrived: now,
-            id: ticket,
-            deadline: now + self.robot.call_timeout,
-            questions: Vec::new(),
-            continuation: Object::default(),
-            rounds: 0,
-        };
-        self.calls.insert(ticket, call);
-        if !std::mem::replace(&mut self.is_ticking, true) {
-            self.bells.tick.notify_one();
-        }
-        if is_barred {
-            let why =
-                format!("{} is in e-stop and takes no action until a person runs `fleet resume`", self.name);
-            self.fail(ticket, Failure::not_sent(why), now);
-        } else if is_full {
-            let why = format!(
-                "{} already has {} open calls (limits.max_open_calls); wait for some",
-                self.name, self.limits.max_open_calls
-            );
-            self.fail(ticket, Failure::not_sent(why), now);
-        } else if !self.is_open() || (self.takes_turns() && !is_stop) {
-            self.dispatch_waiting(now);
-        } else {
-            // A stop does not wait its turn, and the moves that it passes must not run after it.
-            let is_overtaken = |call: &Call| call.stage == Stage::Waiting && call.ask.class == Class::Action;
-            for overtaken in if is_stop { self.tickets(is_overtaken) } else { Vec::new() } {
-                self.fail(
-                    overtaken,
-                    Failure::not_sent("a stop overtook it while it waited for its turn"),
-                    now,
-                );
-            }
-            self.dispatch(ticket, now);
-        }
-        (ticket, receiver)
-    }
-
-    /// Passes on a client's notification, unless the robot is away, in e-stop, or behind with its reading.
-    pub fn notify(&mut self, ask: &Ask) {
-        if let Some(robot) = self.link.as_ref().and_then(|link| link.open).filter(|_| !self.is_latched) {
-            let envelope = Envelope { id: None, robot, stamp: None, continuation: &Object::default() };
-            self.tell_robot(dialect::for_robot(ask, &envelope));
-        }
     }
 
     /// The client's connection has closed. In the new era that cancels the call; in the old, a call that
@@ -323,6 +298,10 @@ impl Switchboard {
         }
     }
 
+    pub fn caller_of(&self, ticket: Ticket) -> Option<Rc<Caller>> {
+        self.calls.get(&ticket).map(|call| Rc::clone(&call.ask.client.caller))
+    }
+
     /// Whether this caller may ask about a task. One that is no longer remembered is the robot's to judge.
     pub fn may_see_task(&self, task: &str, caller: &str) -> bool {
         self.tasks.iter().find(|(id, _)| id == task).is_none_or(|(_, creator)| *creator == caller)
@@ -340,7 +319,7 @@ impl Switchboard {
 
     fn dispatch_waiting(&mut self, now: Instant) {
         for ticket in self.tickets(|call| call.stage == Stage::Waiting) {
-            let has_turn = |call: &Call| call.stage != Stage::Waiting && !call.ask.is_list();
+            let has_turn = |call: &Call| call.stage.is_under_way() && !call.ask.is_list();
             let must_wait = |call: &Call| {
                 call.ask.class != Class::Stop
                     && !call.ask.is_list()
@@ -363,6 +342,11 @@ impl Switchboard {
         link.outbox.push(Some(call.id), dialect::for_robot(&call.ask, &envelope));
         call.stage = Stage::Sent(now);
         self.bells.write.notify_one();
+        if call.rounds == 0 && (call.ask.class == Class::Action || call.approver.is_some()) {
+            let (ask, approval) =
+                (Rc::clone(&call.ask), call.approver.as_ref().map(|admin| format!("approved by {admin}")));
+            self.record(ticket, &ask, Verdict::Begun, &approval.unwrap_or_default(), Duration::ZERO);
+        }
     }
 
     fn give_up(&mut self, ticket: Ticket, why: &str, now: Instant) {
@@ -389,14 +373,27 @@ impl Switchboard {
 
     fn fail(&mut self, ticket: Ticket, failure: Failure, now: Instant) {
         let Some(call) = self.calls.remove(&ticket) else { return };
-        self.journal.call(&call.ask, &failure, now - call.arrived);
+        self.record(ticket, &call.ask, Verdict::of_failure(&failure), &failure.why, now - call.arrived);
         self.finish(call, Mail::Failed(failure), now);
+    }
+
+    /// For a call that ends before it is submitted.
+    pub fn record_refusal(&mut self, ask: &Ask, failure: &Failure) {
+        self.record(self.ids.next(), ask, Verdict::of_failure(failure), &failure.why, Duration::ZERO);
+    }
+
+    fn record(&mut self, id: Ticket, ask: &Ask, verdict: Verdict, detail: &str, took: Duration) {
+        let is_known = match &ask.tool {
+            Some(tool) => self.profile.as_ref().is_some_and(|profile| profile.tool(tool).is_some()),
+            None => is_known_to_read(&ask.request.method),
+        };
+        self.journal.call(&self.name, ask, News { id, verdict, detail, took, is_known });
     }
 
     fn finish(&mut self, call: Call, mail: Mail, now: Instant) {
         self.drop_questions(&call);
         call.mailbox.post(mail);
-        if self.takes_turns() && call.stage != Stage::Waiting {
+        if self.takes_turns() && call.stage.is_under_way() {
             self.dispatch_waiting(now);
         }
     }
@@ -411,11 +408,6 @@ impl Switchboard {
 
     fn tickets(&self, matches: impl Fn(&Call) -> bool) -> Vec<Ticket> {
         self.calls.iter().filter(|(_, call)| matches(call)).map(|(ticket, _)| *ticket).collect()
-    }
-
-    fn next_id(&mut self) -> u64 {
-        self.last_id += 1;
-        self.last_id
     }
 }
 

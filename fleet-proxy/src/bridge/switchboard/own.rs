@@ -1,11 +1,12 @@
 //! The bridge's own requests to the robot: the handshake, lists, subscriptions and stops.
 
+use fleet_control::keys::Role;
 use fleet_mcp::{Revision, key};
 use serde_json::json;
 
 use super::{Switchboard, cancellation};
 use crate::bridge::mailbox::{self, Receiver};
-use crate::gate::Caller;
+use crate::proxy::FLEET;
 use crate::wire::{Json, Object, Request};
 
 /// Past this many, requests that nobody waits for any more are forgotten.
@@ -14,7 +15,7 @@ const MAX_UNANSWERED: usize = 64;
 impl Switchboard {
     /// Sent at once, whether or not clients' calls may pass. The receiver ends if the robot does.
     pub fn request(&mut self, method: &str, params: Object, revision: Revision) -> (u64, Receiver) {
-        let (id, (mailbox, receiver)) = (self.next_id(), mailbox::open());
+        let (id, (mailbox, receiver)) = (self.ids.next(), mailbox::open());
         let mut request = Request::new(Some(Json::of(&id)), method, params);
         if !revision.is_old() {
             request.meta = Object::of(&json!({
@@ -24,10 +25,7 @@ impl Switchboard {
             }));
         }
         if method == "tools/call" {
-            request.meta.set(
-                key::CALLER,
-                Json::of(&json!({"name": Caller::FLEET.name, "role": Caller::FLEET.role.as_str()})),
-            );
+            request.meta.set(key::CALLER, Json::of(&json!({"name": FLEET, "role": Role::Admin})));
         }
         if let Some(link) = &mut self.link {
             if link.own.len() >= MAX_UNANSWERED {

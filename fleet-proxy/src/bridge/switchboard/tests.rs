@@ -2,6 +2,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::task::{Context, Poll, Waker};
 
+use fleet_control::keys::Role;
 use fleet_control::signer::Signer;
 use fleet_mcp::Delivery;
 use proptest::prelude::*;
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 use super::*;
 use crate::bridge::ask::Client;
+use crate::bridge::mailbox::Receiver;
 use crate::bridge::session::Sessions;
 use crate::gate::Caller;
 use crate::wire::{Line, Message, Outcome, Response};
@@ -62,15 +64,20 @@ impl Rig {
         let mut sessions = Sessions::new(Signer::random().unwrap(), "arm");
         let mut session = || {
             let params = Object::of(&json!({"capabilities": {"elicitation": {}}}));
-            sessions.find(sessions.issue(Revision::Nov2025, &params).unwrap().as_bytes())
+            sessions.find(sessions.issue("bearer", Revision::Nov2025, &params).unwrap().as_bytes())
         };
         let clients = [session(), session(), None].map(|session| Client {
-            caller: Caller::BEARER,
+            caller: Caller::builtin("bearer", Role::Operator),
             session,
             streams: true,
         });
-        let mut board =
-            Switchboard::new("arm", robot, Limits::default(), 0, Journal::new(Rc::default(), now));
+        let mut board = Switchboard::new(
+            "arm",
+            robot,
+            Limits::default(),
+            Ids::of_generation(0),
+            Journal::new(Rc::default(), Rc::default(), now),
+        );
         board.profile = Some(Rc::new(Profile::new(revision, &Object::default(), "arm")));
         let mut rig = Self { board, now, clients, pipe: Rc::default(), unfinished: Vec::new() };
         rig.respawn();

@@ -1,0 +1,145 @@
+//! Whether a call may go ahead now: the gate, the e-stop, the claim, the limits and the rate. A stop
+//! passes all of them.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use fleet_config::Robot;
+use fleet_control::claim::{Claim, Tenure};
+use fleet_mcp::Failure;
+
+use super::{Ask, Call, Stage, Switchboard, Ticket};
+use crate::bridge::dialect::{self, Envelope};
+use crate::bridge::mailbox::{self, Receiver};
+use crate::gate::{Class, Gate};
+use crate::profile::List;
+use crate::record::Verdict;
+use crate::wire::Object;
+
+impl Switchboard {
+    pub fn submit(&mut self, ask: Rc<Ask>, now: Instant) -> (Ticket, Receiver) {
+        let (ticket, (mailbox, receiver)) = (self.ids.next(), mailbox::open());
+        let (is_stop, needs_approval) = (ask.class == Class::Stop, self.needs_approval(&ask));
+        let admitted = self.judge(&ask, now).and_then(|()| self.make_room(&ask, now));
+        self.calls.insert(ticket, Call::new(ticket, ask, mailbox, now, self.robot.call_timeout));
+        if !std::mem::replace(&mut self.is_ticking, true) {
+            self.bells.tick.notify_one();
+        }
+        match admitted {
+            Err(failure) => self.fail(ticket, failure, now),
+            Ok(()) if is_stop => self.send_stop(ticket, now),
+            Ok(()) if needs_approval => self.hold_for_approval(ticket, now),
+            Ok(()) if !self.is_open() || self.takes_turns() => self.dispatch_waiting(now),
+            Ok(()) => self.dispatch(ticket, now),
+        }
+        (ticket, receiver)
+    }
+
+    /// Passes on a client's notification, which is judged as an action.
+    pub fn notify(&mut self, ask: &Ask, now: Instant) {
+        let robot = self.link.as_ref().and_then(|link| link.open).ok_or_else(|| self.absence());
+        match self.judge(ask, now).and(robot).and_then(|robot| ask.client.caller.spend(now).map(|()| robot)) {
+            Ok(robot) => {
+                let envelope = Envelope { id: None, robot, stamp: None, continuation: &Object::default() };
+                self.record(self.ids.next(), ask, Verdict::Ok, "", Duration::ZERO);
+                self.tell_robot(dialect::for_robot(ask, &envelope));
+            }
+            Err(failure) => self.record_refusal(ask, &failure),
+        }
+    }
+
+    pub fn configure(&mut self, robot: Robot, now: Instant) {
+        if std::mem::replace(&mut self.robot, Rc::new(robot)).allowed_tools != self.robot.allowed_tools {
+            self.announce_change(List::Tools);
+        }
+        self.judge_again(now);
+        self.bells.tick.notify_one();
+    }
+
+    /// An action that another caller has already begun runs to its end.
+    pub fn set_claim(&mut self, claim: Option<Claim>, now: Instant) {
+        self.claim = Tenure::new(claim, now);
+        self.judge_again(now);
+    }
+
+    /// An e-stop ends every action that is waiting, unread or running, and admits no other while it holds.
+    pub fn latch(&mut self, estops: u64, holds: bool, now: Instant) {
+        self.stops += u64::from(holds);
+        (self.estops, self.is_latched) = (estops, holds);
+        for ticket in self.tickets(|call| holds && call.ask.class == Class::Action).into_iter().rev() {
+            self.give_up(ticket, "an e-stop overtook it; a person must run `fleet resume`", now);
+        }
+    }
+
+    /// Ends the calls of those whose credential is withdrawn. Their stops go on.
+    pub fn drop_revoked(&mut self, now: Instant) {
+        let is_revoked = |call: &Call| call.ask.class != Class::Stop && call.ask.client.caller.is_revoked();
+        for ticket in self.tickets(is_revoked).into_iter().rev() {
+            self.give_up(ticket, REVOKED, now);
+        }
+    }
+
+    /// The rules that must still hold when a call has waited.
+    fn judge(&self, ask: &Ask, now: Instant) -> Result<(), Failure> {
+        let (name, caller) = (&self.name, &*ask.client.caller);
+        if let Some(profile) = &self.profile {
+            Gate { robot: &self.robot, profile, caller }.judge(ask.class, ask.tool.as_deref())?;
+        }
+        let why = match (ask.class, self.claim.against(&caller.name, now)) {
+            (Class::Stop, _) => return Ok(()),
+            _ if caller.is_revoked() => REVOKED.to_owned(),
+            (Class::Action, _) if self.is_latched => {
+                format!("{name} is in e-stop and takes no action until a person runs `fleet resume`")
+            }
+            (Class::Action, Some(claim)) => format!(
+                "{name} is {claim}; you can still read and stop it, and an admin can break the claim with fleet_release_robot"
+            ),
+            _ => return Ok(()),
+        };
+        Err(Failure::refused(why))
+    }
+
+    fn judge_again(&mut self, now: Instant) {
+        for ticket in self.tickets(|call| !call.stage.is_under_way()) {
+            let Some(call) = self.calls.get(&ticket) else { continue };
+            let awaits_nobody = call.stage == Stage::Waiting && call.approver.is_none();
+            match self.judge(&call.ask, now) {
+                Err(failure) => self.fail(ticket, failure, now),
+                Ok(()) if awaits_nobody && self.needs_approval(&call.ask) => {
+                    self.hold_for_approval(ticket, now)
+                }
+                Ok(()) => {}
+            }
+        }
+    }
+
+    /// Stops have an allowance of their own, and like lists they cost nothing of a key's rate.
+    fn make_room(&self, ask: &Ask, now: Instant) -> Result<(), Failure> {
+        let (is_stop, most) = (ask.class == Class::Stop, self.limits.max_open_calls);
+        if self.calls.len() >= most
+            && (!is_stop || self.tickets(|call| call.ask.class == Class::Stop).len() >= most)
+        {
+            let why =
+                format!("{} already has {most} open calls (limits.max_open_calls); wait for some", self.name);
+            return Err(Failure::not_sent(why));
+        }
+        if is_stop || ask.is_list() { Ok(()) } else { ask.client.caller.spend(now) }
+    }
+
+    /// A stop does not wait its turn, and the moves that it passes must not run after it.
+    fn send_stop(&mut self, ticket: Ticket, now: Instant) {
+        self.stops += 1;
+        let is_open = self.is_open();
+        let is_overtaken = |call: &Call| {
+            call.ask.class == Class::Action
+                && !call.stage.is_under_way()
+                && (is_open || call.stage != Stage::Waiting)
+        };
+        for overtaken in self.tickets(is_overtaken) {
+            self.fail(overtaken, Failure::not_sent("a stop overtook it while it waited"), now);
+        }
+        if is_open { self.dispatch(ticket, now) } else { self.dispatch_waiting(now) }
+    }
+}
+
+const REVOKED: &str = "its caller's credential was revoked; ask an admin for a key";

@@ -1,0 +1,112 @@
+//! Calls that wait for a person. No answer within `call_timeout` means not sent.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use fleet_control::audit::new_id;
+use fleet_mcp::{Failure, key};
+use serde_json::{Value, json};
+
+use super::{Ask, Call, Stage, Switchboard, Ticket};
+use crate::gate::Class;
+use crate::wire::{Json, Object, Request};
+
+/// Clients that time out restart their clock at each progress report.
+const REMINDER: Duration = Duration::from_secs(2);
+/// A person must be able to read all that they approve.
+const MAX_ARGUMENTS: usize = 64 << 10;
+const MAX_WAITING: usize = 64;
+
+impl Switchboard {
+    pub fn approvals(&self, now: Instant) -> Vec<Value> {
+        let waiting = self.calls.values().filter(|call| matches!(call.stage, Stage::Unapproved { .. }));
+        waiting.map(|call| self.describe(call, now)).collect()
+    }
+
+    /// Returns the call, as [`Switchboard::approvals`] showed it; `None` if none waits under this id.
+    pub fn decide(&mut self, id: &str, is_approved: bool, admin: &str, now: Instant) -> Option<Value> {
+        self.expire(now);
+        let is_meant = |call: &Call| matches!(call.stage, Stage::Unapproved { .. }) && call.approval_id == id;
+        let ticket = self.tickets(is_meant).pop()?;
+        let described = self.describe(self.calls.get(&ticket)?, now);
+        if is_approved {
+            let call = self.calls.get_mut(&ticket)?;
+            (call.stage, call.approver) = (Stage::Waiting, Some(admin.to_owned()));
+            (call.queued, call.deadline) = (now, now + self.robot.call_timeout);
+            self.dispatch_waiting(now);
+        } else {
+            self.fail(
+                ticket,
+                Failure::refused(format!("{admin} denied it; ask them before you try again")),
+                now,
+            );
+        }
+        Some(described)
+    }
+
+    pub(super) fn needs_approval(&self, ask: &Ask) -> bool {
+        ask.class != Class::Stop
+            && ask.tool.as_ref().is_some_and(|tool| self.robot.require_approval.contains(tool))
+    }
+
+    pub(super) fn hold_for_approval(&mut self, ticket: Ticket, now: Instant) {
+        let waiting = self.tickets(|call| matches!(call.stage, Stage::Unapproved { .. })).len();
+        let Some(ask) = self.calls.get(&ticket).map(|call| Rc::clone(&call.ask)) else { return };
+        let failure = if !self.is_open() && !self.is_returning {
+            self.absence()
+        } else if arguments_of(&ask).as_bytes().len() > MAX_ARGUMENTS {
+            Failure::refused("a call that needs approval may have 64 KiB of arguments; send less")
+        } else if waiting >= MAX_WAITING {
+            Failure::refused(format!("{MAX_WAITING} calls already wait for approval; wait for some"))
+        } else {
+            let Some(call) = self.calls.get_mut(&ticket) else { return };
+            // Random, so that an id that was read a while ago cannot name another call.
+            (call.stage, call.approval_id) = (Stage::Unapproved { remind_at: now }, new_id().to_lowercase());
+            let (tool, id) = (ask.tool.as_deref().unwrap_or_default(), &call.approval_id);
+            self.journal
+                .note(&format!("{tool} by {} waits for `fleet approve {id}`", ask.client.caller.name));
+            return self.remind(now);
+        };
+        self.fail(ticket, failure, now);
+    }
+
+    pub(super) fn remind(&mut self, now: Instant) {
+        for call in self.calls.values_mut() {
+            let (Stage::Unapproved { remind_at }, Some(token)) = (call.stage, call.ask.progress_token())
+            else {
+                continue;
+            };
+            if remind_at <= now {
+                call.stage = Stage::Unapproved { remind_at: now + REMINDER };
+                // Progress must rise, and the robot's own will start at zero.
+                let countdown = -(call.deadline - now).as_secs_f64().ceil().max(1.0);
+                let message = format!("waiting for a person to run `fleet approve {}`", call.approval_id);
+                let params = Object::of(&json!({"progress": countdown, "message": message}));
+                let progress = Request::new(
+                    None,
+                    "notifications/progress",
+                    params.with(key::PROGRESS_TOKEN, token.clone()),
+                );
+                call.offer(&progress, self.limits.max_queue);
+            }
+        }
+    }
+
+    fn describe(&self, call: &Call, now: Instant) -> Value {
+        let arguments = arguments_of(&call.ask);
+        json!({
+            "id": call.approval_id,
+            "robot": self.name,
+            "tool": call.ask.tool,
+            "caller": call.ask.client.caller.name,
+            "arguments": arguments.tree(),
+            // A tree loses repeated keys and long numbers.
+            "arguments_text": format!("{arguments:?}"),
+            "seconds_left": (call.deadline - now).as_secs(),
+        })
+    }
+}
+
+fn arguments_of(ask: &Ask) -> Json {
+    ask.request.params.get("arguments").cloned().unwrap_or(Json::literal("{}"))
+}

@@ -1,0 +1,133 @@
+//! What the fleet's own tools do. Each touches only the robots that its caller reaches.
+
+use std::time::{Duration, Instant};
+
+use fleet_control::claim::Claim;
+use fleet_control::command::{Command, Halt, Reply};
+use fleet_control::keys::Role;
+use fleet_control::logs;
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use crate::directory;
+use crate::discovery::Query;
+use crate::gate::Caller;
+use crate::proxy::Proxy;
+
+pub const MAX_LOG_LINES: usize = 1000;
+pub const MAX_CLAIM_SECONDS: u64 = 86_400;
+
+pub enum Job {
+    List,
+    Discover(Query),
+    Estop(Option<String>),
+    Resume(Option<String>),
+    Lifecycle(fn(String) -> Command, String),
+    Claim(String, u64),
+    Release(String),
+    Approvals,
+    Decide { id: String, is_approved: bool },
+    Logs(String, usize),
+}
+
+impl Job {
+    pub async fn run(self, proxy: &Proxy, caller: &Caller) -> Result<Value, String> {
+        let now = Instant::now();
+        // The supervisor also knows of services, and can say more about a name that it does not know.
+        let in_reach = |name: String| match caller.reaches_all() {
+            true => Ok(name),
+            false => proxy.robot_for(caller, &name).map(|_| name),
+        };
+        let one_or_all = |name: Option<String>| match name.filter(|name| !name.is_empty()) {
+            Some(name) => in_reach(name).map(|name| vec![Some(name)]),
+            None if caller.reaches_all() => Ok(vec![None]),
+            None => Ok(proxy.robots_of(caller).map(|bridge| Some(bridge.name.clone())).collect()),
+        };
+        match self {
+            Self::List => Ok(directory::robots(proxy, caller)),
+            Self::Discover(query) => Ok(proxy.discoveries.answer(&query, proxy).await),
+            Self::Estop(name) => estop(proxy, one_or_all(name)?).await,
+            Self::Resume(name) => order(proxy, one_or_all(name)?.into_iter().map(Command::Resume)).await,
+            Self::Lifecycle(command, name) => order(proxy, [command(in_reach(name)?)]).await,
+            Self::Claim(..) if !caller.can_claim() => Err(format!(
+                "{} is a name that callers share, so it cannot hold a claim; a person can make you a key with `fleet key add`",
+                caller.name
+            )),
+            Self::Claim(robot, seconds @ 1..=MAX_CLAIM_SECONDS) => {
+                let bridge = proxy.robot_for(caller, &robot)?;
+                let claim = Claim { holder: caller.name.clone(), remaining: Duration::from_secs(seconds) };
+                let status = claim.status();
+                let mut done = order(proxy, [Command::Claim { robot: bridge.name.clone(), claim }]).await?;
+                done["claim"] = json!(status);
+                Ok(done)
+            }
+            Self::Claim(..) => {
+                Err(format!("seconds may be from 1 to {MAX_CLAIM_SECONDS}; claim again to extend it"))
+            }
+            Self::Release(robot) => {
+                let (robot, is_admin) = (in_reach(robot)?, caller.role == Role::Admin);
+                order(proxy, [Command::Release { robot, caller: caller.name.clone(), is_admin }]).await
+            }
+            Self::Approvals => {
+                let waiting: Vec<_> =
+                    proxy.robots_of(caller).flat_map(|bridge| bridge.board().approvals(now)).collect();
+                Ok(json!({"approvals": waiting}))
+            }
+            Self::Decide { id, is_approved } => {
+                let (id, status) =
+                    (id.trim().to_lowercase(), if is_approved { "approved" } else { "denied" });
+                let call = proxy
+                    .robots_of(caller)
+                    .find_map(|bridge| bridge.board().decide(&id, is_approved, &caller.name, now));
+                call.map(|call| json!({"status": status, "call": call})).ok_or_else(|| {
+                    format!("no call waits as {id:.64}; it may have ended already, and `fleet approvals` lists those that wait")
+                })
+            }
+            Self::Logs(name, count @ ..=MAX_LOG_LINES) => read_log(proxy, in_reach(name)?, count).await,
+            Self::Logs(..) => Err(format!("lines may be {MAX_LOG_LINES} at most")),
+        }
+    }
+}
+
+async fn ask_all(proxy: &Proxy, commands: impl IntoIterator<Item = Command>) -> Result<Vec<Reply>, String> {
+    let answers = join_all(commands.into_iter().map(|command| proxy.supervisor.ask(command))).await;
+    answers.into_iter().collect::<Result<_, _>>().map_err(|refusal| refusal.to_string())
+}
+
+async fn order(proxy: &Proxy, commands: impl IntoIterator<Item = Command>) -> Result<Value, String> {
+    let message = |reply| if let Reply::Done(message) = reply { Some(message) } else { None };
+    let messages: Vec<_> = ask_all(proxy, commands).await?.into_iter().filter_map(message).collect();
+    Ok(json!({"status": "ok", "message": messages.join("; ")}))
+}
+
+async fn estop(proxy: &Proxy, names: Vec<Option<String>>) -> Result<Value, String> {
+    let (mut halts, mut any_warning) = (Vec::new(), None);
+    for reply in ask_all(proxy, names.into_iter().map(Command::Estop)).await? {
+        let Reply::Halted { robots, warning } = reply else { continue };
+        halts.extend(robots);
+        any_warning = any_warning.or(warning);
+    }
+    let all_stopped = halts.iter().all(|(_, halt)| *halt == Halt::Stopped);
+    let robots: Vec<_> = halts
+        .iter()
+        .map(|(name, halt)| json!({"name": name, "result": halt.word(), "detail": halt.detail()}))
+        .collect();
+    Ok(json!({"all_stopped": all_stopped, "robots": robots, "warning": any_warning}))
+}
+
+async fn read_log(proxy: &Proxy, robot: String, count: usize) -> Result<Value, String> {
+    let _ = proxy.supervisor.ask(Command::FlushLogs).await;
+    let folder = proxy.state.logs();
+    let read = move || {
+        let known = logs::names(&folder);
+        if !known.contains(&robot) {
+            return Err(format!(
+                "there is no log of {robot:?}; {}",
+                fleet_config::did_you_mean(&robot, &known)
+            ));
+        }
+        let lines = logs::Reader::new(&folder, &robot).last(count).map_err(|error| error.to_string())?;
+        Ok(json!({"robot": robot, "lines": lines}))
+    };
+    tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())?
+}

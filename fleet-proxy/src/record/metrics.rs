@@ -1,0 +1,121 @@
+//! `/metrics`, for Prometheus. Label values come from `fleet.yaml` and from robots' lists of tools, and
+//! never from a client.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fleet_control::command::State;
+use prometheus::core::Collector;
+use prometheus::{Histogram, HistogramOpts, IntCounter, IntGauge, Opts, Registry, TextEncoder};
+
+use super::Verdict;
+use crate::gate::Caller;
+use crate::proxy::Proxy;
+
+/// Stands for every tool that its robot does not list.
+const OTHER: &str = "other";
+/// A robot may invent names too.
+const MAX_TOOLS: usize = 1000;
+const BUCKETS: [f64; 11] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 120.0];
+const ERRORS: [Verdict; 4] = [Verdict::Error, Verdict::Refused, Verdict::NotSent, Verdict::Unknown];
+const STATES: [State; 6] =
+    [State::Starting, State::Ready, State::Backoff, State::Stopping, State::Stopped, State::Failed];
+
+/// By robot, then by tool.
+#[derive(Default)]
+pub struct Metrics(RefCell<BTreeMap<String, BTreeMap<String, Series>>>);
+
+struct Series {
+    /// By [`Verdict`].
+    endings: [u64; 6],
+    durations: Histogram,
+}
+
+impl Metrics {
+    /// `tool` is `None` unless the robot lists it.
+    pub fn count(&self, robot: &str, tool: Option<&str>, verdict: Verdict, took: Duration) {
+        let mut robots = self.0.borrow_mut();
+        let tools = match robots.get_mut(robot) {
+            Some(tools) => tools,
+            None => robots.entry(robot.to_owned()).or_default(),
+        };
+        let tool = tool.filter(|tool| tools.len() < MAX_TOOLS || tools.contains_key(*tool)).unwrap_or(OTHER);
+        if !tools.contains_key(tool) {
+            let help = "How long the calls took that reached the robot, with any wait for approval.";
+            let common_opts =
+                labelled("fleet_call_duration_seconds", help, &[("robot", robot), ("tool", tool)]);
+            let durations = Histogram::with_opts(HistogramOpts { common_opts, buckets: BUCKETS.into() });
+            tools.extend(durations.map(|durations| (tool.to_owned(), Series { endings: [0; 6], durations })));
+        }
+        let Some(series) = tools.get_mut(tool) else { return };
+        series.endings[verdict as usize] += 1;
+        if !matches!(verdict, Verdict::Refused | Verdict::NotSent) {
+            series.durations.observe(took.as_secs_f64());
+        }
+    }
+
+    pub fn forget(&self, robot: &str) {
+        self.0.borrow_mut().remove(robot);
+    }
+
+    /// Of the robots that this caller reaches.
+    pub fn page(&self, proxy: &Proxy, caller: &Caller) -> prometheus::Result<String> {
+        let page = Page(Registry::new());
+        page.counter(
+            labelled("fleet_proxy_restarts_total", "Times that the proxy was replaced.", &[]),
+            proxy.generation,
+        )?;
+        for bridge in proxy.robots_of(caller) {
+            let robot = ("robot", bridge.name.as_str());
+            let restarts = labelled("fleet_robot_restarts_total", "Starts that nobody asked for.", &[robot]);
+            page.counter(restarts, bridge.restarts.get())?;
+            page.flag(
+                labelled("fleet_robot_estop", "1 while an e-stop holds.", &[robot]),
+                bridge.board().is_latched,
+            )?;
+            for state in STATES {
+                let labels = [robot, ("state", &state.to_string())];
+                page.flag(
+                    labelled("fleet_robot_state", "1 for the robot's state.", &labels),
+                    state == bridge.state(),
+                )?;
+            }
+        }
+        for (robot, tools) in self.0.borrow().iter().filter(|(robot, _)| caller.reaches(robot)) {
+            for (tool, Series { endings, durations }) in tools {
+                let (robot, tool) = (("robot", robot.as_str()), ("tool", tool.as_str()));
+                let calls =
+                    labelled("fleet_calls_total", "Calls that have ended, in any way.", &[robot, tool]);
+                page.counter(calls, endings.iter().sum())?;
+                for kind in ERRORS {
+                    let labels = [robot, tool, ("kind", kind.as_str())];
+                    let errors = labelled("fleet_call_errors_total", "Calls that did not succeed.", &labels);
+                    page.counter(errors, endings[kind as usize])?;
+                }
+                page.add(durations.clone())?;
+            }
+        }
+        TextEncoder.encode_to_string(&page.0.gather())
+    }
+}
+
+struct Page(Registry);
+
+impl Page {
+    fn add(&self, metric: impl Collector + 'static) -> prometheus::Result<()> {
+        self.0.register(Box::new(metric))
+    }
+
+    fn counter(&self, options: Opts, count: u64) -> prometheus::Result<()> {
+        self.add(IntCounter::with_opts(options).inspect(|counter| counter.inc_by(count))?)
+    }
+
+    fn flag(&self, options: Opts, is_set: bool) -> prometheus::Result<()> {
+        self.add(IntGauge::with_opts(options).inspect(|gauge| gauge.set(is_set.into()))?)
+    }
+}
+
+fn labelled(name: &str, help: &str, labels: &[(&str, &str)]) -> Opts {
+    labels.iter().fold(Opts::new(name, help), |options, (label, value)| options.const_label(*label, *value))
+}

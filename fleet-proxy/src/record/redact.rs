@@ -1,0 +1,163 @@
+//! What may be written down of a call: bounded, and without what looks like a secret.
+
+use std::borrow::Cow;
+
+use aho_corasick::AhoCorasick;
+use fleet_control::signer::TOKEN_PREFIX;
+use serde_json::Value;
+
+use crate::wire::Json;
+
+const MAX_ARGUMENTS: usize = 1024;
+const MAX_TEXT: usize = 200;
+/// Larger arguments that may hold a secret are not worth parsing.
+const MAX_SEARCHED: usize = 64 << 10;
+/// No tool's name is this long, and no token of fleet's is shorter.
+const TOKEN_LENGTH: usize = 40;
+const HIDDEN: &str = "[hidden]";
+/// An argument whose name ends in one of these is hidden, whatever its case, `_` and `-`.
+const SECRET_NAMES: [&str; 10] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "apikey",
+    "privatekey",
+    "accesskey",
+    "authorization",
+    "credential",
+];
+
+#[derive(Default)]
+pub struct Redactor {
+    bearer_token: Option<String>,
+    /// Finds the few texts that need a closer look.
+    suspects: Option<AhoCorasick>,
+}
+
+impl Redactor {
+    pub fn new(bearer_token: Option<String>) -> Self {
+        let names = ["pass", "secret", "token", "key", "authorization", "credential"];
+        let words = names.into_iter().chain([TOKEN_PREFIX, "\\"]).chain(bearer_token.as_deref());
+        Self { suspects: AhoCorasick::builder().ascii_case_insensitive(true).build(words).ok(), bearer_token }
+    }
+
+    /// Arguments that are too long become a string that holds their start.
+    pub fn arguments<'a>(&self, arguments: &'a Json) -> Cow<'a, Json> {
+        let bytes = arguments.as_bytes();
+        let safe = match self.is_suspect(bytes, MAX_ARGUMENTS) {
+            false => Cow::Borrowed(arguments),
+            true => match Some(arguments).filter(|_| bytes.len() <= MAX_SEARCHED).and_then(Json::read) {
+                Some(mut tree) => {
+                    if self.hide_in(&mut tree) {
+                        Cow::Owned(Json::of(&tree))
+                    } else {
+                        Cow::Borrowed(arguments)
+                    }
+                }
+                None => Cow::Owned(Json::of(&format!("[{} bytes, hidden]", bytes.len()))),
+            },
+        };
+        match safe.as_bytes().split_at_checked(MAX_ARGUMENTS) {
+            Some((start, [_, ..])) => {
+                Cow::Owned(Json::of(&format!("{}… [{} bytes]", String::from_utf8_lossy(start), bytes.len())))
+            }
+            _ => safe,
+        }
+    }
+
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let start = &text[..text.floor_char_boundary(MAX_SEARCHED)];
+        let safe = if self.is_suspect(start.as_bytes(), MAX_SEARCHED) {
+            self.without_tokens(start).into()
+        } else {
+            Cow::from(start)
+        };
+        if safe.len() > MAX_TEXT {
+            format!("{}…", &safe[..safe.floor_char_boundary(MAX_TEXT)]).into()
+        } else {
+            safe
+        }
+    }
+
+    fn is_suspect(&self, bytes: &[u8], shown: usize) -> bool {
+        // A token may begin within what is shown and end after it.
+        let reach = shown + self.bearer_token.as_ref().map_or(0, String::len);
+        self.suspects.as_ref().is_none_or(|suspects| suspects.is_match(&bytes[..bytes.len().min(reach)]))
+    }
+
+    /// Returns whether it found anything.
+    fn hide_in(&self, value: &mut Value) -> bool {
+        match value {
+            Value::String(text) => {
+                let safe = self.without_tokens(text);
+                std::mem::replace(text, safe) != *text
+            }
+            Value::Array(items) => {
+                items.iter_mut().map(|item| self.hide_in(item)).filter(|found| *found).count() > 0
+            }
+            Value::Object(members) => {
+                let hide = |(name, member): (&String, &mut Value)| match is_secret_name(name) {
+                    true => std::mem::replace(member, HIDDEN.into()) != HIDDEN,
+                    false => self.hide_in(member),
+                };
+                members.iter_mut().map(hide).filter(|found| *found).count() > 0
+            }
+            _ => false,
+        }
+    }
+
+    fn without_tokens(&self, text: &str) -> String {
+        let (mut safe, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once(TOKEN_PREFIX) {
+            rest = after.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+            let word = &after[..after.len() - rest.len()];
+            safe.extend(if word.len() >= TOKEN_LENGTH {
+                [before, HIDDEN, ""]
+            } else {
+                [before, TOKEN_PREFIX, word]
+            });
+        }
+        self.bearer_token.iter().fold(safe + rest, |safe, token| safe.replace(token, HIDDEN))
+    }
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let plain = name.to_ascii_lowercase().replace(['_', '-'], "");
+    SECRET_NAMES.iter().any(|secret| plain.ends_with(secret))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn secrets_are_hidden_and_all_else_stays_as_it_came() {
+        let (redactor, key) =
+            (Redactor::new(Some("s3cret".into())), fleet_control::keys::new_token().unwrap());
+        let given = json!({"wifi": {"Pass_Word": 7}, "notes": [format!("use {key}."), "s3cret"], "max_tokens": 5, "tool": "fleet_estop"});
+        let shown = json!({"wifi": {"Pass_Word": HIDDEN}, "notes": ["use [hidden].", HIDDEN], "max_tokens": 5, "tool": "fleet_estop"});
+        assert_eq!(redactor.arguments(&Json::of(&given)).tree(), shown);
+        assert_eq!(
+            redactor.arguments(&Json::literal(r#"{"\u0074oken":1}"#)).tree(),
+            json!({"token": HIDDEN})
+        );
+        let harmless = Json::literal(r#"{"key": 1.10}"#);
+        assert_eq!(*redactor.arguments(&harmless), harmless);
+        assert_eq!(redactor.text(&format!("bad {key}")), "bad [hidden]");
+    }
+
+    #[test]
+    fn a_cut_leaves_no_part_of_a_secret() {
+        let redactor = Redactor::new(Some("zqzqzqzq".into()));
+        for padding in MAX_ARGUMENTS - 20..MAX_ARGUMENTS + 5 {
+            let given =
+                Json::of(&json!({"a": format!("{}zqzqzqzq{}", "é".repeat(padding / 2), "-".repeat(99))}));
+            let shown = format!("{:?}", redactor.arguments(&given));
+            assert!(!shown.contains('z') && shown.len() < MAX_ARGUMENTS + 40, "{shown}");
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Tools as OpenAI function specs, each named `mcp__ROBOT__TOOL`.
+
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+
+const MAX_NAME: usize = 64;
+const DIGEST_WIDTH: usize = 10;
+
+/// The specs under `tools`, and under `names` the robot and the tool that each name stands for.
+pub fn functions<'a>(tools: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
+    let (mut specs, mut names) = (Vec::new(), Map::new());
+    for (robot, tool) in tools {
+        let name = function_name(robot, tool["name"].as_str().unwrap_or_default());
+        if names.insert(name, json!({"robot": robot, "tool": tool["name"]})).is_none() {
+            specs.push(function(robot, &tool));
+        }
+    }
+    json!({"tools": specs, "names": names})
+}
+
+pub fn function(robot: &str, tool: &Value) -> Value {
+    let mut parameters = tool["inputSchema"].as_object().cloned().unwrap_or_default();
+    parameters.entry("type").or_insert("object".into());
+    parameters.entry("properties").or_insert(json!({}));
+    let name = function_name(robot, tool["name"].as_str().unwrap_or_default());
+    let description = tool["description"].as_str().unwrap_or_default();
+    json!({"type": "function", "function": {"name": name, "description": description, "parameters": parameters}})
+}
+
+/// A name that would be invalid, or could be split in two ways, is mended and ends in a digest. It
+/// depends on no other tool, so it is the same in every list.
+pub fn function_name(robot: &str, tool: &str) -> String {
+    let mend = |part: &str| {
+        let words =
+            part.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter(|word| !word.is_empty());
+        words.collect::<Vec<_>>().join("_")
+    };
+    let (plain, mended) = (format!("mcp__{robot}__{tool}"), format!("mcp__{}__{}", mend(robot), mend(tool)));
+    if plain == mended && plain.len() <= MAX_NAME {
+        return plain;
+    }
+    let start = &mended[..mended.len().min(MAX_NAME - DIGEST_WIDTH - 1)];
+    format!("{}_{:.DIGEST_WIDTH$x}", start.trim_end_matches('_'), Sha256::digest(format!("{robot}/{tool}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn names_are_valid_and_unique() {
+        assert_eq!(function_name("tello", "tello_takeoff"), "mcp__tello__tello_takeoff");
+        let long = "x".repeat(100);
+        let pairs = [
+            ("a", "b.c"),
+            ("a", "b_c"),
+            ("a", "b/c"),
+            ("a__b", "c"),
+            ("a", "b__c"),
+            ("a_", "b"),
+            ("a", "_b"),
+            ("a", "ü"),
+            ("a", &long),
+            ("a", &long[1..]),
+        ];
+        let names: HashSet<_> = pairs.iter().map(|(robot, tool)| function_name(robot, tool)).collect();
+        assert_eq!(names.len(), pairs.len());
+        for name in names {
+            assert!(
+                name.len() <= MAX_NAME && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)),
+                "{name}"
+            );
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! `fleet audit`. It reads the files, so it also works after `fleet down`.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, SystemTime};
+
+use clap::Args;
+use fleet_control::audit::{Trail, VERSION, timestamp};
+use fleet_control::text::printable;
+use serde_json::Value;
+
+use crate::error::Error;
+use crate::logs::flush;
+use crate::output::{print, print_json, warn};
+use crate::target::Target;
+
+#[derive(Args)]
+pub struct Options {
+    /// Only this robot, with what was done to the whole fleet
+    #[arg(long, value_name = "NAME")]
+    robot: Option<String>,
+    /// Only this key, or one of anonymous, bearer, cli, connect and stranger
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+    /// From this long ago (90m, 2d) or this time (2026-12-24, 2026-12-24T18:30); UTC unless it has an offset
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<String>,
+    /// Up to this time, written in the same ways
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<String>,
+    /// Only the last N
+    #[arg(short = 'n', long, value_name = "N")]
+    lines: Option<usize>,
+}
+
+/// As the audit writes it, so that times compare as text.
+fn time(text: &str) -> Result<String, &'static str> {
+    let ago = humantime::parse_duration(text.trim().trim_end_matches("ago")).ok();
+    let time = ago
+        .map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH))
+        .or_else(|| moment(text.trim()));
+    time.map(|time| timestamp(time).to_string())
+        .ok_or("write it like 90m, 2d, 2026-12-24 or 2026-12-24T18:30+01:00")
+}
+
+fn moment(text: &str) -> Option<SystemTime> {
+    let exact = text.parse::<jiff::Timestamp>().ok();
+    let in_utc = || {
+        text.parse::<jiff::civil::DateTime>()
+            .ok()?
+            .to_zoned(jiff::tz::TimeZone::UTC)
+            .ok()
+            .map(|it| it.timestamp())
+    };
+    exact.or_else(in_utc).map(SystemTime::from)
+}
+
+impl Options {
+    fn wants(&self, line: &Value) -> bool {
+        let concerns = |robot: &String| {
+            let named = line["arguments"]["robot"].as_str().filter(|name| !name.is_empty());
+            let is_for_all = matches!(
+                text(line, "tool"),
+                "up" | "down" | "reload" | "estop" | "resume" | "fleet_estop" | "fleet_resume"
+            );
+            line["robot"] == **robot
+                || (line["robot"] == "fleet" && named.map_or(is_for_all, |named| named == robot))
+        };
+        self.robot.as_ref().is_none_or(concerns)
+            && self.caller.as_ref().is_none_or(|caller| text(line, "caller").eq_ignore_ascii_case(caller))
+            && self.since.as_ref().is_none_or(|since| text(line, "time") >= since.as_str())
+            && self.until.as_ref().is_none_or(|until| text(line, "time") <= until.as_str())
+    }
+}
+
+pub async fn show(target: &Target, options: Options, json: bool) -> Result<(), Error> {
+    flush(target).await;
+    if !target.state.audit().exists() && !target.file().exists() {
+        return Err(target.not_running());
+    }
+    let cannot = |error| Error::failed(format!("cannot read {}: {error}", target.state.audit().display()));
+    let mut trails = Vec::new();
+    for trail in Trail::ALL {
+        let lines = trail.lines(&target.state).map_err(cannot)?;
+        trails.push(lines.map(|line| line.map(|line| parse(&line))).filter_map(Result::transpose).peekable());
+    }
+    let oldest_first = std::iter::from_fn(|| {
+        let time_of =
+            |next: &std::io::Result<Value>| next.as_ref().map(|line| text(line, "time").to_owned()).ok();
+        trails
+            .iter_mut()
+            .filter_map(|trail| Some((time_of(trail.peek()?), trail)))
+            .min_by(|a, b| a.0.cmp(&b.0))?
+            .1
+            .next()
+    });
+
+    let (mut last, mut unended) = (VecDeque::new(), BTreeMap::new());
+    let show = |line: &Value| if json { print_json(line) } else { print(readable(line)) };
+    for line in oldest_first {
+        let line = line.map_err(cannot)?;
+        // For people, an ending stands for both of its lines.
+        unended.remove(text(&line, "id"));
+        match options.lines {
+            _ if !options.wants(&line) => {}
+            _ if !json && line["outcome"] == "begun" => {
+                drop(unended.insert(text(&line, "id").to_owned(), line))
+            }
+            Some(most) => {
+                last.push_back(line);
+                last.drain(..last.len().saturating_sub(most));
+            }
+            None => show(&line)?,
+        }
+    }
+    last.iter().try_for_each(show)?;
+    if !unended.is_empty() {
+        print("\nBegun, with no ending on record; each is still running, or its outcome is unknown:")?;
+    }
+    let mut unended: Vec<_> = unended.values().collect();
+    unended.sort_by_key(|line| text(line, "time"));
+    unended.into_iter().try_for_each(show)
+}
+
+fn parse(text: &str) -> Option<Value> {
+    let line = serde_json::from_str::<Value>(text).ok().or_else(|| {
+        // Arguments are recorded as they came, and may hold what has no tree: 1e999, half a surrogate pair.
+        let members: BTreeMap<String, &serde_json::value::RawValue> = serde_json::from_str(text).ok()?;
+        let read = |(key, raw): (String, &serde_json::value::RawValue)| {
+            (key, serde_json::from_str(raw.get()).unwrap_or(Value::from(raw.get())))
+        };
+        Some(members.into_iter().map(read).collect())
+    });
+    let line = line.filter(|line| line["v"] == VERSION);
+    if line.is_none() {
+        warn(&format!("skipped a line that is damaged, or of a later version of fleet: {text:.80}"));
+    }
+    line
+}
+
+fn text<'a>(line: &'a Value, key: &str) -> &'a str {
+    line[key].as_str().unwrap_or_default()
+}
+
+fn readable(line: &Value) -> String {
+    let [time, caller, robot, tool, outcome, detail] =
+        ["time", "caller", "robot", "tool", "outcome", "detail"].map(|key| text(line, key));
+    let took = line["duration_ms"].as_f64().and_then(|millis| Duration::try_from_secs_f64(millis / 1e3).ok());
+    let took = took.filter(|took| !took.is_zero()).map(|took| format!(" ({took:.1?})")).unwrap_or_default();
+    let (arguments, colon) = (&line["arguments"], if detail.is_empty() { "" } else { ": " });
+    printable(&format!(
+        "{time:.23}Z {caller:9} {robot:9} {outcome:8} {tool} {arguments}{took}{colon}{detail}"
+    ))
+    .into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_read_as_people_type_them() {
+        for typed in
+            ["2026-12-24T18:00", "2026-12-24 18:00:00", "2026-12-24T18:00:00Z", "2026-12-24T19:00+01:00"]
+        {
+            assert_eq!(time(typed).unwrap(), "2026-12-24T18:00:00.000000Z");
+        }
+        assert_eq!(time("2026-12-24").unwrap(), "2026-12-24T00:00:00.000000Z");
+        assert!(time("2 hours ago").unwrap() < time("90m").unwrap());
+        assert!(time("12/24").is_err() && time("99999999y").is_ok());
+    }
+}

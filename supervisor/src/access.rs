@@ -1,0 +1,83 @@
+//! The supervisor's part in who may drive: passes for this machine's user, claims, and news of keys.
+
+use std::time::{Instant, SystemTime};
+
+use fleet_control::claim::{Claim, Tenure};
+use fleet_control::command::{Refusal, Reply};
+use fleet_control::keys::{self, builtin};
+use fleet_control::link::ToProxy;
+use fleet_control::signer::{ADMIN_PASS, CONNECT_PASS, Holder};
+
+use crate::commands::{Later, at_once};
+use crate::fleet::{Context, Fleet};
+use crate::member::Member;
+
+impl Fleet {
+    pub fn access(&self) -> Reply {
+        let (run, now) = (|| self.context.run.mark.clone(), SystemTime::now());
+        Reply::Access {
+            url: self.context.url.clone(),
+            admin_token: self.signer.pass(&Holder::CommandLine { run: run() }, now + ADMIN_PASS),
+            operator_token: self.signer.pass(&Holder::Connect { run: run() }, now + CONNECT_PASS),
+        }
+    }
+
+    /// The fleet stays closed from here on, whatever becomes of the file.
+    pub fn read_keys(&mut self) -> Later {
+        (self.overrides.has_keys, self.config.gateway.has_keys) = (true, true);
+        self.context.proxy.send(&ToProxy::Configure(self.config.gateway.clone()));
+        let keys = keys::load(&self.state).unwrap_or_default();
+        let is_orphan = |claim: Claim| {
+            claim.holder != builtin::COMMAND_LINE && keys.iter().all(|key| key.name.as_str() != claim.holder)
+        };
+        for member in &mut self.members {
+            if member.claim.at(Instant::now()).is_some_and(is_orphan) {
+                member.set_claim(None, &self.context);
+            }
+        }
+        let pong = self.context.proxy.ping();
+        // A proxy that does not answer is replaced, and its successor reads the file.
+        Box::pin(async move { pong.await.or(Ok(())).map(|()| Reply::Done(String::new())) })
+    }
+
+    pub fn claim(&mut self, robot: &str, claim: Claim) -> Result<Later, Refusal> {
+        let index = self.find(robot)?;
+        let member = &mut self.members[index];
+        if let Some(held) = member.claim.against(&claim.holder, Instant::now()) {
+            return Err(Refusal::Failed(format!("{robot} is {held}; wait, or ask them to release it")));
+        }
+        let done = format!("{robot} is {claim}");
+        member.set_claim(Some(claim), &self.context);
+        Ok(at_once(Reply::Done(done)))
+    }
+
+    pub fn release(&mut self, robot: &str, caller: &str, is_admin: bool) -> Result<Later, Refusal> {
+        let index = self.find(robot)?;
+        let member = &mut self.members[index];
+        let done = match member.claim.at(Instant::now()) {
+            None => format!("{robot} was not claimed"),
+            Some(held) if held.holder == caller => format!("{robot} is released"),
+            Some(held) if is_admin => format!("{robot} is released; the claim of {} is broken", held.holder),
+            Some(held) => {
+                return Err(Refusal::Failed(format!(
+                    "{robot} is {held}; only they or an admin can release it"
+                )));
+            }
+        };
+        member.set_claim(None, &self.context);
+        Ok(at_once(Reply::Done(done)))
+    }
+}
+
+impl Member {
+    fn set_claim(&mut self, claim: Option<Claim>, context: &Context) {
+        self.claim = Tenure::new(claim, Instant::now());
+        self.tell_claim(context);
+    }
+
+    pub fn tell_claim(&self, context: &Context) {
+        context
+            .proxy
+            .send(&ToProxy::Claim { name: self.name().clone(), claim: self.claim.at(Instant::now()) });
+    }
+}
