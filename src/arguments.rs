@@ -106,8 +106,8 @@ Examples:
 Example:
   fleet connect tello
 
-NAME may be `mcp`, for all tools together. For a URL, FLEET_KEY may hold a key's token, and
-FLEET_CONNECT_HEADERS a JSON object of HTTP headers.")]
+NAME may be `mcp`, for all tools together. FLEET_KEY may hold a key's token. For a URL,
+FLEET_CONNECT_HEADERS may hold a JSON object of HTTP headers.")]
     Connect {
         #[arg(value_name = "NAME|URL")]
         robot: String,
@@ -122,6 +122,13 @@ FLEET_CONNECT_HEADERS a JSON object of HTTP headers.")]
         /// One server for each of these robots [default: one with all tools]
         #[arg(value_name = "NAME")]
         names: Vec<String>,
+    },
+    /// Open the operator's page in a browser, signed in as an admin
+    #[command(after_help = "Example:\n  fleet console")]
+    Console {
+        /// Only print the link
+        #[arg(long)]
+        print: bool,
     },
     /// For the proxy: read an OAuth client's metadata document
     #[command(hide = true)]

@@ -18,7 +18,7 @@ pub struct Options {
     /// Only this robot, with what was done to the whole fleet
     #[arg(long, value_name = "NAME")]
     robot: Option<String>,
-    /// Only this key, or one of anonymous, bearer, cli, connect and stranger
+    /// Only this key, or one of anonymous, bearer, cli, connect, console and stranger
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
     /// From this long ago (90m, 2d) or this time (2026-12-24, 2026-12-24T18:30); UTC unless it has an offset
@@ -98,11 +98,11 @@ pub async fn show(target: &Target, options: Options, json: bool) -> Result<(), E
     let show = |line: &Value| if json { print_json(line) } else { print(readable(line)) };
     for line in oldest_first {
         let line = line.map_err(cannot)?;
-        // For people, an ending stands for both of its lines.
-        unended.remove(text(&line, "id"));
+        // For people, an ending stands for all lines of its call.
+        let has_begun_in_time = unended.remove(text(&line, "id")).is_some();
         match options.lines {
-            _ if !options.wants(&line) => {}
-            _ if !json && line["outcome"] == "begun" => {
+            _ if !options.wants(&line) && !has_begun_in_time => {}
+            _ if !json && matches!(text(&line, "outcome"), "waiting" | "begun") => {
                 drop(unended.insert(text(&line, "id").to_owned(), line))
             }
             Some(most) => {
@@ -114,7 +114,7 @@ pub async fn show(target: &Target, options: Options, json: bool) -> Result<(), E
     }
     last.iter().try_for_each(show)?;
     if !unended.is_empty() {
-        print("\nBegun, with no ending on record; each is still running, or its outcome is unknown:")?;
+        print("\nWith no ending on record; each is still open, or was cut off with the proxy:")?;
     }
     let mut unended: Vec<_> = unended.values().collect();
     unended.sort_by_key(|line| text(line, "time"));

@@ -45,7 +45,10 @@ impl Way<'_> {
     async fn find(&self) -> Result<Endpoint, Error> {
         let pid = self.target.greet().await?.ok_or_else(|| self.target.not_running())?.greeting.pid;
         // A model is at the other end, so it gets no admin token.
-        let endpoint = Robot::reach(&self.target, Some(self.robot), Role::Operator).await?.remove(0).endpoint;
+        let endpoint = Robot::reach_with(&self.target, Some(self.robot), Role::Operator, key())
+            .await?
+            .remove(0)
+            .endpoint;
         self.found
             .replace(Process::with_pid(pid.cast_signed()).map(|supervisor| (supervisor, SystemTime::now())));
         Ok(endpoint)
@@ -63,6 +66,10 @@ impl Way<'_> {
     }
 }
 
+fn key() -> Option<String> {
+    std::env::var(KEY_VARIABLE).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty())
+}
+
 fn remote(url: &str, is_supervised: bool) -> Result<Endpoint, Error> {
     let headers = std::env::var(REMOTE_HEADERS_VARIABLE).unwrap_or_else(|_| "{}".to_owned());
     let headers: BTreeMap<String, String> = serde_json::from_str(&headers).map_err(|_| {
@@ -71,8 +78,8 @@ fn remote(url: &str, is_supervised: bool) -> Result<Endpoint, Error> {
         ))
     })?;
     // A `url:` robot sends only the headers that the file gives it.
-    let key = std::env::var(KEY_VARIABLE).ok().filter(|key| !key.trim().is_empty() && !is_supervised);
-    let authorization = key.map(|key| ("authorization".to_owned(), format!("Bearer {}", key.trim())));
+    let authorization =
+        key().filter(|_| !is_supervised).map(|key| ("authorization".to_owned(), format!("Bearer {key}")));
     Endpoint::new(url, headers.into_iter().chain(authorization)).map_err(Error::usage)
 }
 

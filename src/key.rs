@@ -114,18 +114,21 @@ async fn add(
         Ok(())
     })
     .await?;
-    // Before anything else can fail, since the token is stored nowhere.
-    if json {
-        print_json(&json!({"key": describe(&key), "token": token}))?
-    } else {
-        print(token)?
-    }
+    // Neither may keep the other from happening: the token is stored nowhere, and the key closes the fleet.
+    let printed =
+        if json { print_json(&json!({"key": describe(&key), "token": token})) } else { print(token) };
+    announce(target).await?;
+    printed.map_err(|_| {
+        Error::failed(format!(
+            "the token could not be printed; run `fleet key revoke {name}`, and add it again"
+        ))
+    })?;
     warn("this token is shown only once; clients send it as the header Authorization: Bearer TOKEN");
     if is_first {
         warn("from now on every caller needs a credential; `fleet call` and `fleet connect` bring their own");
     }
     warn_of_unknown_robots(target, &key);
-    announce(target).await
+    Ok(())
 }
 
 /// The robot may be yet to come, so this is no error.
@@ -143,7 +146,7 @@ fn warn_of_unknown_robots(target: &Target, key: &Key) {
 }
 
 async fn revoke(target: &Target, name: &str, json: bool) -> Result<(), Error> {
-    let act = Act::new(builtin::COMMAND_LINE, "key revoke", None, json!({"name": name}));
+    let act = Act::new(builtin::COMMAND_LINE, "key revoke", None, json!({"name": format!("{name:.32}")}));
     let mut is_last = false;
     let changed = change(target, &act, |keys| {
         let names: Vec<_> = keys.iter().map(|key| key.name.clone()).collect();
@@ -183,12 +186,12 @@ async fn change(
         }
     };
     let mut keys = keys::load(&target.state).map_err(Error::failed)?;
-    edit(&mut keys)?;
-    keys::store(&target.state, keys).map_err(Error::failed)?;
-    if let Err(error) = append_act(&target.state, &act.ended(Ok(""))) {
+    let outcome = edit(&mut keys).and_then(|()| keys::store(&target.state, keys).map_err(Error::failed));
+    let ending = outcome.as_ref().map(|()| "").map_err(|error| error.message.as_str());
+    if let Err(error) = append_act(&target.state, &act.ended(ending)) {
         warn(&format!("this is not in the audit: {error}"));
     }
-    Ok(())
+    outcome
 }
 
 /// Files in one folder share their keys, so it does not matter which of them runs.

@@ -6,6 +6,7 @@ mod audit;
 #[cfg(feature = "chain")]
 mod chain;
 mod connect;
+mod console;
 mod errand;
 mod error;
 mod estop;
@@ -67,6 +68,7 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Audit(options) => block_on(audit::show(&target.or_only_running()?, options, json)),
         Verb::Connect { robot, supervised } => block_on(connect::connect(target, &robot, supervised)),
         Verb::ClientConfig { client, names } => connect::client_config(&target, client, &names),
+        Verb::Console { print } => block_on(console::open(&target.or_only_running()?, print, json)),
         Verb::FetchClient { .. } => block_on(errand::fetch_client()),
         #[cfg(feature = "chain")]
         Verb::Chain(verb) => block_on(chain::run(verb, &target, json)),

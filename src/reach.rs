@@ -38,6 +38,16 @@ pub struct Robot {
 impl Robot {
     /// The named robot, or else all. `fleet` names the fleet's own tools, and `mcp` all tools together.
     pub async fn reach(target: &Target, name: Option<&str>, role: Role) -> Result<Vec<Self>, Error> {
+        Self::reach_with(target, name, role, None).await
+    }
+
+    /// A key's token takes the place of the role.
+    pub async fn reach_with(
+        target: &Target,
+        name: Option<&str>,
+        role: Role,
+        key: Option<String>,
+    ) -> Result<Vec<Self>, Error> {
         let mut names: Vec<_> =
             fetch_status(target).await?.robots.iter().map(|robot| robot.name.to_string()).collect();
         match name {
@@ -57,6 +67,7 @@ impl Robot {
             Reply::Access { url, operator_token, .. } => (url, operator_token),
             other => return Err(unexpected(&other)),
         };
+        let token = key.unwrap_or(token);
         let robot = |name| {
             let path = if name == "mcp" { "mcp".to_owned() } else { format!("{name}/mcp") };
             let endpoint = Endpoint::new(

@@ -86,7 +86,7 @@ fn show_endpoints(status: &Status, way_to_stop: &str, json: bool) -> Result<(), 
     print_table(["NAME", "STATE", "URL"], status.robots.iter().chain(&status.services).map(row))?;
     manage::show_remarks(status)?;
     print(format_args!(
-        "\nThe fleet is up; {}/fleet/mcp lists its robots. {way_to_stop} stops it.",
+        "\nThe fleet is up; {}/fleet/mcp lists its robots, and `fleet console` shows them. {way_to_stop} stops it.",
         status.url
     ))
 }

@@ -62,7 +62,7 @@ impl Fleet {
         let robot = |number| (format!("bot{number}"), json!({"command": [bench.child(children::ECHO)]}));
         let (robots, folder): (Map<_, _>, _) = ((0..count).map(robot).collect(), bench.new_folder()?);
         fs::write(folder.path().join(FILE), "robots:")?;
-        let add_key = "key add bench --role operator --tools ec* --rate 1000000/s".split(' ');
+        let add_key = "key add bench --role admin --tools ec* fleet_* --rate 1000000/s".split(' ');
         let token = String::from_utf8(output_of(command(&bench.fleet, folder.path()).args(add_key))?)?;
         let fleet = Self::up_in(folder, bench, &json!({"robots": robots}))?;
         let endpoint = |name: &String| Endpoint {

@@ -25,30 +25,34 @@ pub fn index(proxy: &Proxy, caller: Option<&Caller>) -> Value {
 }
 
 pub fn robots(proxy: &Proxy, caller: &Caller) -> Value {
-    let describe = |bridge: &Bridge| {
-        let (profile, robot) = (bridge.profile(), bridge.robot());
-        let is_latched = bridge.board().is_latched;
-        let claim = bridge.board().claim.at(Instant::now()).map(|claim| claim.status());
-        json!({
-            "name": bridge.name,
-            "state": bridge.state(),
-            "estop": is_latched,
-            "claim": claim,
-            "mcp_endpoint": endpoint(bridge),
-            "simulated": profile.as_ref().is_some_and(|profile| profile.is_simulated()),
-            "metadata": profile::metadata(profile.as_deref(), &robot.metadata),
-            "tools": tools(bridge, caller),
-        })
-    };
-    let robots: Vec<Value> = proxy.robots_of(caller).map(|bridge| describe(&bridge)).collect();
+    let robots: Vec<Value> = proxy.robots_of(caller).map(|bridge| robot(&bridge, caller)).collect();
     json!({"count": robots.len(), "robots": robots, "fleet_endpoint": FLEET_ENDPOINT})
+}
+
+pub fn robot(bridge: &Bridge, caller: &Caller) -> Value {
+    let (profile, robot) = (bridge.profile(), bridge.robot());
+    let is_latched = bridge.board().is_latched;
+    let claim = bridge.board().claim.at(Instant::now()).map(|claim| claim.status());
+    json!({
+        "name": bridge.name,
+        "state": bridge.state(),
+        "uptime_seconds": bridge.started.get().map(|started| started.elapsed().as_secs()),
+        "restarts": bridge.restarts.get(),
+        "estop": is_latched,
+        "estop_report": bridge.halted.borrow().as_ref().map(|halt| json!({"result": halt.word(), "detail": halt.detail()})),
+        "claim": claim,
+        "mcp_endpoint": endpoint(bridge),
+        "simulated": profile.as_ref().is_some_and(|profile| profile.is_simulated()),
+        "metadata": profile::metadata(profile.as_deref(), &robot.metadata),
+        "tools": tools(bridge, caller),
+    })
 }
 
 fn endpoint(bridge: &Bridge) -> String {
     format!("/{}/mcp", bridge.name)
 }
 
-fn tools(bridge: &Bridge, caller: &Caller) -> Vec<String> {
+pub fn tools(bridge: &Bridge, caller: &Caller) -> Vec<String> {
     let Some(profile) = bridge.profile() else { return Vec::new() };
     let gate = Gate { robot: &bridge.robot(), profile: &profile, caller };
     profile.tools().iter().map(|tool| tool.name.clone()).filter(|name| gate.shows(name)).collect()

@@ -99,8 +99,16 @@ pub async fn resolve(proxy: &Proxy, caller: &Caller, name: &str) -> Result<Resul
         name.match_indices('_').map(|(at, _)| &name[..at]).filter(|robot| ![FLEET, HUB].contains(robot));
     let robots: Vec<_> =
         robots.filter(|robot| caller.reaches(robot)).filter_map(|robot| proxy.bridge(robot)).collect();
-    let bridges = robots.iter().cloned().chain(proxy.bridge(FLEET)).collect();
-    let mut offers = Offers::of(bridges, caller, Some(name)).await.0.remove(name).unwrap_or_default();
+    let named = async |bridges: Vec<_>| {
+        Offers::of(bridges, caller, Some(name)).await.0.remove(name).unwrap_or_default()
+    };
+    // A call for a robot that is ready, which may be a stop, does not wait for one that is not.
+    let (known, starting): (Vec<_>, Vec<_>) =
+        robots.iter().cloned().partition(|robot| robot.profile().is_some());
+    let mut offers = named(known.into_iter().chain(proxy.bridge(FLEET)).collect()).await;
+    if offers.is_empty() {
+        offers = named(starting).await;
+    }
     if offers.len() > 1 {
         let origins = origins(&offers).join(" and ");
         return Err(Failure::refused(format!(

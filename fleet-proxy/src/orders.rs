@@ -89,9 +89,10 @@ impl Orders {
                 None => proxy.add(name.as_str(), *robot).restore(profile.as_deref(), &self.kept),
             },
             ToProxy::Remove(name) => proxy.remove(name.as_str()),
-            ToProxy::State { name, state, returning, last_exit, restarts } => {
+            ToProxy::State { name, state, returning, last_exit, restarts, uptime } => {
                 if let Some(bridge) = proxy.bridge(name.as_str()) {
                     bridge.restarts.set(restarts);
+                    bridge.started.set(uptime.and_then(|uptime| Instant::now().checked_sub(uptime)));
                     bridge.set_state(state, returning, last_exit);
                 }
             }
@@ -109,10 +110,11 @@ impl Orders {
                     bridge.tell(|_| FromProxy::Released { name, group, release });
                 });
             }
-            ToProxy::Latch { name, count, holds } => {
-                proxy
-                    .bridge(name.as_str())
-                    .inspect(|bridge| bridge.board().latch(count, holds, Instant::now()));
+            ToProxy::Latch { name, count, holds, halt } => {
+                if let Some(bridge) = proxy.bridge(name.as_str()) {
+                    bridge.board().latch(count, holds, Instant::now());
+                    bridge.halted.replace(halt);
+                }
             }
             ToProxy::Halt { name, count } => {
                 drop(proxy.bridge(name.as_str()).map(|bridge| spawn_local(bridge.halt(count))))

@@ -6,11 +6,13 @@ use fleet_control::claim::{Claim, Tenure};
 use fleet_control::command::{Refusal, Reply};
 use fleet_control::keys::{self, builtin};
 use fleet_control::link::ToProxy;
-use fleet_control::signer::{ADMIN_PASS, CONNECT_PASS, Holder};
+use fleet_control::signer::{ADMIN_PASS, CONNECT_PASS, CONSOLE_PASS, Holder, LINK_PASS, random_word};
 
 use crate::commands::{Later, at_once};
 use crate::fleet::{Context, Fleet};
 use crate::member::Member;
+
+const MAX_UNUSED_LINKS: usize = 64;
 
 impl Fleet {
     pub fn access(&self) -> Reply {
@@ -20,6 +22,22 @@ impl Fleet {
             admin_token: self.signer.pass(&Holder::CommandLine { run: run() }, now + ADMIN_PASS),
             operator_token: self.signer.pass(&Holder::Connect { run: run() }, now + CONNECT_PASS),
         }
+    }
+
+    pub fn make_link(&mut self) -> Result<Later, Refusal> {
+        let nonce = random_word().map_err(|error| Refusal::Failed(error.to_string()))?;
+        self.unused_links.drain(..self.unused_links.len().saturating_sub(MAX_UNUSED_LINKS));
+        self.unused_links.push(nonce.clone());
+        let code = self.signer.pass(&Holder::Link { nonce }, SystemTime::now() + LINK_PASS);
+        // A browser does not send what follows the #, so it reaches no log.
+        Ok(at_once(Reply::Done(format!("{}/console/#link={code}", self.context.url))))
+    }
+
+    pub fn use_link(&mut self, nonce: &str) -> Result<Later, Refusal> {
+        let index = self.unused_links.iter().position(|unused| unused == nonce);
+        self.unused_links.remove(index.ok_or_else(|| Refusal::Failed("the link has been used".to_owned()))?);
+        let holder = Holder::Console { run: self.context.run.mark.clone() };
+        Ok(at_once(Reply::Done(self.signer.pass(&holder, SystemTime::now() + CONSOLE_PASS))))
     }
 
     /// The fleet stays closed from here on, whatever becomes of the file.

@@ -34,6 +34,8 @@ impl Fleet {
                 Ok(at_once(Reply::Status(self.status(&Process::all().collect::<Vec<_>>()).into())))
             }
             Command::Access => Ok(at_once(self.access())),
+            Command::MakeLink => self.make_link(),
+            Command::UseLink(nonce) => self.use_link(&nonce),
             Command::ReadKeys => Ok(self.read_keys()),
             Command::Claim { robot, claim } => self.claim(&robot, claim),
             Command::Release { robot, caller, is_admin } => self.release(&robot, &caller, is_admin),

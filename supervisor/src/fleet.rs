@@ -89,6 +89,8 @@ pub struct Fleet {
     /// As the proxy last heard.
     pub tunnel_url: Option<String>,
     pub signer: Signer,
+    /// The nonces of links to the console.
+    pub unused_links: Vec<String>,
     pub started: Instant,
     pub phase: Phase,
     pub stops: Vec<Outcome>,

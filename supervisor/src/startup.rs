@@ -88,6 +88,7 @@ pub async fn prepare(
         stops: Vec::new(),
         awaiting_down: Vec::new(),
         failure: None,
+        unused_links: Vec::new(),
         going_down: None,
         tunnel_url: None,
         config,

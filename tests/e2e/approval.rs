@@ -23,8 +23,6 @@ fn a_call_runs_only_once_approved_and_exactly_as_shown() {
             (ask(&client, json!({"cm": 30})), ask(&client, json!({"to": "\x1b[2J"})));
         assert_has(&fleet.ok("approvals"), &[&yes, "arm echo by anonymous", r#"{"cm":30}"#, r"\u001b[2J"]);
         assert_eq!(delivery(&fleet.client("fleet").call("fleet_approve", json!({"id": yes}))), "not_sent");
-        // A restart does not let it slip through.
-        fleet.ok("restart arm");
         assert_eq!(fleet.heard("echo").len(), done);
 
         assert_has(&fleet.ok(&format!("deny {no}")), &["denied", r"\u001b[2J"]);
@@ -53,6 +51,9 @@ fn a_call_that_is_left_stopped_or_unanswered_is_not_sent() {
     fleet.ok("estop");
     assert_has(text(&overtaken.result()), &["not sent: an e-stop"]);
     fleet.ok("resume");
+    let (mut outlived, _) = ask(&session, json!({}));
+    fleet.ok("restart arm");
+    assert_has(text(&outlived.result()), &["not sent: arm was stopped while it waited"]);
 
     fleet.write(
         "fleet.yaml",
@@ -62,5 +63,10 @@ fn a_call_that_is_left_stopped_or_unanswered_is_not_sent() {
     assert_has(text(&session.call("echo", json!({}))), &["not sent: nobody approved it within 200ms"]);
     assert!(fleet.heard("echo").is_empty());
     assert_has(&fleet.ok("status"), &["require_approval names \"ehco\""]);
+    fleet.write("fleet.yaml", GUARDED);
+    fleet.ok("reload");
+    let (mut orphan, _) = ask(&session, json!({}));
+    fleet.ok("down");
+    assert_eq!(delivery(&orphan.result()), "not_sent");
     Folder::with("robots: {arm: {command: x, require_approval: true}}").fails("check", 2, &["names no tool"]);
 }

@@ -48,6 +48,26 @@ fn every_call_refusal_and_admin_act_is_on_record_without_secrets() {
 }
 
 #[test]
+fn what_is_refused_before_it_is_a_call_is_on_record_and_no_error_repeats_a_secret() {
+    let fleet = TestFleet::up(ARM_AND_LEG);
+    let ada = fleet.holder("arm", "ada --role operator --robots arm");
+    ada.with("mcp-name", "big").begin("echo", json!({})).refused(400, "Mcp-Name");
+    ada.at("/mcp").call("fleet_call", json!({"robot": "leg", "tool": "echo"}));
+    let complaint = "{\"id\":$ID,\"error\":\"bad hunter2\"}\n";
+    ada.begin("say", json!({"text": complaint.replace("2", "\\u0032"), "password": "hunter2"})).message();
+    let lines = fleet.audit("--caller ada");
+    assert_eq!(
+        brief(&lines),
+        ["ada arm POST /arm/mcp refused", "ada leg echo refused", "ada arm say begun", "ada arm say error"]
+    );
+    assert!(!(fleet.ok("audit") + &fleet.ok("logs")).contains("hunter2"));
+    assert_has(
+        &fleet.ok(&format!("audit --until {}", lines[2]["time"].as_str().unwrap())),
+        &["error    say"],
+    );
+}
+
+#[test]
 fn an_action_that_a_robot_has_seen_is_on_record_after_a_kill() {
     let fleet = TestFleet::up(ARM);
     let _held = fleet.client("arm").begin("hold", json!({"tag": "last"}));

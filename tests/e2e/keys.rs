@@ -31,7 +31,8 @@ fn each_role_gets_each_class_of_call_alike_on_each_way_in() {
     let joint_name =
         |robot: &str, tool: &str| if robot == "fleet" { tool.to_owned() } else { format!("{robot}_{tool}") };
     type Way<'a> = &'a dyn Fn(&str, &str, &str) -> Value;
-    let ways: [(&str, Way); 7] = [
+    let ways: [(&str, Way); 8] = [
+        ("connect NAME", &|token, robot, tool| through_connect(&fleet, robot, token, tool)),
         ("/NAME/mcp", &|token, robot, tool| at(token, &own_path(robot)).call(tool, json!({}))),
         ("a session", &|token, robot, tool| {
             at(token, &own_path(robot)).initialized("2025-11-25").call(tool, json!({}))
@@ -74,8 +75,7 @@ fn each_role_gets_each_class_of_call_alike_on_each_way_in() {
         let token = if key.is_empty() { "s3cret".to_owned() } else { fleet.ok(&format!("key add {key}")) };
         ways.into_iter().for_each(|way| check(key, way, &token, expected));
     }
-    let connect: Way = &|token, robot, tool| through_connect(&fleet, robot, token, tool);
-    check("this user", ("connect NAME", connect), "", [true, true, true, false]);
+    check("this user", ways[0], "", [true, true, true, false]);
     let call: Way = &|_, robot, tool| fleet.json(&format!("call {robot} {tool}"));
     check("this user", ("fleet call", call), "", [true; 4]);
 }
@@ -102,6 +102,10 @@ fn a_caller_lists_only_what_it_may_call() {
     viewer.at("/mcp").ok("fleet_estop", json!({}));
     assert_eq!(["arm", "leg"].map(|robot| fleet.member(robot)["estop"] == true), [true, false]);
 
+    assert_has(
+        text(&fleet.holder("fleet", "lost --role viewer --robots amr").call("fleet_estop", json!({}))),
+        &["nothing was stopped"],
+    );
     let admin = fleet.holder("fleet", "ad --role admin --robots leg");
     for tool in ["fleet_resume", "fleet_stop_robot", "fleet_get_logs", "fleet_claim_robot"] {
         assert_has(text(&admin.call(tool, json!({"robot": "arm"}))), &["no robot is named"]);
@@ -160,6 +164,16 @@ fn a_key_is_a_credential_before_the_fleet_is_up_and_a_damaged_file_admits_nobody
     fleet.client("arm").with_token(&token).begin("echo", json!({})).refused(401, "credential");
     fleet.fails("key add cy --role admin", 1, &["damaged"]);
     assert_eq!(fleet.read(".fleet/keys.json"), "{");
+}
+
+#[test]
+fn a_key_whose_token_cannot_be_printed_still_closes_the_fleet() {
+    let fleet = TestFleet::up(ARM);
+    let ran = Folder::finish(
+        fleet.command("key add ada --role admin").stdout(std::fs::File::create("/dev/full").unwrap()),
+    );
+    assert_has(&ran.stderr, &["fleet key revoke ada"]);
+    fleet.client("arm").begin("echo", json!({})).refused(401, "credential");
 }
 
 #[test]

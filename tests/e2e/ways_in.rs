@@ -89,15 +89,30 @@ fn fleet_call_runs_robots_side_by_side_and_each_in_order() {
 fn a_stop_or_a_hang_up_ends_the_rest_of_a_fleet_call() {
     let fleet = TestFleet::up(ARM_AND_LEG);
     let client = fleet.session("fleet");
-    let left = client.begin("fleet_call", calls(&[("leg", "hold"), ("leg", "echo")]));
+    let left = client.begin("fleet_call", calls(&[("leg", "hold"), ("leg", "echo"), ("leg", "halt")]));
     let mut stopped = client.begin("fleet_call", calls(&[("arm", "hold"), ("arm", "echo")]));
     fleet.wait_until_heard("hold", 2);
     drop(left);
+    fleet.wait_until_heard("halt", 1);
     fleet.client("arm").ok("halt", json!({}));
     fleet.write("release", "");
     assert_eq!(outcomes(&stopped.result()), ["ok", "not_sent"]);
     until("both have ended", || fleet.audit("").iter().filter(|line| line["tool"] == "hold").count() == 4);
     assert!(fleet.heard("echo").is_empty());
+    assert!(
+        fleet.audit("--robot leg").iter().any(|line| line["tool"] == "echo" && line["outcome"] == "not_sent")
+    );
+}
+
+#[test]
+fn a_robot_that_is_starting_holds_up_no_other_with_a_like_name() {
+    let fleet = TestFleet::up("{robots: {arm_left: {command: $PUPPET}}, limits: {restart_wait: 1h}}");
+    fleet.write("fleet.yaml", "{robots: {arm_left: {command: $PUPPET}, arm: {command: $PUPPET --gated, start_timeout: 1h}}, limits: {restart_wait: 1h}}");
+    let mut reload = fleet.command("reload").stdout(std::process::Stdio::null()).spawn().unwrap();
+    fleet.wait_for_state("arm", "starting");
+    fleet.client("").at("/mcp").ok("arm_left_halt", json!({}));
+    fleet.write("gate", "");
+    assert!(reload.wait().unwrap().success());
 }
 
 #[test]

@@ -23,6 +23,7 @@ pub enum Contender {
     Nginx,
     Fleet,
     FleetNew,
+    FleetWatched,
     Crate,
     Npm,
     Pypi,
@@ -35,6 +36,7 @@ impl Contender {
             Self::Nginx => "floor: nginx returning a fixed body".to_owned(),
             Self::Fleet => "fleet, with a key, the audit and metrics".to_owned(),
             Self::FleetNew => format!("fleet, clients in {}", Era::New.revision()),
+            Self::FleetWatched => "fleet, with a console open".to_owned(),
             Self::Crate => format!("crate `mcp-proxy` {CRATE_VERSION}"),
             Self::Npm => format!("npm `mcp-proxy` {NPM_VERSION}"),
             Self::Pypi => format!("PyPI `mcp-proxy` {PYPI_VERSION}"),
@@ -46,7 +48,7 @@ impl Contender {
     pub fn obtain(self, bench: &Workbench) -> Result<PathBuf> {
         let pip = |packages| format!("python3 -m venv . && bin/pip install --quiet {packages}");
         let (folder, program, recipe) = match self {
-            Self::Fleet | Self::FleetNew => return Ok(bench.fleet.clone()),
+            Self::Fleet | Self::FleetNew | Self::FleetWatched => return Ok(bench.fleet.clone()),
             Self::Nginx => return find_nginx(),
             Self::Crate => (
                 "crate",
@@ -85,7 +87,7 @@ impl Contender {
         let mut command = Command::new(program);
         let address = ["--host", "127.0.0.1", "--port", &port.to_string()];
         match self {
-            Self::Fleet => return start_fleet(bench, Era::Old),
+            Self::Fleet | Self::FleetWatched => return start_fleet(bench, Era::Old),
             Self::FleetNew => return start_fleet(bench, Era::New),
             Self::Nginx => {
                 fs::write(folder.path().join("nginx.conf"), nginx_config(port))?;

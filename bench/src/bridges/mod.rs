@@ -11,6 +11,9 @@ use std::time::Duration;
 use clap::ValueEnum;
 use contender::Contender;
 use figures::Figures;
+use futures_util::{SinkExt, StreamExt};
+use serde_json::json;
+use tokio::net::TcpStream;
 use tokio::time::sleep;
 
 use crate::client::{Endpoint, Era};
@@ -72,7 +75,22 @@ pub fn compare(bench: &Workbench, options: &Options) -> Result<()> {
 
 fn run_round(bench: &Workbench, contender: Contender, program: &Path, options: &Options) -> Result<Figures> {
     let (server, endpoint) = contender.start(program, bench)?;
-    server.explain(block_on(measure(&server, &endpoint, options)))
+    server.explain(block_on(async {
+        tokio::select! {
+            figures = measure(&server, &endpoint, options) => figures,
+            ended = watch(&endpoint), if contender == Contender::FleetWatched => ended.and(Err("the console was cut off".into())),
+        }
+    }))
+}
+
+/// Reads what an admin's console does with a robot's log open.
+async fn watch(endpoint: &Endpoint) -> Result<()> {
+    first_call(endpoint).await?;
+    let stream = TcpStream::connect(("127.0.0.1", endpoint.port)).await?;
+    let (mut socket, _) = tokio_tungstenite::client_async("ws://127.0.0.1/fleet/watch", stream).await?;
+    socket.send(json!({"token": endpoint.token, "log": "bot0"}).to_string().into()).await?;
+    while socket.next().await.transpose()?.is_some() {}
+    Ok(())
 }
 
 async fn measure(server: &Server, endpoint: &Endpoint, options: &Options) -> Result<Figures> {

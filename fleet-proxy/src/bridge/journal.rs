@@ -52,8 +52,13 @@ impl Journal {
             None => (&ask.request.method, params.get("uri").or(params.get("name"))),
         };
         let redactor = recorder.redactor.borrow();
+        let (arguments, has_secret) = &redactor.arguments(arguments.unwrap_or(&NONE));
+        let detail = if *has_secret && verdict == Verdict::Error {
+            "[hidden, as it may repeat a secret]"
+        } else {
+            detail
+        };
         let (tool, detail) = (&redactor.text(name), &redactor.text(detail));
-        let arguments = &redactor.arguments(arguments.unwrap_or(&NONE));
         let (caller, class) = (&ask.client.caller, ask.class.as_str());
         recorder.add(&Entry {
             id,
@@ -68,6 +73,7 @@ impl Journal {
         });
         let ending = match verdict {
             Verdict::Begun => return,
+            Verdict::Waiting => return self.note(&format!("{tool} by {} {detail}", caller.name)),
             Verdict::Ok => "ok",
             Verdict::Error => "error: ",
             Verdict::Refused | Verdict::NotSent => "not sent: ",

@@ -83,6 +83,14 @@ impl Receiver {
         Poll::Ready(mail)
     }
 
+    /// Waits for mail, and discards all that there is. With no sender it waits for ever.
+    pub async fn any(&self) {
+        if self.next().await.is_none() {
+            std::future::pending().await
+        }
+        self.0.take();
+    }
+
     pub async fn next(&self) -> Option<Mail> {
         std::future::poll_fn(|context| self.poll(context)).await
     }

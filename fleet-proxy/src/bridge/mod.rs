@@ -18,14 +18,15 @@ pub mod mailbox;
 mod outbox;
 mod session;
 mod switchboard;
+mod telemetry;
 mod upkeep;
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use fleet_config::{Name, Robot, did_you_mean};
-use fleet_control::command::State;
+use fleet_control::command::{Halt, State};
 use fleet_control::link::{Fault, FromProxy};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -34,6 +35,7 @@ pub use ask::{Ask, Client};
 pub use audience::Interest;
 pub use session::{Choices, Level, Session};
 pub use switchboard::{Ids, Ticket};
+pub use telemetry::{Photo, Sample, Telemetry};
 
 use crate::profile::{List, Profile};
 use crate::proxy::Proxy;
@@ -51,6 +53,11 @@ pub struct Bridge {
     pub sessions: RefCell<Sessions>,
     pub recorder: Rc<Recorder>,
     pub restarts: Cell<u64>,
+    /// Of its process.
+    pub started: Cell<Option<Instant>>,
+    /// What came of the e-stop that holds, once that is known.
+    pub halted: RefCell<Option<Halt>>,
+    telemetry: RefCell<Weak<Telemetry>>,
     board: RefCell<Switchboard>,
     state: Cell<State>,
     attachment: RefCell<Option<Rc<Attachment>>>,
@@ -81,6 +88,9 @@ impl Bridge {
             news: Notify::new(),
             recorder: Rc::clone(&proxy.recorder),
             restarts: Cell::default(),
+            started: Cell::default(),
+            halted: RefCell::default(),
+            telemetry: RefCell::default(),
             tools_changed: Rc::clone(&proxy.tools_changed),
             supervisor: Rc::clone(&proxy.supervisor),
             clock: RefCell::default(),
@@ -152,12 +162,21 @@ impl Bridge {
         self.profile().ok_or_else(|| self.board().absence())
     }
 
-    /// Waits as long as a call would.
+    /// Waits as long as a call would, and like a call gives way to an e-stop.
     pub async fn profile_soon(&self) -> Result<Rc<Profile>, Failure> {
-        let patience = self.board().limits.restart_wait;
-        match self.profile() {
-            Some(profile) => Ok(profile),
-            None => self.first_profile(patience).await,
+        if let Some(profile) = self.profile() {
+            return Ok(profile);
+        }
+        let (patience, estops) = {
+            let board = self.board();
+            (board.limits.restart_wait, board.estops)
+        };
+        let profile = self.first_profile(patience).await?;
+        let is_overtaken = self.board().estops != estops && !self.board().is_latched;
+        if is_overtaken {
+            Err(Failure::not_sent("an e-stop overtook it while it waited"))
+        } else {
+            Ok(profile)
         }
     }
 

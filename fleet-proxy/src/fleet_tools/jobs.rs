@@ -107,6 +107,11 @@ async fn estop(proxy: &Proxy, names: Vec<Option<String>>) -> Result<Value, Strin
         halts.extend(robots);
         any_warning = any_warning.or(warning);
     }
+    if halts.is_empty() {
+        return Err(
+            "you reach no robot, so nothing was stopped; ask a person to run `fleet estop`".to_owned()
+        );
+    }
     let all_stopped = halts.iter().all(|(_, halt)| *halt == Halt::Stopped);
     let robots: Vec<_> = halts
         .iter()

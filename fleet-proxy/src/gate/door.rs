@@ -20,6 +20,7 @@ pub struct Door {
     anonymous: Option<Rc<Caller>>,
     command_line: Rc<Caller>,
     connect: Rc<Caller>,
+    console: Rc<Caller>,
     /// Keys and `MCP_BEARER_TOKEN`, by hash, so that the time a lookup takes says nothing of a token.
     holders: HashMap<String, Rc<Caller>>,
 }
@@ -46,6 +47,7 @@ impl Door {
             anonymous: None,
             command_line: Caller::builtin(builtin::COMMAND_LINE, Role::Admin),
             connect: Caller::builtin(builtin::CONNECT, Role::Operator),
+            console: Caller::builtin(builtin::CONSOLE, Role::Admin),
             holders: HashMap::new(),
         }
     }
@@ -73,17 +75,17 @@ impl Door {
     /// `path` has no slash at either end.
     pub fn identify(&self, headers: &HeaderMap, path: &str, now: SystemTime) -> Result<Rc<Caller>, Turned> {
         let credential = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        match credential.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-            Some((_, token)) => self.admit(token.trim(), path, now),
-            None => self.anonymous.clone().ok_or(Turned::NoToken),
-        }
+        let token =
+            credential.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
+        self.admit(token, path, now)
     }
 
     pub fn holder_of_key(&self, token: &str) -> Option<&Rc<Caller>> {
         self.holders.get(&hash_of(token)).filter(|caller| caller.key.is_some())
     }
 
-    fn admit(&self, token: &str, path: &str, now: SystemTime) -> Result<Rc<Caller>, Turned> {
+    pub fn admit(&self, token: Option<&str>, path: &str, now: SystemTime) -> Result<Rc<Caller>, Turned> {
+        let Some(token) = token.map(str::trim) else { return self.anonymous.clone().ok_or(Turned::NoToken) };
         if let Some(caller) = self.holders.get(&hash_of(token)) {
             return Ok(Rc::clone(caller));
         }
@@ -92,6 +94,7 @@ impl Door {
             None => return self.anonymous.clone().ok_or(Turned::WrongToken),
             Some(Pass::Good(Holder::CommandLine { run })) if run == self.run => Some(&self.command_line),
             Some(Pass::Good(Holder::Connect { run })) if run == self.run => Some(&self.connect),
+            Some(Pass::Good(Holder::Console { run })) if run == self.run => Some(&self.console),
             Some(Pass::Good(Holder::Grant(id))) => self.grants.caller(&id, path),
             Some(_) => None,
         };

@@ -24,7 +24,7 @@ pub struct Unread {
     /// The client sends nothing until it is asked to.
     is_withheld: bool,
     is_read: bool,
-    connection: Connection,
+    pub connection: Connection,
 }
 
 impl Unread {

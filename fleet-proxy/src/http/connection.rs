@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -64,24 +65,35 @@ async fn turn_away(mut stream: TcpStream, limit: usize, _counted: Rc<()>) -> io:
 
 async fn converse(stream: TcpStream, proxy: Rc<Proxy>, _counted: Rc<()>) {
     let (patience, now) = (proxy.limits.get().header_timeout, Instant::now());
-    let connection = Connection(Rc::new(Cell::new(Phase::Head(now))));
+    let connection = Connection { phase: Rc::new(Cell::new(Phase::Head(now))), sequel: Rc::default() };
     let alarm = Box::pin(tokio::time::sleep(patience));
     let watched =
         Watched { stream, connection: connection.clone(), patience, alarm, early: Vec::new(), is_new: true };
     let (proxy, connection) = (&proxy, &connection);
     let service = service_fn(|request| async move {
-        connection.0.set(Phase::Body(Instant::now()));
+        connection.phase.set(Phase::Body(Instant::now()));
         let mut response = super::handle(proxy, connection, request).await;
         response.body_mut().busy = Some(connection.busy());
         Ok::<_, Infallible>(response)
     });
     let mut builder = http1::Builder::new();
     builder.max_buf_size(MAX_HEAD).header_read_timeout(None);
-    let _ = builder.serve_connection(TokioIo::new(watched), service).await;
+    let mut conversation = builder.serve_connection(TokioIo::new(watched), service);
+    if let (Ok(()), Some(sequel)) = ((&mut conversation).await, connection.sequel.take()) {
+        let http1::Parts { io, read_buf, .. } = conversation.into_parts();
+        let Watched { stream, early, .. } = io.into_inner();
+        sequel(Rc::clone(proxy), stream, [&read_buf[..], &early].concat()).await;
+    }
 }
 
 #[derive(Clone)]
-pub struct Connection(Rc<Cell<Phase>>);
+pub struct Connection {
+    phase: Rc<Cell<Phase>>,
+    sequel: Rc<Cell<Option<Sequel>>>,
+}
+
+/// What takes over a connection that changes protocol. It gets the bytes that have been read already.
+pub type Sequel = Box<dyn FnOnce(Rc<Proxy>, TcpStream, Vec<u8>) -> LocalBoxFuture<'static, ()>>;
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -96,7 +108,12 @@ enum Phase {
 
 impl Connection {
     pub fn note_body_read(&self) {
-        self.0.set(Phase::Busy);
+        self.phase.set(Phase::Busy);
+    }
+
+    /// Runs once a response of status 101 has been sent.
+    pub fn continue_with(&self, sequel: Sequel) {
+        self.sequel.set(Some(sequel));
     }
 
     fn busy(&self) -> Busy {
@@ -110,7 +127,7 @@ pub struct Busy(Connection);
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        self.0.0.set(Phase::Idle(Instant::now()));
+        self.0.phase.set(Phase::Idle(Instant::now()));
     }
 }
 
@@ -129,7 +146,7 @@ impl Watched {
     /// A request that waited in the listen backlog is read whole although its client has left, and hyper
     /// stops looking for that once any byte follows the request.
     fn watch_for_hang_up(&mut self, context: &mut Context<'_>) -> io::Result<()> {
-        while matches!(self.connection.0.get(), Phase::Busy) && self.early.len() < MAX_HEAD {
+        while matches!(self.connection.phase.get(), Phase::Busy) && self.early.len() < MAX_HEAD {
             let mut bytes = [0; 256];
             // `try_read` asks the kernel only after an event, and a new connection is read before any.
             let read = match self.is_new {
@@ -152,7 +169,7 @@ impl Watched {
     }
 
     fn poll_stall(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let phase = self.connection.0.get();
+        let phase = self.connection.phase.get();
         let deadline = match phase {
             Phase::Head(since) | Phase::Body(since) => since + self.patience,
             Phase::Idle(since) => since + IDLE_TIMEOUT,
@@ -186,7 +203,7 @@ impl AsyncRead for Watched {
             buffer.put_slice(self.early.drain(..count).as_slice());
             Poll::Ready(Ok(()))
         };
-        let phase = &self.connection.0;
+        let phase = &self.connection.phase;
         match phase.get() {
             _ if read.is_pending() => return self.poll_stall(context),
             Phase::Idle(_) => phase.set(Phase::Head(Instant::now())),

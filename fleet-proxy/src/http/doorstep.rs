@@ -91,7 +91,7 @@ pub fn record(proxy: &Proxy, head: &Head, caller: Option<&Caller>, detail: &str)
         class: "request",
         arguments: &Json::literal("{}"),
         verdict: Verdict::Refused,
-        detail,
+        detail: &proxy.recorder.redactor.borrow().text(detail),
         took: Duration::ZERO,
     });
 }

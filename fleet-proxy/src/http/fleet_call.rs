@@ -1,9 +1,10 @@
 //! `fleet_call`: many calls in one. Each passes the gate by itself. Different robots work at the same
 //! time and one robot in order, and a robot's actions end at its first failure or anyone's stop.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::time::Instant;
 
 use fleet_mcp::{Failure, key};
 use futures_util::stream::{self, LocalBoxStream, StreamExt};
@@ -24,7 +25,7 @@ const MAX_CALLS: usize = 256;
 pub fn definition() -> rmcp::model::Tool {
     let description = "Calls tools of robots, and returns a result for each call. Different robots work at the same \
         time, and the calls of one robot run in order. After a call fails or someone stops the robot, its further \
-        actions are not sent. fleet_list_robots gives the names.";
+        actions are not sent. To stop a robot at once, call its stop by itself. fleet_list_robots gives the names.";
     let call = json!({
         "type": "object",
         "properties": {"robot": {"type": "string"}, "tool": {"type": "string"}, "arguments": {"type": "object"}},
@@ -69,7 +70,15 @@ pub fn run(proxy: &Proxy, fleet: Rc<Bridge>, ask: Ask) -> Parts {
         match bridge {
             Ok(bridge) => lanes.entry(&call.robot).or_insert((bridge, Vec::new())).1.push((index, part)),
             Err(why) => {
-                streams.push(numbered(index, exchange::refuse(&fleet, &part, &Failure::refused(why))))
+                // The record names the robot, or else shows the whole call.
+                let (bridge, refused) =
+                    proxy.bridge(&call.robot).map_or((Rc::clone(&fleet), &ask), |bridge| (bridge, &part));
+                let failure = Failure::refused(why);
+                bridge.board().record_refusal(refused, &failure);
+                streams.push(numbered(
+                    index,
+                    exchange::answer(&fleet, &part, Outcome::failed(&failure, "tools/call")),
+                ));
             }
         }
     }
@@ -115,6 +124,8 @@ fn numbered(index: usize, parts: Parts) -> Numbered {
 /// The calls of one robot.
 struct Lane {
     bridge: Rc<Bridge>,
+    waiting: RefCell<VecDeque<(usize, Ask)>>,
+    has_acted: Cell<bool>,
     has_failed: Cell<bool>,
     /// The robot's count of stops, if nobody else has stopped it.
     stops: Cell<u64>,
@@ -123,7 +134,14 @@ struct Lane {
 impl Lane {
     fn start(bridge: Rc<Bridge>, asks: Vec<(usize, Ask)>) -> Numbered {
         let stops = Cell::new(bridge.board().stops);
-        let lane = Rc::new(Self { bridge, has_failed: Cell::default(), stops });
+        let lane = Rc::new(Self {
+            bridge,
+            waiting: RefCell::new(asks.into()),
+            has_acted: Cell::default(),
+            has_failed: Cell::default(),
+            stops,
+        });
+        let queue = Rc::clone(&lane);
         let begin = move |(index, ask)| {
             let lane = Rc::clone(&lane);
             async move {
@@ -135,7 +153,10 @@ impl Lane {
                 numbered(index, parts.boxed_local())
             }
         };
-        stream::iter(asks).then(begin).flatten().boxed_local()
+        stream::iter(std::iter::from_fn(move || queue.waiting.borrow_mut().pop_front()))
+            .then(begin)
+            .flatten()
+            .boxed_local()
     }
 
     async fn begin(&self, ask: Ask) -> Parts {
@@ -151,13 +172,32 @@ impl Lane {
             Class::Action if is_cancelled => "its caller cancelled it",
             Class::Action if stops != self.stops.get() => "a stop overtook it while it waited",
             Class::Action if self.has_failed.get() => "an earlier call to this robot did not succeed",
-            _ => {
+            class => {
+                self.has_acted.update(|has_acted| has_acted || class == Class::Action);
                 let parts = exchange::forward(Rc::clone(&self.bridge), ask, &profile);
                 self.stops.set(self.stops.get() + self.bridge.board().stops - stops);
                 return parts;
             }
         };
         exchange::refuse(&self.bridge, &ask, &Failure::not_sent(why))
+    }
+}
+
+impl Drop for Lane {
+    /// The caller has left. A stop that was to end one of its actions is still sent.
+    fn drop(&mut self) {
+        for (_, mut ask) in self.waiting.take() {
+            ask.class = self
+                .bridge
+                .profile()
+                .map_or(Class::Action, |profile| exchange::classify(&self.bridge, &ask, &profile));
+            match ask.class {
+                Class::Stop if self.has_acted.get() => {
+                    drop(self.bridge.board().submit(Rc::new(ask), Instant::now()))
+                }
+                _ => self.bridge.board().record_refusal(&ask, &Failure::not_sent("its caller left")),
+            }
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod body;
 mod connection;
+mod console;
 mod doorstep;
 mod endpoint;
 mod era;
@@ -11,7 +12,9 @@ mod methods;
 mod oauth;
 mod rejection;
 mod reply;
+mod socket;
 mod tools;
+mod watch;
 
 use std::rc::Rc;
 use std::time::SystemTime;
@@ -54,9 +57,18 @@ async fn admit(proxy: &Proxy, head: &Head, body: &mut Unread) -> Result<HttpResp
         _ if path.starts_with(".well-known/") || path.starts_with(oauth::ROUTES) => {
             Box::pin(oauth::handle(proxy, path, head, body)).await
         }
+        _ if path.split('/').next() == Some("console") => console::file(head),
+        _ if path == "fleet/console" => Box::pin(console::use_link(proxy, head, body)).await,
+        // A browser cannot set a WebSocket's headers, so the credential comes in the first message.
+        _ if path == watch::ROUTE => watch::accept(head, &body.connection),
         Err(Turned::NoToken) if path.is_empty() => page(head, &directory::index(proxy, None)),
         Err(turned) => Err(doorstep::turn_away(proxy, head, turned).await),
-        Ok(caller) => route(proxy, caller, path, head, body).await,
+        Ok(caller) => route(proxy, Rc::clone(&caller), path, head, body).await.inspect_err(|rejection| {
+            // Clients try GET on their own, to see whether there is a stream.
+            if rejection.status() != StatusCode::METHOD_NOT_ALLOWED {
+                doorstep::record(proxy, head, Some(&caller), &rejection.why());
+            }
+        }),
     }
 }
 
@@ -68,11 +80,7 @@ async fn route(
     body: &mut Unread,
 ) -> Result<HttpResponse, Rejection> {
     let (first, rest) = path.split_once('/').unwrap_or((path, ""));
-    let bridge = proxy.bridge(first);
-    if bridge.is_some() && !caller.reaches(first) {
-        doorstep::record(proxy, head, Some(&caller), "the key is not for this robot");
-    }
-    match (first, rest, bridge.filter(|_| caller.reaches(first))) {
+    match (first, rest, proxy.bridge(first).filter(|_| caller.reaches(first))) {
         (HUB, "", Some(hub)) => endpoint::handle(proxy, hub, caller, head, body).await,
         (HUB, ..) => Err(no_such_route(proxy, &caller, path)),
         (_, "mcp", Some(bridge)) => endpoint::handle(proxy, bridge, caller, head, body).await,

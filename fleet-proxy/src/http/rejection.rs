@@ -92,6 +92,14 @@ impl Rejection {
         Self::plain(StatusCode::SERVICE_UNAVAILABLE, why).with_header(RETRY_AFTER, "1")
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.0.status
+    }
+
+    pub fn why(&self) -> String {
+        self.0.response.outcome.complaint().unwrap_or_default()
+    }
+
     pub fn into_message(self) -> Response {
         self.0.response
     }

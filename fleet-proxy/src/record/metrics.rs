@@ -28,7 +28,7 @@ pub struct Metrics(RefCell<BTreeMap<String, BTreeMap<String, Series>>>);
 
 struct Series {
     /// By [`Verdict`].
-    endings: [u64; 6],
+    endings: [u64; 7],
     durations: Histogram,
 }
 
@@ -46,7 +46,7 @@ impl Metrics {
             let common_opts =
                 labelled("fleet_call_duration_seconds", help, &[("robot", robot), ("tool", tool)]);
             let durations = Histogram::with_opts(HistogramOpts { common_opts, buckets: BUCKETS.into() });
-            tools.extend(durations.map(|durations| (tool.to_owned(), Series { endings: [0; 6], durations })));
+            tools.extend(durations.map(|durations| (tool.to_owned(), Series { endings: [0; 7], durations })));
         }
         let Some(series) = tools.get_mut(tool) else { return };
         series.endings[verdict as usize] += 1;

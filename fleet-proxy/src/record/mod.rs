@@ -4,6 +4,7 @@
 //! whatever a robot or a client has seen is on record even if the proxy is killed next. A disk that
 //! fails costs lines, and stops no call.
 
+mod feed;
 mod metrics;
 mod redact;
 
@@ -16,6 +17,7 @@ use fleet_control::keys::builtin::STRANGER;
 use fleet_control::state_dir::StateDir;
 use fleet_mcp::{Delivery, Failure};
 
+pub use feed::Feed;
 pub use metrics::Metrics;
 pub use redact::Redactor;
 
@@ -24,6 +26,8 @@ use crate::wire::{Json, Outcome, Writer};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Verdict {
+    /// For approval.
+    Waiting,
     Begun,
     Ok,
     /// The robot answered with one.
@@ -48,13 +52,13 @@ impl Verdict {
     }
 
     pub fn as_str(self) -> &'static str {
-        ["begun", "ok", "error", "refused", "not_sent", "unknown"][self as usize]
+        ["waiting", "begun", "ok", "error", "refused", "not_sent", "unknown"][self as usize]
     }
 }
 
 /// One line. Its texts have been through the [`Redactor`].
 pub struct Entry<'a> {
-    /// The same for the two lines of an action.
+    /// The same for all lines of a call.
     pub id: u64,
     pub caller: Option<&'a Caller>,
     pub robot: &'a str,
@@ -69,6 +73,7 @@ pub struct Entry<'a> {
 #[derive(Default)]
 pub struct Recorder {
     pub metrics: Metrics,
+    pub feed: RefCell<Feed>,
     pub redactor: RefCell<Redactor>,
     /// `limits.max_audit`.
     pub space: Cell<usize>,
@@ -88,7 +93,9 @@ impl Recorder {
     }
 
     pub fn add(&self, entry: &Entry<'_>) {
-        self.unwritten.borrow_mut().extend_from_slice(&self.line(entry));
+        let line = self.line(entry);
+        self.unwritten.borrow_mut().extend_from_slice(&line);
+        self.feed.borrow_mut().push(line);
     }
 
     pub fn add_at_door(&self, entry: &Entry<'_>) {
@@ -137,7 +144,7 @@ impl Recorder {
         if !entry.detail.is_empty() {
             line.text("detail", entry.detail);
         }
-        if entry.verdict != Verdict::Begun {
+        if !matches!(entry.verdict, Verdict::Waiting | Verdict::Begun) {
             line.number("duration_ms", entry.took.as_micros() as f64 / 1e3);
         }
         let mut line = line.finish();

@@ -43,8 +43,8 @@ impl Redactor {
         Self { suspects: AhoCorasick::builder().ascii_case_insensitive(true).build(words).ok(), bearer_token }
     }
 
-    /// Arguments that are too long become a string that holds their start.
-    pub fn arguments<'a>(&self, arguments: &'a Json) -> Cow<'a, Json> {
+    /// Also says whether they may hold a secret. Arguments that are too long become a string with their start.
+    pub fn arguments<'a>(&self, arguments: &'a Json) -> (Cow<'a, Json>, bool) {
         let bytes = arguments.as_bytes();
         let safe = match self.is_suspect(bytes, MAX_ARGUMENTS) {
             false => Cow::Borrowed(arguments),
@@ -59,11 +59,14 @@ impl Redactor {
                 None => Cow::Owned(Json::of(&format!("[{} bytes, hidden]", bytes.len()))),
             },
         };
+        let has_secret = matches!(safe, Cow::Owned(_));
         match safe.as_bytes().split_at_checked(MAX_ARGUMENTS) {
-            Some((start, [_, ..])) => {
-                Cow::Owned(Json::of(&format!("{}… [{} bytes]", String::from_utf8_lossy(start), bytes.len())))
-            }
-            _ => safe,
+            // What is cut off has not been searched.
+            Some((start, [_, ..])) => (
+                Cow::Owned(Json::of(&format!("{}… [{} bytes]", String::from_utf8_lossy(start), bytes.len()))),
+                true,
+            ),
+            _ => (safe, has_secret),
         }
     }
 
@@ -91,11 +94,18 @@ impl Redactor {
     fn hide_in(&self, value: &mut Value) -> bool {
         match value {
             Value::String(text) => {
-                let safe = self.without_tokens(text);
+                // Models sometimes send an object as its text.
+                let inner = serde_json::from_str(text).ok().filter(Value::is_object);
+                let hidden = inner.and_then(|mut inner| self.hide_in(&mut inner).then(|| inner.to_string()));
+                let safe = hidden.unwrap_or_else(|| self.without_tokens(text));
                 std::mem::replace(text, safe) != *text
             }
             Value::Array(items) => {
                 items.iter_mut().map(|item| self.hide_in(item)).filter(|found| *found).count() > 0
+            }
+            Value::Object(members) if members.keys().any(|name| self.without_tokens(name) != *name) => {
+                *value = HIDDEN.into();
+                true
             }
             Value::Object(members) => {
                 let hide = |(name, member): (&String, &mut Value)| match is_secret_name(name) {
@@ -140,13 +150,16 @@ mod tests {
             (Redactor::new(Some("s3cret".into())), fleet_control::keys::new_token().unwrap());
         let given = json!({"wifi": {"Pass_Word": 7}, "notes": [format!("use {key}."), "s3cret"], "max_tokens": 5, "tool": "fleet_estop"});
         let shown = json!({"wifi": {"Pass_Word": HIDDEN}, "notes": ["use [hidden].", HIDDEN], "max_tokens": 5, "tool": "fleet_estop"});
-        assert_eq!(redactor.arguments(&Json::of(&given)).tree(), shown);
+        assert_eq!(redactor.arguments(&Json::of(&given)).0.tree(), shown);
         assert_eq!(
-            redactor.arguments(&Json::literal(r#"{"\u0074oken":1}"#)).tree(),
+            redactor.arguments(&Json::literal(r#"{"\u0074oken":1}"#)).0.tree(),
             json!({"token": HIDDEN})
         );
         let harmless = Json::literal(r#"{"key": 1.10}"#);
-        assert_eq!(*redactor.arguments(&harmless), harmless);
+        assert_eq!(redactor.arguments(&harmless), (Cow::Borrowed(&harmless), false));
+        for given in [json!(r#"{"password": "hunter2"}"#), json!({&key: 1})] {
+            assert!(redactor.arguments(&Json::of(&given)).1, "{given}");
+        }
         assert_eq!(redactor.text(&format!("bad {key}")), "bad [hidden]");
     }
 
@@ -156,7 +169,7 @@ mod tests {
         for padding in MAX_ARGUMENTS - 20..MAX_ARGUMENTS + 5 {
             let given =
                 Json::of(&json!({"a": format!("{}zqzqzqzq{}", "é".repeat(padding / 2), "-".repeat(99))}));
-            let shown = format!("{:?}", redactor.arguments(&given));
+            let shown = format!("{:?}", redactor.arguments(&given).0);
             assert!(!shown.contains('z') && shown.len() < MAX_ARGUMENTS + 40, "{shown}");
         }
     }

@@ -34,7 +34,7 @@ impl fmt::Display for Claim {
 }
 
 /// A [`Claim`] as a process keeps it.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Tenure(Option<(String, Instant)>);
 
 impl Tenure {

@@ -57,6 +57,10 @@ pub enum Command {
     },
     /// Asks where the proxy is, and for passes.
     Access,
+    /// Answered with a link that signs a browser in to the console.
+    MakeLink,
+    /// Answered with a pass, if the link with this nonce has not been used.
+    UseLink(String),
     /// The file of keys has changed. Answered when the proxy goes by it.
     ReadKeys,
     Claim {

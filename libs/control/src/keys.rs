@@ -24,9 +24,11 @@ pub mod builtin {
     pub const COMMAND_LINE: &str = "cli";
     /// A client behind `fleet connect`.
     pub const CONNECT: &str = "connect";
+    /// Followed a link of `fleet console`.
+    pub const CONSOLE: &str = "console";
     /// Brought no credential that is good.
     pub const STRANGER: &str = "stranger";
-    pub const ALL: [&str; 5] = [ANONYMOUS, BEARER, COMMAND_LINE, CONNECT, STRANGER];
+    pub const ALL: [&str; 6] = [ANONYMOUS, BEARER, COMMAND_LINE, CONNECT, CONSOLE, STRANGER];
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

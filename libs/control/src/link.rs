@@ -2,6 +2,7 @@
 //! [`Greeting`](crate::command::Greeting). A new proxy is told everything; it assumes nothing.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use fleet_config::{Gateway, Name, Robot};
 use serde::{Deserialize, Serialize};
@@ -51,6 +52,8 @@ pub enum ToProxy {
         returning: bool,
         last_exit: Option<String>,
         restarts: u64,
+        /// Of its process.
+        uptime: Option<Duration>,
     },
     /// Comes with the robot's stdin and stdout.
     Attach {
@@ -69,6 +72,8 @@ pub enum ToProxy {
         name: Name,
         count: u64,
         holds: bool,
+        /// What came of the last one, once that is known.
+        halt: Option<Halt>,
     },
     /// Calls the robot's stop, for this e-stop.
     Halt {

@@ -15,6 +15,8 @@ pub const TOKEN_PREFIX: &str = "fleet_";
 const PASS: &str = "pass";
 /// How long the passes last that come over the control socket.
 pub const ADMIN_PASS: Duration = Duration::from_secs(60);
+pub const LINK_PASS: Duration = Duration::from_secs(300);
+pub const CONSOLE_PASS: Duration = Duration::from_secs(12 * 3600);
 pub const CONNECT_PASS: Duration = Duration::from_secs(24 * 3600);
 
 /// Whom a pass lets in. Those that come over the control socket name the run, and end with it.
@@ -25,6 +27,13 @@ pub enum Holder {
     },
     Connect {
         run: String,
+    },
+    Console {
+        run: String,
+    },
+    /// Lets nobody in. It is traded, once, for a [`Holder::Console`].
+    Link {
+        nonce: String,
     },
     /// An OAuth client, by the id of its grant.
     Grant(String),

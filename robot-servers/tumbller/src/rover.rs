@@ -5,7 +5,7 @@
 //! serves one connection at a time, so reads give theirs up for a stop.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use fleet_kit::{Delivery, Driver, Failure, Helm, Outcome, Word, progress};
 use serde_json::{Value, json};
@@ -116,7 +116,9 @@ impl Rover {
             reply.json().filter(|_| reply.is_success() && reply.is_sensor_reading()).ok_or_else(|| {
                 Failure::refused(format!("the rover gave no reading ({}); check its sensor", reply.summary()))
             })?;
-        self.belief.send_modify(|belief| belief.reading = Some(reading.clone()));
+        let mut dated = reading.as_object().cloned().unwrap_or_default();
+        dated.insert("at_ms".to_owned(), json!(UNIX_EPOCH.elapsed().unwrap_or_default().as_millis()));
+        self.belief.send_modify(|belief| belief.reading = Some(dated.into()));
         Ok(reading)
     }
 

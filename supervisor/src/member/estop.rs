@@ -26,6 +26,7 @@ pub struct Estop {
     count: u64,
     hear_by: Option<Instant>,
     pending: Option<Pending>,
+    halt: Option<Halt>,
 }
 
 struct Pending {
@@ -105,10 +106,11 @@ impl Member {
         let Some(pending) = self.estop.pending.take_if(|_| count == self.estop.count) else { return };
         context.announce(self.config.name.as_str(), format_args!("e-stop: {halt}"));
         pending.waiters.into_iter().for_each(|waiter| drop(waiter.send(halt.clone())));
+        self.estop.halt = Some(halt);
         if !self.estop.is_latched {
             self.tell_lifeline();
-            self.tell_latch(context);
         }
+        self.tell_latch(context);
     }
 
     pub fn check_estop(&mut self, now: Instant, context: &mut Context) {
@@ -156,6 +158,12 @@ impl Member {
             name: self.name().clone(),
             count: self.estop.count,
             holds: self.holds(),
+            halt: self
+                .estop
+                .pending
+                .is_none()
+                .then(|| self.estop.halt.clone().unwrap_or_else(before_this_run))
+                .filter(|_| self.holds()),
         });
     }
 
@@ -179,4 +187,8 @@ impl Member {
     fn lifeline(&self) -> Option<&Sender> {
         self.child.as_ref()?.lifeline.as_ref()
     }
+}
+
+fn before_this_run() -> Halt {
+    Halt::Unconfirmed("it was started under an earlier e-stop, and has not been asked since".to_owned())
 }

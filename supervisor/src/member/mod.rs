@@ -289,7 +289,8 @@ impl Member {
             (self.life.state(), self.life.is_returning(), self.life.restarts);
         if self.is_robot() && self.told.replace(news) != Some(news) {
             let (name, last_exit) = (self.name().clone(), self.last_exit.clone());
-            context.proxy.send(&ToProxy::State { name, state, returning, last_exit, restarts });
+            let uptime = self.child.as_ref().map(|child| child.started.elapsed());
+            context.proxy.send(&ToProxy::State { name, state, returning, last_exit, restarts, uptime });
         }
     }
 

@@ -64,7 +64,7 @@ impl Switchboard {
 
     /// An e-stop ends every action that is waiting, unread or running, and admits no other while it holds.
     pub fn latch(&mut self, estops: u64, holds: bool, now: Instant) {
-        self.stops += u64::from(holds);
+        self.stops += u64::from(holds && estops != self.estops);
         (self.estops, self.is_latched) = (estops, holds);
         for ticket in self.tickets(|call| holds && call.ask.class == Class::Action).into_iter().rev() {
             self.give_up(ticket, "an e-stop overtook it; a person must run `fleet resume`", now);

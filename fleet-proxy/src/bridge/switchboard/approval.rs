@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Ask, Call, Stage, Switchboard, Ticket};
 use crate::gate::Class;
+use crate::record::Verdict;
 use crate::wire::{Json, Object, Request};
 
 /// Clients that time out restart their clock at each progress report.
@@ -21,6 +22,11 @@ impl Switchboard {
     pub fn approvals(&self, now: Instant) -> Vec<Value> {
         let waiting = self.calls.values().filter(|call| matches!(call.stage, Stage::Unapproved { .. }));
         waiting.map(|call| self.describe(call, now)).collect()
+    }
+
+    pub fn approval_ids(&self) -> impl Iterator<Item = &str> {
+        let waiting = self.calls.values().filter(|call| matches!(call.stage, Stage::Unapproved { .. }));
+        waiting.map(|call| call.approval_id.as_str())
     }
 
     /// Returns the call, as [`Switchboard::approvals`] showed it; `None` if none waits under this id.
@@ -62,12 +68,18 @@ impl Switchboard {
             let Some(call) = self.calls.get_mut(&ticket) else { return };
             // Random, so that an id that was read a while ago cannot name another call.
             (call.stage, call.approval_id) = (Stage::Unapproved { remind_at: now }, new_id().to_lowercase());
-            let (tool, id) = (ask.tool.as_deref().unwrap_or_default(), &call.approval_id);
-            self.journal
-                .note(&format!("{tool} by {} waits for `fleet approve {id}`", ask.client.caller.name));
+            let detail = format!("waits for `fleet approve {}`", call.approval_id);
+            self.record(ticket, &ask, Verdict::Waiting, &detail, Duration::ZERO);
             return self.remind(now);
         };
         self.fail(ticket, failure, now);
+    }
+
+    /// What was asked of one process is not asked of the next, which may drive another device.
+    pub(super) fn drop_unapproved(&mut self, failure: &Failure, now: Instant) {
+        for ticket in self.tickets(|call| matches!(call.stage, Stage::Unapproved { .. })) {
+            self.fail(ticket, failure.clone(), now);
+        }
     }
 
     pub(super) fn remind(&mut self, now: Instant) {

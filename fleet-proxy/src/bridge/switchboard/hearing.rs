@@ -1,6 +1,7 @@
 //! What comes from the robot, and whom it is for.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -10,6 +11,7 @@ use super::{Call, Stage, Switchboard, Ticket};
 use crate::bridge::health::Health;
 use crate::bridge::mailbox::Mail;
 use crate::bridge::session::Level;
+use crate::bridge::telemetry::Photo;
 use crate::profile::List;
 use crate::record::Verdict;
 use crate::wire::{Json, Line, Message, Object, Outcome, Request, Response, recognisable_ids};
@@ -98,6 +100,9 @@ impl Switchboard {
         if !call.ask.is_list() {
             let (verdict, complaint) = Verdict::of_answer(&response.outcome);
             self.record(ticket, &call.ask, verdict, &complaint, now - call.arrived);
+        }
+        if let Some(photo) = Photo::in_answer(call.ask.tool.as_deref(), &response.outcome) {
+            self.photo = Some(Rc::new(photo));
         }
         self.finish(call, Mail::Reply(response), now);
     }

@@ -33,6 +33,7 @@ use super::journal::{Journal, News};
 use super::mailbox::{Mail, Sender};
 use super::outbox::{Outbox, Pipe};
 use super::session::Session;
+use super::telemetry::Photo;
 use crate::gate::{Caller, Class, is_known_to_read};
 use crate::profile::{List, Profile};
 use crate::record::Verdict;
@@ -86,10 +87,11 @@ pub struct Switchboard {
     pub stale: Vec<List>,
     /// Whether an e-stop holds, and how many there have been.
     pub is_latched: bool,
-    estops: u64,
+    pub estops: u64,
     /// Rises with every stop and e-stop.
     pub stops: u64,
     pub claim: Tenure,
+    pub photo: Option<Rc<Photo>>,
     /// Why the robot cannot take a call, for when it cannot.
     absence: String,
     is_returning: bool,
@@ -194,6 +196,7 @@ impl Switchboard {
             ids,
             stops: 0,
             claim: Tenure::default(),
+            photo: None,
             is_ticking: false,
         }
     }
@@ -216,6 +219,9 @@ impl Switchboard {
 
     pub fn set_absence(&mut self, absence: String, is_returning: bool, now: Instant) {
         (self.absence, self.is_returning) = (absence, is_returning);
+        if !is_returning && !self.is_open() {
+            self.drop_unapproved(&self.absence(), now);
+        }
         self.dispatch_waiting(now);
     }
 
@@ -245,6 +251,10 @@ impl Switchboard {
     pub fn close(&mut self, what_happened: &str, now: Instant) {
         let Some(link) = self.link.as_mut().filter(|link| link.open.is_some()) else { return };
         link.open = None;
+        self.drop_unapproved(
+            &Failure::not_sent(format!("{} {what_happened} while it waited for approval", self.name)),
+            now,
+        );
         // Newest first, so that the robot cannot read past a call that is withdrawn.
         for ticket in self.tickets(|call| call.stage.is_under_way()).into_iter().rev() {
             match (self.recall(ticket, now), self.calls.get_mut(&ticket)) {

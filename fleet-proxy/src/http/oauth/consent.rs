@@ -137,7 +137,7 @@ impl Server<'_> {
             robot: FLEET,
             tool: "oauth allow",
             class: "admin",
-            arguments: &recorder.redactor.borrow().arguments(&Json::of(&arguments)),
+            arguments: &recorder.redactor.borrow().arguments(&Json::of(&arguments)).0,
             verdict: Verdict::Ok,
             detail: "",
             took: Duration::ZERO,

@@ -188,6 +188,7 @@ impl Driver for Drone {
             "is_flying": self.is_flying(),
             "battery": state.battery,
             "height_cm": state.height_cm,
+            "temperature_c": state.temperature_c,
             "yaw": state.yaw,
             "flight_time_s": state.motor_seconds,
             "landed_because": flight.landed_because.map(Reason::words),

@@ -1,0 +1,131 @@
+// The credential, and calls. They go to /fleet/mcp, like any other client's.
+
+/** @import { Answer, Block, Tool } from "./types.js" */
+
+const REVISION = "2026-07-28";
+const TOKEN = `fleet token ${location.pathname}`;
+
+/** Relative to the page, since a reverse proxy may serve the fleet under a path. */
+export const route = (/** @type {string} */ path) => new URL(`../${path}`, location.href);
+
+export const token = () => sessionStorage.getItem(TOKEN);
+
+/** @param {string | null} value */
+export function setToken(value) {
+  if (value) sessionStorage.setItem(TOKEN, value);
+  else sessionStorage.removeItem(TOKEN);
+}
+
+/** @returns {Record<string, string>} */
+const credential = () => (token() ? { authorization: `Bearer ${token()}` } : {});
+
+/**
+ * Returns whether the link was good.
+ * @param {string} code
+ */
+export async function useLink(code) {
+  const response = await fetch(route("fleet/console"), { method: "POST", body: code }).catch(() => null);
+  if (response?.ok) setToken((await response.json()).token);
+  return response?.ok ?? false;
+}
+
+/**
+ * @param {string} robot
+ * @returns {Promise<Tool[]>}
+ */
+export async function toolsOf(robot) {
+  const body = await (await fetch(route(`${robot}/tools`), { headers: credential() })).json();
+  if (body.error) throw new Error(body.error.message);
+  return body.tools;
+}
+
+/** @type {(outcome: Answer["outcome"], text: string) => Answer} */
+const failure = (outcome, text) => ({ outcome, content: [{ type: "text", text }] });
+
+/**
+ * Never throws and never repeats. Aborting cancels the call.
+ * @param {string} robot
+ * @param {string} tool
+ * @param {string} argumentsJson As text, so that a number arrives as it was typed.
+ * @param {{signal?: AbortSignal, onProgress?: (message: string) => void}} options
+ * @returns {Promise<Answer>}
+ */
+export async function call(robot, tool, argumentsJson, { signal, onProgress } = {}) {
+  const meta = JSON.stringify({
+    "io.modelcontextprotocol/protocolVersion": REVISION,
+    "io.modelcontextprotocol/clientCapabilities": {},
+    progressToken: 1,
+  });
+  const one = `{"robot":${JSON.stringify(robot)},"tool":${JSON.stringify(tool)},"arguments":${argumentsJson}}`;
+  const params = `{"name":"fleet_call","arguments":${one},"_meta":${meta}}`;
+  try {
+    const response = await fetch(route("fleet/mcp"), {
+      method: "POST",
+      signal,
+      headers: {
+        ...credential(),
+        "content-type": "application/json",
+        accept: "application/json, text/event-stream",
+        "mcp-protocol-version": REVISION,
+        "mcp-method": "tools/call",
+        "mcp-name": "fleet_call",
+      },
+      body: `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":${params}}`,
+    });
+    for await (const message of messages(response)) {
+      if (message.method === "notifications/progress") onProgress?.(message.params.message);
+      else if (message.error) return failure(response.ok ? "unknown" : "not_sent", message.error.message);
+      else if (message.result) return answerIn(message.result);
+    }
+  } catch {
+    // Nothing tells how far the request got.
+  }
+  const cause = signal?.aborted ? "The call was cancelled" : "The fleet did not answer";
+  return failure("unknown", `${cause}. It may have run: check the robot before you repeat it.`);
+}
+
+/**
+ * @param {{content: Block[], structuredContent?: {results: {outcome: Answer["outcome"], result?: object}[]}}} result
+ * @returns {Answer}
+ */
+function answerIn({ content, structuredContent }) {
+  const only = structuredContent?.results[0];
+  if (!only) return { outcome: "not_sent", content };
+  // The first block only numbers the call.
+  const own = content.slice(1);
+  return { outcome: only.outcome, content: own.length ? own : [{ type: "text", text: JSON.stringify(only.result) }] };
+}
+
+/**
+ * The messages of a JSON body or of an event stream; fleet writes each as one line.
+ * @param {Response} response
+ */
+async function* messages(response) {
+  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (let isDone = false; reader && !isDone;) {
+    const chunk = await reader.read();
+    isDone = chunk.done;
+    const lines = (chunk.value ?? "\n").split("\n");
+    lines[0] = unfinished + lines[0];
+    unfinished = lines.pop() ?? "";
+    for (const line of lines.map((text) => text.replace(/^data: /, "").trim())) {
+      if (line.startsWith("{")) yield JSON.parse(line);
+    }
+  }
+}
+
+/** @param {Answer} answer */
+export const complaint = ({ content }) => sentence(content.map((block) => block.text ?? "").join(" "));
+
+/**
+ * Robots and the fleet word their errors as JSON with a `message`.
+ * @param {string} text
+ */
+export function sentence(text) {
+  try {
+    return String(JSON.parse(text).message ?? text);
+  } catch {
+    return text;
+  }
+}

@@ -1,0 +1,105 @@
+// What /fleet/watch and the tools routes send.
+
+export interface You {
+  name: string;
+  role: string;
+  tools: string[];
+}
+
+export interface Robot {
+  name: string;
+  state: string;
+  uptime_seconds: number | null;
+  restarts: number;
+  estop: boolean;
+  estop_report: { result: "stopped" | "unconfirmed" | "no_stop_tool"; detail: string } | null;
+  claim: { holder: string; until: string } | null;
+  simulated: boolean;
+  metadata: { name: string };
+  tools: string[];
+}
+
+export interface Sample {
+  at_ms: number;
+  state: Record<string, unknown>;
+}
+
+export interface Block {
+  type: string;
+  text?: string;
+  data?: string;
+  mimeType?: string;
+}
+
+export interface Photo {
+  at_ms: number;
+  image: Block;
+}
+
+export interface Approval {
+  id: string;
+  robot: string;
+  tool: string;
+  caller: string;
+  arguments_text: string;
+  seconds_left: number;
+}
+
+export interface Call {
+  id: string;
+  time: string;
+  caller: string;
+  robot: string;
+  tool: string;
+  arguments: unknown;
+  outcome: string;
+  detail?: string;
+  duration_ms?: number;
+}
+
+export interface News {
+  now: number;
+  error?: string;
+  you?: You;
+  robots?: Record<string, Robot | null>;
+  telemetry?: Record<string, Sample>;
+  photos?: Record<string, Photo>;
+  approvals?: Approval[];
+  calls?: Call[];
+  calls_skipped?: boolean;
+  log?: { robot: string; lines: string[] };
+}
+
+export interface Schema {
+  type?: string | string[];
+  title?: string;
+  description?: string;
+  default?: unknown;
+  const?: unknown;
+  enum?: unknown[];
+  anyOf?: Schema[];
+  oneOf?: Schema[];
+  allOf?: Schema[];
+  $ref?: string;
+  minimum?: number;
+  maximum?: number;
+  exclusiveMinimum?: number;
+  exclusiveMaximum?: number;
+  minLength?: number;
+  maxLength?: number;
+  properties?: Record<string, Schema>;
+  additionalProperties?: unknown;
+  required?: string[];
+}
+
+export interface Tool {
+  name: string;
+  description?: string;
+  inputSchema?: Schema;
+  annotations?: { readOnlyHint?: boolean };
+}
+
+export interface Answer {
+  outcome: "ok" | "error" | "not_sent" | "unknown";
+  content: Block[];
+}

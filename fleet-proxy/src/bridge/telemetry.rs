@@ -1,0 +1,135 @@
+//! What those who watch a robot see of it: its state resource, read once for all of them, and the last
+//! picture that any call returned. Watching calls no tool, so it keeps no drone in the air.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use serde_json::json;
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::{Bridge, Interest, mailbox};
+use crate::profile::{List, Profile};
+use crate::wire::{Json, Object, Outcome};
+
+/// A state that has not changed is read this often, so that its age says whether the robot answers.
+const REFRESH: Duration = Duration::from_secs(2);
+const LEAST_INTERVAL: Duration = Duration::from_millis(200);
+const MAX_STATE: usize = 16 << 10;
+const MAX_PHOTO: usize = 4 << 20;
+
+/// The robot is watched for as long as anyone holds this.
+pub struct Telemetry {
+    latest: Rc<RefCell<Option<Rc<Sample>>>>,
+    reader: JoinHandle<()>,
+}
+
+pub struct Sample {
+    pub state: Json,
+    pub time: SystemTime,
+}
+
+pub struct Photo {
+    pub tool: String,
+    /// A content block of the type `image`.
+    pub image: Json,
+    pub time: SystemTime,
+}
+
+impl Telemetry {
+    pub fn latest(&self) -> Option<Rc<Sample>> {
+        self.latest.borrow().clone()
+    }
+}
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        self.reader.abort();
+    }
+}
+
+impl Bridge {
+    pub fn watch(self: &Rc<Self>) -> Rc<Telemetry> {
+        let shared = self.telemetry.borrow().upgrade();
+        shared.unwrap_or_else(|| {
+            let latest = Rc::default();
+            let reader = spawn_local(Rc::clone(self).follow_state(Rc::clone(&latest)));
+            let telemetry = Rc::new(Telemetry { latest, reader });
+            self.telemetry.replace(Rc::downgrade(&telemetry));
+            telemetry
+        })
+    }
+
+    async fn follow_state(self: Rc<Self>, latest: Rc<RefCell<Option<Rc<Sample>>>>) {
+        let _unsubscribe = RingsUpkeep(&self);
+        loop {
+            let known = self.profile();
+            let Some((profile, uri)) =
+                known.as_ref().and_then(|profile| Some((profile, state_uri(profile)?)))
+            else {
+                // Its list of resources comes a moment after the robot is ready.
+                tokio::time::sleep(LEAST_INTERVAL * 2).await;
+                continue;
+            };
+            let (sender, changes) = mailbox::open();
+            if profile.capabilities["resources"]["subscribe"] == true {
+                let interest =
+                    Interest::Listen { id: Json::NULL, lists: Vec::new(), uris: [uri.clone()].into() };
+                self.board().audience.join(interest, sender);
+                self.board().bells.upkeep.notify_one();
+            }
+            while self.profile().is_some_and(|current| Rc::ptr_eq(&current, profile)) {
+                if let Some(state) = self.read_state(&uri, profile).await {
+                    latest.replace(Some(Rc::new(Sample { state, time: SystemTime::now() })));
+                }
+                tokio::time::sleep(LEAST_INTERVAL).await;
+                let _ = tokio::time::timeout(REFRESH, changes.any()).await;
+            }
+        }
+    }
+
+    async fn read_state(&self, uri: &str, profile: &Profile) -> Option<Json> {
+        if !self.board().is_open() {
+            return None;
+        }
+        let result = self
+            .ask("resources/read", json!({"uri": uri}), profile.revision, self.robot().call_timeout)
+            .await
+            .ok()?;
+        let content = result.get("contents")?.items()?.first()?.object()?;
+        let text = content.text("text").filter(|text| text.len() <= MAX_STATE)?;
+        Some(Object::parse(&text.into_owned().into()).ok()?.to_json())
+    }
+}
+
+/// So that the robot is told when nobody listens any more.
+struct RingsUpkeep<'a>(&'a Bridge);
+
+impl Drop for RingsUpkeep<'_> {
+    fn drop(&mut self) {
+        self.0.board().bells.upkeep.notify_one();
+    }
+}
+
+fn state_uri(profile: &Profile) -> Option<String> {
+    let resources = profile.list(List::Resources)?.items()?;
+    let state = resources
+        .iter()
+        .filter_map(Json::object)
+        .find(|resource| resource.text("name").as_deref() == Some("state"));
+    state?.text("uri").map(String::from)
+}
+
+impl Photo {
+    pub fn in_answer(tool: Option<&str>, outcome: &Outcome) -> Option<Self> {
+        let Outcome::Result(result) = outcome else { return None };
+        let content = result.get("content").filter(|content| content.as_bytes().len() <= MAX_PHOTO)?;
+        // Most answers have none, and are not parsed for it.
+        memchr::memmem::find(content.as_bytes(), b"\"image\"")?;
+        let is_image =
+            |block: &Json| block.object().is_some_and(|block| block.text("type").as_deref() == Some("image"));
+        let image = content.items()?.into_iter().rfind(is_image)?;
+        // A copy, or it would keep all that was read with it.
+        Some(Self { tool: tool?.to_owned(), image: Json::of(&image), time: SystemTime::now() })
+    }
+}

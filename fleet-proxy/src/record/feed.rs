@@ -1,0 +1,44 @@
+//! The audit's newest lines, for those who watch. Nothing is done for them on the path of a call; each
+//! comes to read at its own pace, and under load misses some.
+
+use std::collections::VecDeque;
+
+use fleet_control::keys::Role;
+use serde_json::Value;
+
+use crate::gate::Caller;
+
+const KEPT: usize = 100;
+
+#[derive(Default)]
+pub struct Feed {
+    lines: VecDeque<Vec<u8>>,
+    /// How many there have ever been.
+    pub count: u64,
+}
+
+impl Feed {
+    pub fn push(&mut self, line: Vec<u8>) {
+        if self.lines.len() == KEPT {
+            self.lines.pop_front();
+        }
+        self.lines.push_back(line);
+        self.count += 1;
+    }
+
+    /// The lines after the first `seen`, and whether any of those are gone. Like logs, others' calls are
+    /// for admins.
+    pub fn since(&self, seen: u64, caller: &Caller) -> (Vec<Value>, bool) {
+        let new = usize::try_from(self.count - seen).unwrap_or(usize::MAX);
+        let lines = self.lines.iter().skip(self.lines.len().saturating_sub(new));
+        let may_see = |line: &Value| {
+            let is_in_reach = match line["robot"].as_str().unwrap_or_default() {
+                // The fleet's own tools name robots in their arguments.
+                crate::proxy::FLEET | crate::proxy::HUB => caller.reaches_all(),
+                robot => caller.reaches(robot),
+            };
+            line["caller"] == *caller.name || (caller.role == Role::Admin && is_in_reach)
+        };
+        (lines.filter_map(|line| serde_json::from_slice(line).ok()).filter(may_see).collect(), new > KEPT)
+    }
+}
