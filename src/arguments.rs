@@ -88,7 +88,12 @@ pub enum Verb {
     Logs(LogOptions),
     /// List the tools of one robot, or of all
     #[command(after_help = "Example:\n  fleet tools tello")]
-    Tools { name: Option<String> },
+    Tools {
+        name: Option<String>,
+        /// Print JSON: MCP definitions, or OpenAI function specs
+        #[arg(long)]
+        format: Option<crate::mcp::Format>,
+    },
     /// Call a tool
     #[command(after_help = "\
 Examples:
@@ -139,6 +144,16 @@ FLEET_CONNECT_HEADERS may hold a JSON object of HTTP headers.")]
     #[cfg(feature = "chain")]
     #[command(flatten)]
     Chain(crate::chain::Verb),
+    /// Find and install a workspace's MCP servers, for `catalog:` in the file
+    #[command(subcommand, after_help = "Example:\n  fleet catalog build")]
+    Catalog(crate::catalog::Verb),
+    /// Serve the fleet's tools over MQTT; meant to run under `services:`
+    #[command(after_help = "\
+Example:
+  FLEET_KEY=$(fleet key add mqtt --role operator) fleet mqtt mqtt://127.0.0.1
+
+MQTT_USERNAME and MQTT_PASSWORD sign in to the broker.")]
+    Mqtt(crate::mqtt::Options),
     /// Write a crate for a new robot, in a folder of that name
     #[command(after_help = "Example:\n  fleet new-robot arm")]
     NewRobot { name: String },

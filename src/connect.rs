@@ -1,73 +1,35 @@
 //! `connect`, which serves a running fleet on stdio, and `client-config`, which tells clients to run it.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::time::SystemTime;
 
 use clap::ValueEnum;
 use fleet_client::{Endpoint, Recovery, forward_stdio};
 use fleet_config::{Config, REMOTE_HEADERS_VARIABLE, Variables, did_you_mean};
-use fleet_control::keys::Role;
-use fleet_control::processes::Process;
-use fleet_control::signer::CONNECT_PASS;
 use fleet_control::state_dir::StateDir;
 use futures_util::FutureExt;
 use serde_json::{Map, json};
 
 use crate::error::Error;
 use crate::output::{print, warn};
-use crate::reach::Robot;
+use crate::reach::robot_names;
 use crate::target::Target;
-
-/// A key to use. As an argument it would show in `ps`.
-const KEY_VARIABLE: &str = "FLEET_KEY";
+use crate::way::{Way, key};
 
 pub async fn connect(target: Target, robot: &str, is_supervised: bool) -> Result<(), Error> {
     if robot.contains("://") {
         let recovery = if is_supervised { Recovery::Supervised } else { Recovery::Persist };
         return forward_stdio(&remote(robot, is_supervised)?, recovery).await.map_err(Error::failed);
     }
-    let way = &Way { target: target.or_only_running()?, robot, found: RefCell::default() };
-    let endpoint = way.find().await?;
-    let recovery = Recovery::Follow(Box::new(|| way.follow().boxed_local()));
-    forward_stdio(&endpoint, recovery).await.map_err(Error::failed)
-}
-
-/// The way to a robot of a fleet on this machine.
-struct Way<'a> {
-    target: Target,
-    robot: &'a str,
-    /// The supervisor that last told it, and when.
-    found: RefCell<Option<(Process, SystemTime)>>,
-}
-
-impl Way<'_> {
-    async fn find(&self) -> Result<Endpoint, Error> {
-        let pid = self.target.greet().await?.ok_or_else(|| self.target.not_running())?.greeting.pid;
-        // A model is at the other end, so it gets no admin token.
-        let endpoint = Robot::reach_with(&self.target, Some(self.robot), Role::Operator, key())
-            .await?
-            .remove(0)
-            .endpoint;
-        self.found
-            .replace(Process::with_pid(pid.cast_signed()).map(|supervisor| (supervisor, SystemTime::now())));
-        Ok(endpoint)
-    }
-
-    /// Asks nothing of a supervisor that lives, so that a stop does not wait for one that is suspended.
-    async fn follow(&self) -> Result<Option<Endpoint>, String> {
-        let is_good = |(supervisor, since): &(Process, SystemTime)| {
-            supervisor.is_alive() && since.elapsed().is_ok_and(|age| age < CONNECT_PASS / 2)
-        };
-        if self.found.borrow().as_ref().is_some_and(is_good) {
-            return Ok(None);
-        }
-        self.find().await.map(Some).map_err(|error| error.message)
-    }
-}
-
-fn key() -> Option<String> {
-    std::env::var(KEY_VARIABLE).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty())
+    let way = &Way::new(target)?;
+    robot_names(&way.target, Some(robot)).await?;
+    let find = async || Ok::<_, Error>(way.access().await?.robot(robot)?.endpoint);
+    let follow = async || match way.known() {
+        Some(_) => Ok(None),
+        None => find().await.map(Some).map_err(|error| error.message),
+    };
+    forward_stdio(&find().await?, Recovery::Follow(Box::new(|| follow().boxed_local())))
+        .await
+        .map_err(Error::failed)
 }
 
 fn remote(url: &str, is_supervised: bool) -> Result<Endpoint, Error> {

@@ -70,10 +70,11 @@ pub fn check(target: &Target, json: bool) -> Result<(), Error> {
             members.iter().map(|(member, path)| json!({"name": member.name, "command": path, "args": member.launch.args})).collect::<Vec<_>>()
         });
         print_json(
-            &json!({"ok": problems.is_empty(), "listen": config.listen, "robots": robots, "services": services, "problems": problems}),
+            &json!({"ok": problems.is_empty(), "listen": config.listen, "robots": robots, "services": services, "problems": problems, "notes": config.notes}),
         )?;
     } else if problems.is_empty() {
         print_table(["NAME", "COMMAND"], found.map(|(member, path)| [member.name.to_string(), path]))?;
+        config.notes.iter().try_for_each(|note| print(format_args!("note: {note}")))?;
         print(format_args!("{} is valid; `fleet up` will listen on {}", file.display(), config.listen))?;
     }
     if problems.is_empty() { Ok(()) } else { Err(Error::usage(problems.join("\n"))) }

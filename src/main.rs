@@ -3,6 +3,7 @@
 mod approvals;
 mod arguments;
 mod audit;
+mod catalog;
 #[cfg(feature = "chain")]
 mod chain;
 mod connect;
@@ -15,11 +16,13 @@ mod key;
 mod logs;
 mod manage;
 mod mcp;
+mod mqtt;
 mod new_robot;
 mod output;
 mod reach;
 mod target;
 mod up;
+mod way;
 
 use std::process::ExitCode;
 
@@ -57,7 +60,10 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
             block_on(manage::order(&target.or_only_running()?, Command::Resume(name), json))
         }
         Verb::Logs(options) => block_on(logs::show(&target.or_only_running()?, options, json)),
-        Verb::Tools { name } => block_on(mcp::tools(&target, name, json)),
+        Verb::Tools { name, format: Some(mcp::Format::Openai) } => {
+            block_on(mcp::functions(&target, name.as_deref()))
+        }
+        Verb::Tools { name, format } => block_on(mcp::tools(&target, name, json || format.is_some())),
         Verb::Call { name, tool, arguments } => block_on(mcp::call(&target, &name, &tool, &arguments, json)),
         Verb::Approvals => block_on(approvals::list(&target.or_only_running()?, json)),
         Verb::Approve { id } => {
@@ -72,6 +78,8 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::FetchClient { .. } => block_on(errand::fetch_client()),
         #[cfg(feature = "chain")]
         Verb::Chain(verb) => block_on(chain::run(verb, &target, json)),
+        Verb::Catalog(verb) => block_on(catalog::run(verb, &target, json)),
+        Verb::Mqtt(options) => block_on(mqtt::run(options, target)),
         Verb::NewRobot { name } => new_robot::create(name),
         Verb::Completions { shell } => {
             let mut script = Vec::new();

@@ -10,14 +10,26 @@ use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Status};
 use crate::output::{print, print_json, print_table};
-use crate::reach::Robot;
+use crate::reach::{Access, Robot, robot_names};
 use crate::target::Target;
 
 /// The schema only helps to type the arguments. A busy robot's stop must not wait long for it.
 const SCHEMA_PATIENCE: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Mcp,
+    Openai,
+}
+
+/// As an operator gets them, since they are for a model.
+pub async fn functions(target: &Target, name: Option<&str>) -> Result<(), Error> {
+    robot_names(target, name).await?;
+    print_json(&Access::ask(target, Role::Operator).await?.functions(name).await?)
+}
+
 pub async fn tools(target: &Target, name: Option<String>, json: bool) -> Result<(), Error> {
-    let robots = Robot::reach(target, name.as_deref(), Role::Admin).await?;
+    let robots = Robot::reach(target, name.as_deref()).await?;
     let (mut tools, mut failures) = (Vec::new(), Vec::new());
     for (robot, listed) in robots.iter().zip(join_all(robots.iter().map(Robot::tools)).await) {
         match listed {
@@ -51,7 +63,7 @@ pub async fn call(
     words: &[String],
     json: bool,
 ) -> Result<(), Error> {
-    let robot = Robot::reach(target, Some(name), Role::Admin).await?.remove(0);
+    let robot = Robot::reach(target, Some(name)).await?.remove(0);
     let listed = tokio::time::timeout(SCHEMA_PATIENCE, robot.tools()).await.ok().and_then(Result::ok);
     let definition =
         listed.iter().flatten().find(|listed| listed.get("name").is_some_and(|name| name == tool));

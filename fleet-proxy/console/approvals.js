@@ -30,15 +30,15 @@ export function showApprovals(approvals) {
     const element = el(
       "article",
       { className: "approval box" },
+      who,
+      el("pre", { tabIndex: 0, ariaLabel: "Arguments" }, plain(arguments_text)),
       el(
         "div",
         { className: "heading" },
-        who,
         countdown,
         button("Deny", () => order("fleet_deny", { id })),
         approve,
       ),
-      el("pre", { tabIndex: 0, ariaLabel: "Arguments" }, plain(arguments_text)),
     );
     section.append(element);
     waiting.set(id, { element, countdown, approve, ends: now() + seconds_left * 1000 });

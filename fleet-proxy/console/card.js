@@ -60,7 +60,12 @@ export class Card {
     const { name, claim } = (this.robot = robot);
     this.#times.started = now() - (robot.uptime_seconds ?? 0) * 1000;
     this.element.classList.toggle("held", robot.estop);
-    fill(this.#badges, robot.simulated && pill("simulated"), robot.estop && reportPill(robot), statePill(robot.state));
+    fill(
+      this.#badges,
+      robot.simulated && pill("simulated"),
+      robot.estop && reportPill(robot),
+      !(robot.estop && robot.state === "ready") && statePill(robot.state),
+    );
     this.#resume.hidden = !robot.estop || !powers.includes("fleet_resume");
     const release = async () => {
       if (await ask(`End the claim of ${claim?.holder} on ${name}?`, "End it"))
@@ -83,14 +88,15 @@ export class Card {
     for (const [key, value, time] of leaves(state, at_ms)) {
       const kind = kindOf(key);
       if (kind && typeof value === "number") {
-        const gauge = this.#gauges.get(kind.label) ?? new Gauge(kind);
+        const gauge = this.#gauges.get(key) ?? new Gauge(kind);
         if (!gauge.element.isConnected) this.#gaugeList.append(gauge.element);
-        this.#gauges.set(kind.label, gauge);
+        this.#gauges.set(key, gauge);
         gauge.add(time, value);
       } else if (value !== null && (value !== false || key === "online") && key !== "at_ms") {
         const [, stem = key, unit = ""] = key.match(/^(?:is_)?(.*?)(?:_(ms|s|cm|m))?$/s) ?? [];
         const words = stem.replaceAll("_", " ");
-        facts.push(value === true ? words : value === false ? "offline" : `${words} ${value} ${unit}`);
+        const fact = value === true ? words : value === false ? "offline" : `${words} ${value} ${unit}`;
+        facts.push(at_ms - time > STALE_MS ? `${fact.slice(0, 60)}, ${span((at_ms - time) / 1000)} ago` : fact);
       }
     }
     const fact = (/** @type {string} */ text) => pill(plain(text.slice(0, 80)), text === "offline" ? "bad" : "");
@@ -110,7 +116,7 @@ export class Card {
     const { metadata, name, restarts, state, uptime_seconds } = this.robot;
     const { started, sample, photo } = this.#times;
     const since = (/** @type {number} */ time) => span((now() - time) / 1000);
-    const isStale = (/** @type {number} */ time) => state !== "ready" || now() - time > STALE_MS;
+    const isStale = (/** @type {number} */ time) => state !== "ready" || Math.abs(now() - time) > STALE_MS;
     const about = [
       metadata.name !== name && plain(metadata.name.slice(0, 60)),
       uptime_seconds !== null && `up ${since(started)}`,
@@ -122,7 +128,7 @@ export class Card {
     this.#facts.classList.toggle("stale", isStale(sample));
     for (const { element, time } of this.#gauges.values()) {
       element.classList.toggle("stale", isStale(time));
-      element.dataset.age = `${since(time)} ago`;
+      element.dataset.age = time > now() + STALE_MS ? "age unknown" : `${since(time)} ago`;
     }
   }
 }

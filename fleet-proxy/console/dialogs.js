@@ -35,7 +35,9 @@ export function ask(text, yes) {
   });
 }
 
-/** A browser has six connections to a host, and stops must find one free. */
+export const withdrawQuestion = () => question.close();
+
+/** A browser has six connections to a host, and an approval must find one free. */
 const MAX_OPEN_CALLS = 3;
 let openCalls = 0;
 
@@ -44,7 +46,7 @@ export async function callUnlessBusy(...request) {
   if (openCalls >= MAX_OPEN_CALLS) {
     return {
       outcome: "not_sent",
-      content: [{ type: "text", text: "Three calls from this page are still open; wait for one." }],
+      content: [{ type: "text", text: "Three calls from this page are still open; wait for one. Stop still works." }],
     };
   }
   openCalls += 1;

@@ -1,39 +1,85 @@
 // The stop buttons, and what came of them. A robot counts as stopped only when it has said so.
 
 import { call, complaint } from "./api.js";
-import { ask, notify, order } from "./dialogs.js";
+import { ask, order, withdrawQuestion } from "./dialogs.js";
 import { button, el, fill, find, pill, plain } from "./dom.js";
+import { sendIfLive } from "./link.js";
 
-/** @import { Robot } from "./types.js" */
+/** @import { Answer, Robot } from "./types.js" */
 
 const section = find("#estop", HTMLElement);
 const banner = find("#held", HTMLElement);
-/** A stop that the fleet has not taken by now needs a person's attention. */
+const alarm = find("#alarm", HTMLElement);
+/** A stop that the open connection has not brought about by now is also sent over HTTP. */
+const SECOND_WAY_MS = 700;
 const PATIENCE_MS = 2000;
 const NAMES_SHOWN = 12;
 
 /**
- * Stops that the fleet has not yet shown to hold. `null` stands for all robots.
- * @type {Set<{robot: string | null, request: AbortController, isTaken: boolean}>}
+ * Each robot's count of e-stops, as last heard.
+ * @type {Map<string, number>}
  */
-const underWay = new Set();
+let counts = new Map();
+/**
+ * Presses that the fleet has not been seen to take. `null` stands for all robots.
+ * @type {Map<string | null, {before: Map<string, number>, request: AbortController, news: string}>}
+ */
+const untaken = new Map();
 
 /** @param {string | null} robot */
-export async function stop(robot) {
-  // An answer waits for the landing, and would keep a connection from the next stop.
-  for (const earlier of underWay) if (earlier.isTaken) earlier.request.abort();
-  const mine = { robot, request: new AbortController(), isTaken: false };
-  underWay.add(mine);
-  notify(null);
-  const doubt = () =>
-    mine.isTaken || notify("The stop is NOT confirmed: the fleet has not answered. Stop the robots another way.");
-  const timer = setTimeout(doubt, PATIENCE_MS);
-  const answer = await call("fleet", "fleet_estop", JSON.stringify({ robot }), { signal: mine.request.signal });
-  clearTimeout(timer);
-  underWay.delete(mine);
-  if (answer.outcome !== "ok" && !mine.request.signal.aborted) {
-    notify(`The stop is NOT confirmed. Stop the robots another way. ${complaint(answer)}`);
+export function stop(robot) {
+  const press = { before: counts, request: new AbortController(), news: untaken.get(robot)?.news ?? "" };
+  untaken.set(robot, press);
+  withdrawQuestion();
+  const isOpen = () => untaken.get(robot) === press;
+  const report = (/** @type {string} */ news) => {
+    press.news = `Stop ${robot ?? "all"}: ${news}`;
+    showAlarm();
+  };
+  const overHttp = async () => {
+    if (isOpen())
+      report(describe(await call("fleet", "fleet_estop", JSON.stringify({ robot }), { signal: press.request.signal })));
+  };
+  if (sendIfLive({ estop: { robot } })) setTimeout(overHttp, SECOND_WAY_MS);
+  else overHttp();
+  setTimeout(() => press.news || report(`${UNCONFIRMED} The fleet has not answered.`), PATIENCE_MS);
+}
+
+const UNCONFIRMED = "NOT confirmed. Stop the robots another way.";
+
+/** @param {Answer} answer */
+function describe(answer) {
+  if (answer.outcome !== "ok") return `${UNCONFIRMED} ${complaint(answer)}`;
+  /** @type {{robots: {name: string, result: string}[], warning: string | null}} */
+  const { robots, warning } = JSON.parse(answer.content[0]?.text ?? "");
+  return [...robots.map(({ name, result }) => `${name} ${result.replaceAll("_", " ")}`), warning]
+    .filter(Boolean)
+    .join("; ");
+}
+
+function showAlarm() {
+  const news = [...untaken.values()].map((press) => press.news).filter(Boolean);
+  const dismiss = () => {
+    untaken.clear();
+    showAlarm();
+  };
+  fill(alarm, el("span", {}, plain(news.join(" "))), button("Dismiss", dismiss, "quiet")).hidden = news.length === 0;
+}
+
+/** @param {Robot[]} robots */
+function noteCounts(robots) {
+  const hasRisen = (/** @type {Map<string, number>} */ before) => (/** @type {Robot} */ robot) =>
+    robot.estop && robot.estop_count > (before.get(robot.name) ?? 0);
+  // A question that is open was not asked about this stop.
+  if (robots.some(hasRisen(counts))) withdrawQuestion();
+  for (const [robot, { before, request }] of untaken) {
+    const meant = robots.filter(({ name }) => robot === null || name === robot);
+    if (meant.length === 0 || !meant.every(hasRisen(before))) continue;
+    untaken.delete(robot);
+    request.abort();
+    showAlarm();
   }
+  counts = new Map(robots.map((robot) => [robot.name, robot.estop_count]));
 }
 
 /** @param {string | null} robot */
@@ -60,10 +106,7 @@ let shown = "";
  * @param {boolean} mayResume
  */
 export function showStops(robots, mayResume) {
-  for (const open of underWay) {
-    open.isTaken =
-      robots.length > 0 && robots.every(({ name, estop }) => estop || (open.robot !== null && name !== open.robot));
-  }
+  noteCounts(robots);
   const held = robots.filter((robot) => robot.estop);
   const [before, atRest] = [shown, held.filter((robot) => robot.estop_report?.result === "stopped")];
   shown = JSON.stringify([mayResume, held.map((robot) => [robot.name, robot.estop_report])]);

@@ -27,6 +27,7 @@ pause.onclick = () => {
  */
 export function restartFeed(seesAll) {
   usualNote = seesAll ? "" : "only yours";
+  pause.ariaPressed = "false";
   calls.clear();
   addCalls([], false);
 }

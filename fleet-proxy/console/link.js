@@ -16,6 +16,15 @@ let skew = 0;
 /** The fleet's clock, in Unix milliseconds. */
 export const now = () => Date.now() - skew;
 
+/** @type {Link | null} */
+let current = null;
+
+/**
+ * Returns whether there was a live connection to send it on.
+ * @param {object} wish
+ */
+export const sendIfLive = (wish) => Boolean(current?.isLive && current.send(wish));
+
 export class Link {
   /** @type {WebSocket | null} */
   #socket = null;
@@ -30,6 +39,7 @@ export class Link {
   /** @param {{onNews: (news: News, isFirst: boolean) => void, onRefused: () => void, onChange: () => void}} listener */
   constructor(listener) {
     this.listener = listener;
+    current = this;
     setInterval(() => this.#check(), RETRY_MS / 2);
   }
 
@@ -59,7 +69,14 @@ export class Link {
   /** @param {string | null} robot */
   followLog(robot) {
     this.#log = robot;
-    if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify({ log: robot }));
+    this.send({ log: robot });
+  }
+
+  /** @param {object} wish */
+  send(wish) {
+    const isOpen = this.#socket?.readyState === WebSocket.OPEN;
+    if (isOpen) this.#socket?.send(JSON.stringify(wish));
+    return isOpen;
   }
 
   /** @param {News} news */

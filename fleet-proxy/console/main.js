@@ -103,12 +103,21 @@ sign.onclick = () => askForKey("");
 stopAll.onclick = () => stop(null);
 
 let lastEscape = -Infinity;
-addEventListener("keydown", (event) => {
+let isEscapeDown = false;
+
+/** @param {KeyboardEvent} event */
+function onEscape(event) {
   if (event.key !== "Escape" || event.repeat) return;
+  // An open list of choices takes the press for itself, and lets only the release through.
+  const isNew = event.type === "keydown" || !isEscapeDown;
+  isEscapeDown = event.type === "keydown";
+  if (!isNew) return;
   if (event.timeStamp - lastEscape < DOUBLE_PRESS_MS) stopAll.click();
-  else [...document.querySelectorAll("dialog")].findLast((dialog) => dialog.open)?.close();
+  else if (isEscapeDown) [...document.querySelectorAll("dialog")].findLast((dialog) => dialog.open)?.close();
   lastEscape = event.timeStamp;
-});
+}
+addEventListener("keydown", onEscape);
+addEventListener("keyup", onEscape);
 addEventListener("hashchange", start);
 
 // Panels open below the header, however many banners it has.

@@ -1,5 +1,6 @@
 // One tool: its form, its call while that runs, and its result.
 
+import { call } from "./api.js";
 import { callUnlessBusy } from "./dialogs.js";
 import { button, el, fill, outcomePill, picture, pill, plain } from "./dom.js";
 import { fieldsOf } from "./form.js";
@@ -12,7 +13,8 @@ const MAX_TEXT = 200_000;
  * @param {string} robot
  * @param {Tool} tool
  */
-export function toolView(robot, { name, description, inputSchema, annotations }) {
+export function toolView(robot, { name, description, inputSchema, annotations, _meta }) {
+  const send = _meta?.["fleet/stop"] ? call : callUnlessBusy;
   const fields = readableFields(inputSchema);
   const result = el("div", { className: "result", role: "status" });
   const submit = el("button", { className: "primary" }, "Call");
@@ -39,7 +41,7 @@ export function toolView(robot, { name, description, inputSchema, annotations })
       ),
     );
     const onProgress = (/** @type {string} */ message) => (progress.textContent = plain(message));
-    const answer = await callUnlessBusy(robot, name, fields.json(), { signal: request.signal, onProgress });
+    const answer = await send(robot, name, fields.json(), { signal: request.signal, onProgress });
     submit.disabled = false;
     fill(result, el("div", {}, outcomePill(answer.outcome)), ...answer.content.map(blockView));
   };

@@ -12,6 +12,7 @@ export interface Robot {
   uptime_seconds: number | null;
   restarts: number;
   estop: boolean;
+  estop_count: number;
   estop_report: { result: "stopped" | "unconfirmed" | "no_stop_tool"; detail: string } | null;
   claim: { holder: string; until: string } | null;
   simulated: boolean;
@@ -96,6 +97,7 @@ export interface Tool {
   name: string;
   description?: string;
   inputSchema?: Schema;
+  _meta?: Record<string, unknown>;
   annotations?: { readOnlyHint?: boolean };
 }
 

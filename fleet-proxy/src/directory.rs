@@ -32,6 +32,7 @@ pub fn robots(proxy: &Proxy, caller: &Caller) -> Value {
 pub fn robot(bridge: &Bridge, caller: &Caller) -> Value {
     let (profile, robot) = (bridge.profile(), bridge.robot());
     let is_latched = bridge.board().is_latched;
+    let estops = bridge.board().estops;
     let claim = bridge.board().claim.at(Instant::now()).map(|claim| claim.status());
     json!({
         "name": bridge.name,
@@ -39,6 +40,7 @@ pub fn robot(bridge: &Bridge, caller: &Caller) -> Value {
         "uptime_seconds": bridge.started.get().map(|started| started.elapsed().as_secs()),
         "restarts": bridge.restarts.get(),
         "estop": is_latched,
+        "estop_count": estops,
         "estop_report": bridge.halted.borrow().as_ref().map(|halt| json!({"result": halt.word(), "detail": halt.detail()})),
         "claim": claim,
         "mcp_endpoint": endpoint(bridge),

@@ -58,6 +58,8 @@ impl Child {
             command.stdin(its_stdin).stdout(its_stdout);
             Some((Input::new(stdin.into())?, stdout))
         } else {
+            // So that a service such as `fleet mqtt` finds this fleet from any folder.
+            command.envs(context.lifeline.parent().map(|state| ("FLEET_STATE_DIR", state))).envs(&launch.env);
             command.stdin(Stdio::null()).stdout(its_stderr.try_clone()?);
             None
         };

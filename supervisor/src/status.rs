@@ -63,6 +63,7 @@ impl Fleet {
                 .into_iter()
                 .chain(self.context.log.troubles())
                 .chain(proxy.warnings())
+                .chain(self.config.notes.clone())
                 .collect(),
         }
     }

@@ -206,8 +206,11 @@ def test_a_lost_connection_is_unmistakable_and_a_stop_then_says_so(page, fleet):
         expect(page).to_have_title(re.compile("OFFLINE"))
         expect(card(page, "drone").locator(".gauge.stale")).to_have_count(3)
         page.locator("#stop-all").click()
-        expect(page.locator("#notice")).to_contain_text("The stop is NOT confirmed")
+        expect(page.locator("#alarm")).to_contain_text("Stop all: NOT confirmed")
+        press(page, "Stop rover")
+        expect(page.locator("#alarm")).to_contain_text(re.compile("Stop all: NOT.*Stop rover: NOT"))
     expect(page.locator("#lost")).to_be_hidden()
+    expect(page.locator("#alarm")).to_be_hidden()
     expect(card(page, "drone").locator(".gauge.stale")).to_have_count(0)
 
 
@@ -256,9 +259,6 @@ def test_on_a_phone_with_many_robots_the_stop_stays_on_screen(page, tmp_path):
         open_by_link(page, fleet)
         card(page, "rover11").scroll_into_view_if_needed()
         assert page.evaluate("document.documentElement.scrollWidth") == 360
-        # Each answer is awaited, and a browser has only six connections.
-        for number in range(8):
-            press(page, f"Stop rover{number}")
         press(page, "Open rover11")
         expect(page.locator("#stop-all")).to_be_in_viewport(ratio=1)
         page.locator("#stop-all").click()
@@ -266,3 +266,32 @@ def test_on_a_phone_with_many_robots_the_stop_stays_on_screen(page, tmp_path):
         press(page, "Close")
         page.get_by_label("Filter robots").fill("rover1")
         expect(page.get_by_role("article")).to_have_count(3)
+
+
+def test_a_stop_needs_no_free_connection_and_moves_no_other_stop_button(page, fleet):
+    open_by_link(page, fleet)
+    expect(height(page)).to_be_visible()
+    page.route("**/fleet/mcp", lambda _stalled: None)
+    other = page.get_by_role("button", name="Stop rover")
+    place = other.bounding_box()
+    press(page, "Stop drone")
+    expect(page.locator("#estop li")).to_have_text(["at restdrone"])
+    assert other.bounding_box() == place
+    assert "fleet_estop" in fleet.run("audit", "--caller", "console")
+
+    press(page, "Resume all")
+    fleet.run("estop", "rover")
+    expect(page.locator("#question")).to_be_hidden()
+
+
+def test_a_paused_feed_is_not_left_for_the_next_user(page, fleet):
+    viewer = fleet.run("key", "add", "vi", "--role", "viewer")
+    open_by_link(page, fleet)
+    fleet.run("call", "drone", "tello_is_online")
+    expect(page.locator("#calls li")).to_have_count(1)
+    press(page, "Pause")
+    press(page, "Sign out")
+    page.get_by_label("Key", exact=True).fill(viewer)
+    press(page.locator("#sign-in"), "Sign in")
+    expect(page.locator("#you")).to_have_text("vi · viewer")
+    expect(page.locator("#calls li")).to_have_count(0)

@@ -7,7 +7,7 @@ use fleet_mcp::{Revision, key};
 use super::session::{Level, Session};
 use crate::gate::{Caller, Class};
 use crate::profile::List;
-use crate::wire::{Json, Request};
+use crate::wire::{Json, Object, Request};
 
 #[derive(Debug, Clone)]
 pub struct Client {
@@ -38,6 +38,16 @@ pub struct Ask {
 }
 
 impl Ask {
+    /// For a caller who speaks some other protocol than MCP over HTTP. The gate will set its class.
+    pub fn of_tool(caller: Rc<Caller>, tool: &str, arguments: Json) -> Self {
+        let params = Object::default().with("name", Json::of(tool)).with("arguments", arguments);
+        let mut request = Request::new(Some(Json::of(&1)), "tools/call", params);
+        request.meta.set(key::PROTOCOL_VERSION, Json::of(Revision::NEWEST.as_str()));
+        request.meta.set(key::CLIENT_CAPABILITIES, Json::literal("{}"));
+        let client = Client { caller, session: None, streams: false };
+        Self { request, client, tool: Some(tool.to_owned()), class: Class::Action }
+    }
+
     /// Clients ask for lists on their own, at any time. A list asks nothing back, so it takes no turn.
     pub fn is_list(&self) -> bool {
         List::asked_by(&self.request.method).is_some()

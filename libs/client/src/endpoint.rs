@@ -133,6 +133,18 @@ impl Endpoint {
         Err(Trouble { failure: Failure::unknown(why), kind: Kind::Barred })
     }
 
+    /// Reads the URL as a page of JSON.
+    pub async fn get(&self) -> Result<Value, Trouble> {
+        let response = self.dispatch(self.request(Method::GET, false)).await?;
+        let is_success = response.status().is_success();
+        let text = messages(response).next().await.transpose()?.unwrap_or_default();
+        let page: Value = serde_json::from_str(&text).map_err(Trouble::cut)?;
+        match page["error"]["message"].as_str() {
+            _ if is_success => Ok(page),
+            why => Err(Trouble::not_sent(Kind::Refused, why.unwrap_or("the page was refused").to_owned())),
+        }
+    }
+
     /// The old era's standing stream; `None` if the server has none.
     pub(crate) async fn events(&self) -> Result<Option<Messages>, Trouble> {
         let response = self.dispatch(self.request(Method::GET, true)).await?;

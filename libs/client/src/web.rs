@@ -11,6 +11,7 @@ use std::time::Duration;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::LOCATION;
 use reqwest::{Client, ClientBuilder, Response, Url, redirect};
+use rustls_platform_verifier::ConfigVerifierExt;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 5;
@@ -125,13 +126,24 @@ pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, 
     Err(Miss::TooLarge(limit))
 }
 
-/// What every client of fleet's has in common. It repeats no request.
-pub(crate) fn builder_for(url: &Url) -> ClientBuilder {
+pub fn choose_cryptography() {
     #[allow(
         deprecated,
         reason = "its successor compiles a large C library, which takes long on a small computer"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// TLS that trusts what the machine does, for protocols other than HTTP.
+pub fn system_tls() -> Result<rustls::ClientConfig, String> {
+    choose_cryptography();
+    rustls::ClientConfig::with_platform_verifier()
+        .map_err(|error| format!("this machine has no certificates to trust ({error})"))
+}
+
+/// What every client of fleet's has in common. It repeats no request.
+pub(crate) fn builder_for(url: &Url) -> ClientBuilder {
+    choose_cryptography();
     let builder = Client::builder()
         .retry(reqwest::retry::never())
         .connect_timeout(CONNECT_TIMEOUT)

@@ -1,7 +1,5 @@
 //! A whole fleet, with every default filled in.
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -13,14 +11,13 @@ use serde::{Deserialize, Serialize};
 use crate::access::{Oauth, OauthEntry, Tunnel, TunnelEntry, ngrok_domain};
 use crate::chain::{AgentId, Chains, Ipfs};
 use crate::file::{Checked, FleetFile, LimitsEntry, Metadata, RobotEntry, StopTool};
-use crate::launch::{Launch, REMOTE_HEADERS_VARIABLE};
+use crate::launch::{Launch, REMOTE_HEADERS_VARIABLE, resolve};
 use crate::mistake::{ConfigError, Mistake, did_you_mean};
+use crate::text::read_text;
 use crate::values::{Name, Time};
 use crate::variables::{Variables, WALLET_KEY};
 use crate::yaml::{Node, Value};
-use crate::{dotenv, typed, yaml};
-
-const MAX_FILE: u64 = 1 << 20;
+use crate::{catalog, dotenv, typed, yaml};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -32,6 +29,8 @@ pub struct Config {
     pub public_address: Option<String>,
     /// Services first, then robots, each in the order of the file.
     pub members: Vec<Member>,
+    /// What became of servers in the catalog that do not run as they are written.
+    pub notes: Vec<String>,
 }
 
 /// A supervised process: a robot, or a service.
@@ -135,7 +134,7 @@ impl Config {
     }
 
     fn read(root: &Node, file: &Path, variables: &Variables, overrides: &Overrides) -> Result<Self, Mistake> {
-        let written: FleetFile = typed::read(root, variables)?;
+        let written: FleetFile = typed::read(root, Some(variables))?;
         let file = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
         let folder = file.parent().unwrap_or(&file);
         let chains = Chains::new(written.chain.map(|Checked(chain)| chain.0).unwrap_or_default(), variables);
@@ -164,7 +163,8 @@ impl Config {
             // For `fleet register`, beside a fleet that was started with --ngrok.
             None => ngrok_domain(variables).unwrap_or_default(),
         };
-        let config = Self {
+        let mut config = Self {
+            notes: Vec::new(),
             members: agent.into_iter().chain(services).chain(robots).collect(),
             listen: written.listen.map_or((Ipv4Addr::LOCALHOST, 8000).into(), |listen| listen.0),
             public_address: public_url.clone().or(domain.map(|domain| format!("https://{domain}"))),
@@ -177,10 +177,14 @@ impl Config {
                 chains,
                 ipfs: written.ipfs.map(|Checked(ipfs)| ipfs).unwrap_or_default().into(),
             },
-            file,
+            file: file.clone(),
         };
         config.check_names(root)?;
         config.check_identities(root)?;
+        if let Some(path) = written.catalog.0 {
+            let added = catalog::add(&mut config, &resolve(&path, folder, variables), folder, variables);
+            added.map_err(|error| Mistake::at(line_of(root, &["catalog"]), error))?;
+        }
         Ok(config)
     }
 
@@ -270,27 +274,6 @@ fn with_dotenv(file: &Path, mut variables: Variables) -> Result<Variables, Confi
     Ok(variables)
 }
 
-fn read_text(path: &Path) -> Result<String, Mistake> {
-    let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
-        Mistake::new(match error.kind() {
-            ErrorKind::NotFound => {
-                "no such file; create one with `fleet init`, or name yours with -f".to_owned()
-            }
-            ErrorKind::IsADirectory => "this is a folder; name the fleet.yaml in it".to_owned(),
-            _ => format!("cannot read it: {error}; check its permissions"),
-        })
-    })?;
-    if bytes.len() as u64 > MAX_FILE {
-        return Err(Mistake::new("the file is over the limit of 1 MiB; check that it is the right one"));
-    }
-    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-    match text.lines().position(|line| line.contains('\0') || (is_damaged && line.contains('\u{fffd}'))) {
-        Some(index) => Err(Mistake::at(index + 1, "this is not UTF-8 text; save the file as UTF-8")),
-        None => Ok(text.into_owned()),
-    }
-}
-
 fn bearer_token(variables: &Variables) -> Result<Option<String>, Mistake> {
     match variables.filled("MCP_BEARER_TOKEN") {
         None => Ok(None),
@@ -299,7 +282,7 @@ fn bearer_token(variables: &Variables) -> Result<Option<String>, Mistake> {
     }
 }
 
-fn robot(name: Name, mut entry: RobotEntry, folder: &Path, variables: &Variables) -> Member {
+pub(crate) fn robot(name: Name, mut entry: RobotEntry, folder: &Path, variables: &Variables) -> Member {
     let mut launch = Launch::new(entry.take_process(), folder, variables);
     if let Some(url) = entry.url.take() {
         // A remote robot is a child like any other: one that forwards its stdio to the URL.

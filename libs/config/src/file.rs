@@ -44,6 +44,9 @@ pub(crate) struct FleetFile {
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, ServiceEntry>>")]
     pub services: Ordered<Name, Checked<ServiceEntry>>,
+    /// More servers: a file from `fleet catalog build`, or Claude Desktop's configuration.
+    #[serde(default)]
+    pub catalog: OrBlank<String>,
     /// The chain that robots are registered on and discovered from. Default eth-sepolia.
     #[schemars(with = "Option<ChainSection>")]
     pub chain: Option<Checked<ChainSection>>,
@@ -66,15 +69,15 @@ macro_rules! entry_with_process_keys {
         #[serde(default, deny_unknown_fields)]
         pub(crate) struct $name {
             /// The program: a path, or a name that is looked for beside `fleet` and then on PATH.
-            command: Words,
+            pub command: Words,
             /// Its arguments.
-            args: Words,
+            pub args: Words,
             /// Variables to set for it.
-            env: Assignments,
+            pub env: Assignments,
             /// Variables to pass on beyond the base set; `true` passes all but fleet's own secrets.
             inherit_env: Names,
             /// Its working folder. Default: the folder of this file.
-            cwd: Option<String>,
+            pub cwd: Option<String>,
             /// When to start it again after it exits. Default always.
             restart: Option<Restart>,
             /// How long it may take to stop before it is killed. Default 20s.
@@ -156,7 +159,8 @@ entry_with_process_keys! {
     }
 }
 
-fn allowed_tools<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+/// Refuses a key with no value.
+pub fn allowed_tools<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
     let Names(names) = Names::deserialize(deserializer)?;
     let ambiguous =
         || D::Error::custom("this could mean all or none; write [] for none, or remove the key for all");

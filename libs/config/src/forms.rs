@@ -11,7 +11,7 @@ use crate::values::has_schema;
 
 /// A map in the order in which it was written.
 #[derive(Debug)]
-pub(crate) struct Ordered<K, V>(pub Vec<(K, V)>);
+pub struct Ordered<K, V>(pub Vec<(K, V)>);
 
 impl<K, V> Default for Ordered<K, V> {
     fn default() -> Self {
@@ -80,7 +80,7 @@ impl<'de> Deserialize<'de> for Form {
 
 /// A list of words, or one line that splits into them as a shell would.
 #[derive(Debug, Default)]
-pub(crate) struct Words {
+pub struct Words {
     pub words: Vec<String>,
     /// The unsplit line, which may be a path with spaces in it.
     pub line: Option<String>,
@@ -107,7 +107,7 @@ impl<'de> Deserialize<'de> for Words {
 
 /// A list of names, or one line of them. `None` where the key was left without a value.
 #[derive(Debug, Default)]
-pub(crate) struct Names(pub Option<Vec<String>>);
+pub struct Names(pub Option<Vec<String>>);
 
 has_schema!(Names, {"type": ["array", "string", "boolean", "null"], "items": {"type": "string"}});
 
@@ -127,7 +127,7 @@ impl<'de> Deserialize<'de> for Names {
 
 /// Variables as a map or as a list of `NAME=value`. A name alone passes fleet's own value on.
 #[derive(Debug, Default)]
-pub(crate) struct Assignments(pub Vec<(String, Option<String>)>);
+pub struct Assignments(pub Vec<(String, Option<String>)>);
 
 has_schema!(Assignments, {
     "type": ["object", "array", "null"],

@@ -43,10 +43,7 @@ pub struct Launch {
 
 impl Launch {
     pub(crate) fn new(keys: ProcessKeys, folder: &Path, variables: &Variables) -> Self {
-        let resolve = |path: &str| match (path.strip_prefix("~/"), variables.get("HOME")) {
-            (Some(rest), Some(home)) => Path::new(home).join(rest),
-            _ => folder.join(path).components().collect(),
-        };
+        let resolve = |path: &str| resolve(path, folder, variables);
         let Words { words, line } = keys.command;
         let path_with_spaces = line.filter(|line| resolve(line).is_file());
         let mut words = path_with_spaces.map_or(words, |path| vec![path]).into_iter().chain(keys.args.words);
@@ -92,6 +89,13 @@ impl Launch {
                 cannot("not found beside fleet or on PATH; install it, or give its full path in fleet.yaml")
             }
         })
+    }
+}
+
+pub(crate) fn resolve(path: &str, folder: &Path, variables: &Variables) -> PathBuf {
+    match (path.strip_prefix("~/"), variables.get("HOME")) {
+        (Some(rest), Some(home)) => Path::new(home).join(rest),
+        _ => folder.join(path).components().collect(),
     }
 }
 

@@ -4,6 +4,7 @@
 //! is written (`typed`, `file`), and those become a [`Config`] with every default filled in.
 
 mod access;
+mod catalog;
 mod chain;
 mod config;
 mod dotenv;
@@ -11,16 +12,20 @@ mod file;
 mod forms;
 mod launch;
 mod mistake;
+mod text;
 mod typed;
 mod values;
 mod variables;
 mod yaml;
 
 pub use access::{Oauth, Provider, Tunnel};
+pub use catalog::CATALOG_VERSION;
 pub use chain::{AgentId, Chain, Chains, Ipfs, MAINNET_REGISTRY};
 pub use config::{Config, Gateway, Limits, Member, Overrides, Robot, Secrets};
-pub use file::{Metadata, Restart, StopTool, json_schema};
+pub use file::{Metadata, Restart, StopTool, allowed_tools, json_schema};
+pub use forms::{Assignments, Words};
 pub use launch::{Launch, REMOTE_HEADERS_VARIABLE, executables_folder, is_executable};
 pub use mistake::{ConfigError, did_you_mean};
+pub use text::{load_text, load_yaml};
 pub use values::Name;
 pub use variables::{SECRETS, Variables};

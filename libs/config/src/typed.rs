@@ -11,19 +11,21 @@ use crate::mistake::Mistake;
 use crate::variables::Variables;
 use crate::yaml::{Entry, Node, Value};
 
-pub(crate) fn read<T: DeserializeOwned>(root: &Node, variables: &Variables) -> Result<T, Mistake> {
+/// With no variables, nothing is expanded.
+pub(crate) fn read<T: DeserializeOwned>(root: &Node, variables: Option<&Variables>) -> Result<T, Mistake> {
     T::deserialize(Reader { node: root, variables })
 }
 
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     node: &'a Node,
-    variables: &'a Variables,
+    variables: Option<&'a Variables>,
 }
 
 impl<'a> Reader<'a> {
     fn expand(&self, text: &str) -> Result<String, Mistake> {
-        self.variables.expand(text).map_err(|mistake| mistake.or_at(self.node.line))
+        let Some(variables) = self.variables else { return Ok(text.to_owned()) };
+        variables.expand(text).map_err(|mistake| mistake.or_at(self.node.line))
     }
 
     fn text(&self, wanted: &str) -> Result<String, Mistake> {
@@ -169,7 +171,7 @@ pub(crate) fn parse_flag(text: &str) -> Option<bool> {
 struct Entries<'a, I> {
     entries: I,
     current: Option<&'a Entry>,
-    variables: &'a Variables,
+    variables: Option<&'a Variables>,
 }
 
 impl<'a, I: Iterator<Item = &'a Entry>> MapAccess<'a> for Entries<'a, I> {

@@ -17,6 +17,17 @@ impl Name {
     const RESERVED: [&str; 9] =
         ["fleet", "proxy", "tunnel", "mcp", "tools", "health", "metrics", "console", "v0"];
 
+    /// The nearest valid name to one that another tool allows.
+    pub fn fitting(name: &str) -> Self {
+        Self::try_from(name.to_owned()).unwrap_or_else(|_| {
+            let words =
+                name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+            let mended = format!("{:.32}", words.collect::<Vec<_>>().join("-"));
+            Self::try_from(mended.clone())
+                .unwrap_or_else(|_| Self(format!("my-{mended}").trim_end_matches('-').to_owned()))
+        })
+    }
+
     /// The one reserved name that a member has.
     pub(crate) fn tunnel() -> Self {
         Self("tunnel".to_owned())

@@ -1,5 +1,5 @@
 //! `/fleet/watch`: a WebSocket that pushes what changes in the fleet, as far as its caller may see it.
-//! It takes no calls. Unlike an event stream, it leaves all of a browser's few connections free for stops.
+//! The one call that it takes is `fleet_estop`, since a browser's tabs may have used up its few connections.
 
 mod view;
 
@@ -13,12 +13,14 @@ use tokio::time::MissedTickBehavior;
 use tokio_tungstenite::tungstenite::Message;
 
 use super::connection::Connection;
-use super::doorstep;
 use super::rejection::Rejection;
 use super::reply::HttpResponse;
 use super::socket::{self, Socket};
-use crate::gate::Turned;
-use crate::proxy::Proxy;
+use super::{doorstep, exchange};
+use crate::bridge::Ask;
+use crate::gate::{Caller, Turned};
+use crate::proxy::{FLEET, Proxy};
+use crate::wire::Json;
 use view::View;
 
 pub const ROUTE: &str = "fleet/watch";
@@ -36,6 +38,8 @@ struct Wish {
     token: Option<String>,
     /// Whose log to follow.
     log: Option<String>,
+    /// The arguments of `fleet_estop`.
+    estop: Option<Json>,
 }
 
 pub fn accept(head: &Head, connection: &Connection) -> Result<HttpResponse, Rejection> {
@@ -61,7 +65,10 @@ async fn serve(proxy: &Proxy, socket: &mut Socket) -> Option<Turned> {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-            wish = next_wish(socket) => view.follow_log(wish?.log),
+            wish = next_wish(socket) => match wish? {
+                Wish { estop: Some(arguments), .. } => estop(proxy, &view.caller, arguments),
+                Wish { log, .. } => view.follow_log(log),
+            },
             _ = ticks.tick() => {
                 // A page whose pass has run out must not look as if its stop button worked.
                 if identify().is_err() || view.caller.is_revoked() {
@@ -75,6 +82,16 @@ async fn serve(proxy: &Proxy, socket: &mut Socket) -> Option<Turned> {
             }
         }
     }
+}
+
+/// Through the gate, like any call. What comes of it shows in the robots' entries.
+fn estop(proxy: &Proxy, caller: &Rc<Caller>, arguments: Json) {
+    let Some(fleet) = proxy.bridge(FLEET) else { return };
+    let ask = Ask::of_tool(Rc::clone(caller), "fleet_estop", arguments);
+    tokio::task::spawn_local(async move {
+        let profile = fleet.profile_soon().await.ok()?;
+        Some(exchange::forward(fleet, ask, &profile).count().await)
+    });
 }
 
 async fn next_wish(socket: &mut Socket) -> Option<Wish> {

@@ -49,6 +49,7 @@ struct Condition {
     restarts: u64,
     has_process: bool,
     is_latched: bool,
+    estops: u64,
     halt: Option<Halt>,
     claim: Option<Tenure>,
 }
@@ -190,6 +191,7 @@ impl Watched {
             restarts: bridge.restarts.get(),
             has_process: bridge.started.get().is_some(),
             is_latched: board.is_latched,
+            estops: board.estops,
             halt: bridge.halted.borrow().clone(),
             claim: board.claim.at(Instant::now()).map(|_| board.claim.clone()),
         };

@@ -1,0 +1,83 @@
+//! One server's place under the output folder. Each install goes into a new folder, so one that fails,
+//! or that runs beside a fleet, leaves the environment before it whole.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use fleet_config::Name;
+use serde::{Deserialize, Serialize};
+
+use crate::installer::Installer;
+
+const RECORD: &str = "installed.json";
+
+pub struct Home(PathBuf);
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u64,
+    fingerprint: String,
+    /// Absolute, since a Python environment that has been moved no longer works.
+    environment: PathBuf,
+}
+
+impl Home {
+    pub fn of(server: &str, environments: &Path) -> Self {
+        Self(environments.join(Name::fitting(server).as_str()))
+    }
+
+    fn record(&self) -> Option<Record> {
+        serde_json::from_slice(&fs::read(self.0.join(RECORD)).ok()?).ok()
+    }
+
+    pub fn is_new(&self) -> bool {
+        !self.0.exists()
+    }
+
+    pub fn current(&self, fingerprint: &str) -> Option<PathBuf> {
+        let environment = self.record().filter(|record| record.fingerprint == fingerprint)?.environment;
+        (environment.parent() == Some(&self.0) && environment.is_dir()).then_some(environment)
+    }
+
+    pub fn begin(&self) -> io::Result<Installer> {
+        let installer = Installer {
+            folder: self.0.join(format!("env-{}", fleet_control::audit::new_id())),
+            log: self.0.join("install.log"),
+        };
+        fs::create_dir_all(&installer.folder)?;
+        fs::write(&installer.log, "")?;
+        Ok(installer)
+    }
+
+    /// Keeps the environment before this one, which a fleet may be running until it is reloaded.
+    pub fn finish(&self, environment: &Path, fingerprint: String) -> io::Result<()> {
+        let before = self.record().map(|record| record.environment);
+        write_whole(
+            &self.0.join(RECORD),
+            &Record { version: 1, fingerprint, environment: environment.to_owned() },
+        )?;
+        for old in self
+            .0
+            .read_dir()?
+            .flatten()
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with("env-"))
+        {
+            if old.path() != environment && Some(old.path()) != before {
+                fs::remove_dir_all(old.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A reader finds the old file or the new one, even after a power cut.
+pub fn write_whole(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let mut draft = tempfile::Builder::new()
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(path.parent().unwrap_or(path))?;
+    draft.write_all((serde_json::to_string_pretty(value)? + "\n").as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
+}
