@@ -14,3 +14,7 @@ robots:
   fakerover:
     command: fakerover-mcp
     args: [--simulate] # one that runs by itself: args: [--url, "http://localhost:8080"]
+
+  site: # a map of the place, for a model to find its way by
+    command: site-mcp
+    args: [--db, .fleet/site.db, --example] # your own: leave out --example, and see `site-mcp import`

@@ -39,7 +39,7 @@ pub struct Workspace {
 pub struct Build {
     #[command(flatten)]
     workspace: Workspace,
-    /// Only these servers, so that a folder which someone adds later is not run
+    /// Install only these, so that a folder which someone adds later is not run
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME")]
     only: Vec<String>,
     /// Install again what is current
@@ -123,7 +123,7 @@ fn show(found: &Found, json: bool) -> Result<(), Error> {
 }
 
 async fn build(flags: Build, target: &Target, json: bool) -> Result<(), Error> {
-    let (root, Found { mut servers, skipped, notes }) = flags.workspace.scan(target)?;
+    let (root, Found { servers, skipped, notes }) = flags.workspace.scan(target)?;
     let names: Vec<_> = servers.iter().map(|server| &server.name).collect();
     if let Some(unknown) = flags.only.iter().find(|name| !names.contains(name)) {
         return Err(Error::usage(format!(
@@ -131,7 +131,6 @@ async fn build(flags: Build, target: &Target, json: bool) -> Result<(), Error> {
             did_you_mean(unknown, &names)
         )));
     }
-    servers.retain(|server| flags.only.is_empty() || flags.only.contains(&server.name));
     let counts = [Origin::LocalPackage, Origin::Extension, Origin::ExternalConfig].map(|origin| {
         format!("{} {}", servers.iter().filter(|server| server.source == origin).count(), origin.short_name())
     });
@@ -147,8 +146,9 @@ async fn build(flags: Build, target: &Target, json: bool) -> Result<(), Error> {
         file,
         timeout: Duration::from_secs(flags.timeout),
         force: flags.force || !flags.skip_already_installed,
+        only: flags.only,
     };
-    if !flags.yes && flags.only.is_empty() && io::stdin().is_terminal() {
+    if !flags.yes && options.only.is_empty() && io::stdin().is_terminal() {
         ask_consent(servers.iter().filter(|server| fleet_catalog::is_new(server, &options)))?;
     }
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

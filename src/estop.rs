@@ -34,6 +34,8 @@ pub async fn estop(target: &Target, name: Option<String>, json: bool) -> Result<
     let shown = if json {
         let row = |(name, halt, file): &(_, Halt, _)| json!({"name": name, "result": halt.word(), "detail": halt.detail(), "file": file});
         print_json(&json!({"robots": robots.iter().map(row).collect::<Vec<_>>()}))
+    } else if robots.is_empty() {
+        print("nothing here moves, so there was nothing to stop")
     } else {
         let rows = robots
             .iter()

@@ -20,7 +20,10 @@ pub fn init(file: &Path) -> Result<(), Error> {
         (!SHIPPED.contains(&format!("command: {command}")))
             .then(|| format!("\n  # {name}:\n  #   command: {command}\n"))
     };
-    let text = SHIPPED.to_owned() + &executables.iter().filter_map(as_comment).collect::<String>();
+    // A build may leave the map out.
+    let shipped =
+        if cfg!(feature = "site") { SHIPPED } else { SHIPPED.split("\n  site:").next().unwrap_or(SHIPPED) };
+    let text = shipped.to_owned() + &executables.iter().filter_map(as_comment).collect::<String>();
     let shown = file.display();
     std::fs::File::create_new(file).and_then(|mut new| new.write_all(text.as_bytes())).map_err(|error| {
         match error.kind() {
@@ -34,7 +37,7 @@ pub fn init(file: &Path) -> Result<(), Error> {
     })?;
     let found = if executables.is_empty() { "none".to_owned() } else { executables.join(", ") };
     print(format_args!(
-        "Wrote {shown}, with three simulated robots.\nRobot executables beside fleet: {found}\nNext: fleet up"
+        "Wrote {shown}, with three simulated robots and a map.\nRobot executables beside fleet: {found}\nNext: fleet up"
     ))
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use fleet_bench::{Result, Workbench, bridges, chaos, estop, recovery, scale};
+use fleet_bench::{Result, Workbench, bridges, chaos, estop, recovery, scale, site};
 
 /// Measures fleet. Tables go to stdout, progress to stderr.
 #[derive(Parser)]
@@ -34,6 +34,8 @@ enum Run {
     Estop(estop::Options),
     /// Kill and freeze robots and the proxy, and account for every call
     Chaos(chaos::Options),
+    /// Time look-ups, search and paths in a large map
+    Site(site::Options),
 }
 
 fn run(arguments: Arguments) -> Result<()> {
@@ -44,6 +46,7 @@ fn run(arguments: Arguments) -> Result<()> {
         Run::Recovery(options) => recovery::run(&bench, &options),
         Run::Scale(options) => scale::run(&bench, &options),
         Run::Estop(options) => estop::run(&bench, &options),
+        Run::Site(options) => site::run(&bench, &options),
         Run::Chaos(options) => chaos::run(&bench, &options),
     }
 }

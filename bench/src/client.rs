@@ -99,6 +99,12 @@ impl Client {
         Ok(judge(&self.post(&call).await?, id, text))
     }
 
+    /// Any tool, in a session. Returns the response as it came.
+    pub async fn call(&mut self, tool: &str, arguments: &Value) -> io::Result<String> {
+        let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}});
+        Ok(String::from_utf8_lossy(&self.post(&call.to_string()).await?.body).into_owned())
+    }
+
     async fn initialize(&mut self) -> Result<()> {
         let hello = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {
             "protocolVersion": Era::Old.revision(),

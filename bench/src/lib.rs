@@ -14,6 +14,7 @@ pub mod recovery;
 mod report;
 pub mod scale;
 mod server;
+pub mod site;
 mod workbench;
 
 pub use workbench::Workbench;

@@ -25,6 +25,7 @@ export class Card {
   #photoAge = el("figcaption");
   #age = el("span", { className: "faint age" });
   #resume;
+  #stop;
   /** @type {Map<string, Gauge>} */
   #gauges = new Map();
   #times = { started: 0, sample: 0, photo: 0 };
@@ -37,6 +38,7 @@ export class Card {
     this.robot = robot;
     const { name } = robot;
     const [open, halt] = [button("Open", onOpen), button("Stop", () => stop(name), "stop")];
+    this.#stop = halt;
     this.#resume = button("Resume", () => resume(name));
     for (const each of [open, halt, this.#resume]) each.ariaLabel = `${each.textContent} ${name}`;
     this.element = el(
@@ -66,6 +68,7 @@ export class Card {
       robot.estop && reportPill(robot),
       !(robot.estop && robot.state === "ready") && statePill(robot.state),
     );
+    this.#stop.hidden = !robot.moves;
     this.#resume.hidden = !robot.estop || !powers.includes("fleet_resume");
     const release = async () => {
       if (await ask(`End the claim of ${claim?.holder} on ${name}?`, "End it"))

@@ -73,7 +73,7 @@ function noteCounts(robots) {
   // A question that is open was not asked about this stop.
   if (robots.some(hasRisen(counts))) withdrawQuestion();
   for (const [robot, { before, request }] of untaken) {
-    const meant = robots.filter(({ name }) => robot === null || name === robot);
+    const meant = robots.filter(({ name, moves }) => moves && (robot === null || name === robot));
     if (meant.length === 0 || !meant.every(hasRisen(before))) continue;
     untaken.delete(robot);
     request.abort();

@@ -21,11 +21,11 @@ export class Panel {
   #parts;
 
   /**
-   * @param {string} name
+   * @param {Robot} robot
    * @param {string[]} powers The fleet's own tools that this user has.
    * @param {Link} link
    */
-  constructor(name, powers, link) {
+  constructor({ name, moves }, powers, link) {
     this.name = name;
     this.link = link;
     const verbs = ["Restart", "Start", "Stop"].filter((verb) => powers.includes(toolFor(verb)));
@@ -48,7 +48,7 @@ export class Panel {
     choose(this.#tools);
     const [close, halt] = [button("Close", () => dialog.close()), button("Stop", () => stop(name), "stop")];
     this.#parts = [
-      el("div", { className: "heading" }, el("h2", { id: "panel-title" }, name), this.#state, close, halt),
+      el("div", { className: "heading" }, el("h2", { id: "panel-title" }, name), this.#state, close, moves && halt),
       powers.includes("fleet_get_logs") && el("nav", { className: "row tabs" }, ...tabs),
       this.#tools,
       log,

@@ -67,7 +67,7 @@ export class Robots {
 
   /** @param {Robot} robot */
   #update(robot) {
-    const open = () => (view.panel ??= new Panel(robot.name, this.powers, this.link)).open(view.card.robot);
+    const open = () => (view.panel ??= new Panel(view.card.robot, this.powers, this.link)).open(view.card.robot);
     /** @type {{card: Card, panel?: Panel}} */
     const view = this.#views.get(robot.name) ?? { card: new Card(robot, open) };
     this.#views.set(robot.name, view);

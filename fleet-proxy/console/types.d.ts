@@ -15,6 +15,7 @@ export interface Robot {
   estop_count: number;
   estop_report: { result: "stopped" | "unconfirmed" | "no_stop_tool"; detail: string } | null;
   claim: { holder: string; until: string } | null;
+  moves: boolean;
   simulated: boolean;
   metadata: { name: string };
   tools: string[];

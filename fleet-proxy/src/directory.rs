@@ -41,6 +41,7 @@ pub fn robot(bridge: &Bridge, caller: &Caller) -> Value {
         "restarts": bridge.restarts.get(),
         "estop": is_latched,
         "estop_count": estops,
+        "moves": robot.moves.unwrap_or(profile.as_ref().is_none_or(|profile| profile.moves())),
         "estop_report": bridge.halted.borrow().as_ref().map(|halt| json!({"result": halt.word(), "detail": halt.detail()})),
         "claim": claim,
         "mcp_endpoint": endpoint(bridge),

@@ -158,6 +158,10 @@ impl Profile {
         self.capabilities["experimental"][key::ROBOT]["prefix"].as_str().unwrap_or_default()
     }
 
+    pub fn moves(&self) -> bool {
+        self.capabilities["experimental"][key::ROBOT]["moves"] != false
+    }
+
     pub fn is_simulated(&self) -> bool {
         self.capabilities["experimental"][key::ROBOT]["simulated"] == true
     }

@@ -219,10 +219,18 @@ impl Bridge {
 
     /// Also puts it back when someone else has written over it.
     async fn keep_registry(&self) {
+        let mut published = None;
         loop {
             self.registry_may_differ.notified().await;
             let [wanted, held] = self.registry.borrow().clone();
             if let Some(wanted) = wanted.filter(|wanted| Some(wanted) != held.as_ref()) {
+                if published.replace(wanted.clone()).as_ref() == Some(&wanted)
+                    && held.is_some_and(|held| held != NO_TOOLS)
+                {
+                    warn(
+                        "someone else wrote the registry, and it is put back; give each fleet its own --prefix",
+                    );
+                }
                 let _ =
                     self.broker.publish(self.topic("tools/registry"), QoS::AtLeastOnce, true, wanted).await;
                 sleep(RETRY).await;

@@ -147,6 +147,8 @@ impl Fleet {
             if needs_restart || changes.updated.contains(&wanted.name) {
                 member.is_leaving = false;
                 member.configure(wanted.clone(), needs_restart, context);
+                member.estop.is_said_to_be_still &= !needs_restart;
+                member.follow_latch(latch, context);
             }
             if needs_restart {
                 outcomes.extend(member.restart(context));

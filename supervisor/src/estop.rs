@@ -71,5 +71,5 @@ impl Fleet {
 }
 
 fn is_meant(member: &Member, only: Option<&Name>) -> bool {
-    member.is_robot() && only.is_none_or(|name| name == member.name())
+    member.moves() && only.is_none_or(|name| name == member.name())
 }

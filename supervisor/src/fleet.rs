@@ -215,7 +215,13 @@ impl Fleet {
     fn hear(&mut self, message: FromProxy) {
         use lifecycle::Event::{Ready, Released, Unusable};
         match message {
-            FromProxy::Ready { name, group, rests_itself } => self.tell(&name, group, Ready { rests_itself }),
+            FromProxy::Ready { name, group, rests_itself, moves } => {
+                if let Some(member) = self.members.iter_mut().find(|member| member.group() == Some(group)) {
+                    member.estop.is_said_to_be_still = !moves;
+                    member.follow_latch(&self.latch, &self.context);
+                }
+                self.tell(&name, group, Ready { rests_itself });
+            }
             FromProxy::Unusable { name, group, fault } => {
                 // A closed pipe is mostly a death, and then the exit status says more.
                 self.reap();

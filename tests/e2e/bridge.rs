@@ -259,5 +259,6 @@ fn a_remote_robot_joins_with_its_own_headers() {
         remote.wait_until_heard("notifications/cancelled", count);
     }
     remote.ok("down");
+    until("its loss is noticed", || fleet.member("far")["state"] != "ready");
     assert_eq!(delivery(&fleet.client("far").call("echo", json!({}))), "not_sent");
 }

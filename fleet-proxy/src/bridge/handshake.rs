@@ -88,7 +88,7 @@ impl Bridge {
             return Err("ended during the MCP handshake".to_owned());
         }
 
-        let rests_itself = profile.is_kit();
+        let (rests_itself, moves) = (profile.is_kit(), profile.moves());
         self.board().stale = vec![List::Prompts, List::Resources, List::Templates];
         let announced: Vec<_> =
             List::ANNOUNCED.into_iter().filter(|list| is_known && profile.offers(*list)).collect();
@@ -97,7 +97,7 @@ impl Bridge {
         self.board().open(Instant::now());
         announced.into_iter().for_each(|list| self.board().announce_change(list));
         if let Some(group) = attachment.group {
-            self.tell(|name| FromProxy::Ready { name, group, rests_itself });
+            self.tell(|name| FromProxy::Ready { name, group, rests_itself, moves });
         }
         Ok(())
     }

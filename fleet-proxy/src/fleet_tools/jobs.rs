@@ -109,7 +109,8 @@ async fn estop(proxy: &Proxy, names: Vec<Option<String>>) -> Result<Value, Strin
     }
     if halts.is_empty() {
         return Err(
-            "you reach no robot, so nothing was stopped; ask a person to run `fleet estop`".to_owned()
+            "you reach no robot that moves, so nothing was stopped; ask a person to run `fleet estop`"
+                .to_owned(),
         );
     }
     let all_stopped = halts.iter().all(|(_, halt)| *halt == Halt::Stopped);

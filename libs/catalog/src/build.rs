@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::join_all;
 use serde::Serialize;
+use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::environment::{Home, write_whole};
@@ -23,9 +24,15 @@ pub struct Options {
     /// For each server.
     pub timeout: Duration,
     pub force: bool,
+    /// The only servers that may be installed or added; empty for all. Others stay as they are.
+    pub only: Vec<String>,
 }
 
 impl Options {
+    pub fn includes(&self, server: &Server) -> bool {
+        self.only.is_empty() || self.only.contains(&server.name)
+    }
+
     fn environments(&self) -> PathBuf {
         self.file.with_file_name("mcp-servers")
     }
@@ -83,13 +90,30 @@ pub fn is_new(server: &Server, options: &Options) -> bool {
 }
 
 /// Dropping the future ends the installers, and leaves the file as it was.
-pub async fn build(servers: Vec<Server>, options: &Options, tell: &dyn Fn(&str)) -> Result<Catalog, String> {
+pub async fn build(
+    mut servers: Vec<Server>,
+    options: &Options,
+    tell: &dyn Fn(&str),
+) -> Result<Catalog, String> {
     let (began, folder) = (Instant::now(), options.file.parent().unwrap_or(&options.file));
     let cannot = |error: std::io::Error| {
         format!("cannot write {}: {error}; choose another folder with MCP_OUTPUT_DIR", options.file.display())
     };
     let lock = std::fs::create_dir_all(folder).and_then(|()| File::open(folder)).map_err(cannot)?;
     lock.try_lock().map_err(|_| format!("another build is writing to {}; wait for it", folder.display()))?;
+
+    let before: Value = std::fs::read(&options.file)
+        .ok()
+        .and_then(|json| serde_json::from_slice(&json).ok())
+        .unwrap_or_default();
+    let was_served = |server: &Server| {
+        before["servers"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|it| it["name"] == server.name && it["status"] != "failed")
+    };
+    servers.retain(|server| options.includes(server) || was_served(server));
 
     let site = Site { options, tell, turns: Semaphore::new(AT_ONCE), busy: RefCell::default() };
     let servers = tokio::select! {
@@ -144,9 +168,13 @@ impl Site<'_> {
     async fn provide(&self, server: &mut Server, package: &Package) -> Result<Status, String> {
         let home = Home::of(&server.name, &self.options.environments());
         let fingerprint = package.fingerprint().map_err(|error| format!("cannot read {package}: {error}"))?;
-        let (status, environment) = match home.current(&fingerprint).filter(|_| !self.options.force) {
-            Some(environment) => (Status::AlreadyInstalled, environment),
-            None => (Status::Installed, self.install(&server.name, package, &home, fingerprint).await?),
+        let (status, environment) = match (home.current(), self.options.includes(server)) {
+            (Some((environment, _)), false) => (Status::AlreadyInstalled, environment),
+            (None, false) => return Err("it is not installed, and --only leaves it out".to_owned()),
+            (Some((environment, made_from)), true) if made_from == fingerprint && !self.options.force => {
+                (Status::AlreadyInstalled, environment)
+            }
+            _ => (Status::Installed, self.install(&server.name, package, &home, fingerprint).await?),
         };
         let mut words = package
             .launch(&environment, server.command.as_deref())?

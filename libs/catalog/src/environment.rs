@@ -36,9 +36,10 @@ impl Home {
         !self.0.exists()
     }
 
-    pub fn current(&self, fingerprint: &str) -> Option<PathBuf> {
-        let environment = self.record().filter(|record| record.fingerprint == fingerprint)?.environment;
-        (environment.parent() == Some(&self.0) && environment.is_dir()).then_some(environment)
+    /// With the fingerprint of what it was made from.
+    pub fn current(&self) -> Option<(PathBuf, String)> {
+        let Record { environment, fingerprint, .. } = self.record()?;
+        (environment.parent() == Some(&self.0) && environment.is_dir()).then_some((environment, fingerprint))
     }
 
     pub fn begin(&self) -> io::Result<Installer> {

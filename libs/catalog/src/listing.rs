@@ -47,6 +47,7 @@ struct Entry {
     env: Assignments,
     #[serde(default, alias = "tools_allowlist", deserialize_with = "allowed_tools")]
     allowed_tools: Option<Vec<String>>,
+    moves: Option<bool>,
     #[serde(alias = "package")]
     package_name: Option<String>,
     #[serde(rename = "description")]
@@ -77,6 +78,7 @@ impl TryFrom<Entry> for Listed {
         let or_own = |(name, value): (String, Option<String>)| {
             (name.clone(), value.unwrap_or_else(|| format!("${{{name}}}")))
         };
+        let has_command = !entry.command.words.is_empty();
         let mut words = entry.command.words.into_iter();
         let mut server = Server {
             name: entry.name.trim().to_owned(),
@@ -87,10 +89,15 @@ impl TryFrom<Entry> for Listed {
             }),
             env: entry.env.0.into_iter().map(or_own).collect(),
             allowed_tools: entry.allowed_tools,
+            moves: entry.moves,
             ..Server::default()
         };
         if !(1..=100).contains(&server.name.len()) {
             return Err("a name has 1 to 100 characters".to_owned());
+        } else if entry.url.is_some() && has_command && entry.transport.is_none() {
+            return Err(
+                "it has both \"url\" and \"command\"; keep one, or say which with \"transport\"".to_owned()
+            );
         } else if server.transport == Transport::Http {
             (server.url, server.headers) =
                 (Some(entry.url.ok_or("an http server needs its \"url\"; add it")?), entry.headers);
@@ -99,7 +106,6 @@ impl TryFrom<Entry> for Listed {
         server.command = words.next();
         server.args = words.chain(entry.args.words).collect();
         // With no command, the original tool ran python.
-        let has_command = server.command.is_some();
         let hint = server.command.as_deref().map_or(Some(Kind::Python), Kind::run_by);
         let fetched = take_over_from_fetcher(&mut server)?;
         let written = entry

@@ -47,6 +47,8 @@ pub struct Server {
     pub headers: BTreeMap<String, String>,
     pub cwd: Option<PathBuf>,
     pub allowed_tools: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moves: Option<bool>,
     #[serde(rename = "package_name")]
     pub package: Option<Package>,
     /// Its folder, or the file that lists it.

@@ -38,6 +38,7 @@ struct Server {
     headers: Option<BTreeMap<String, String>>,
     #[serde(alias = "tools_allowlist", alias = "allowedTools")]
     allowed_tools: Option<Vec<String>>,
+    moves: Option<bool>,
     status: Option<String>,
     disabled: bool,
 }
@@ -56,13 +57,19 @@ pub(crate) fn add(
     folder: &Path,
     variables: &Variables,
 ) -> Result<(), String> {
+    let declared = config.members.len();
     for server in read(path)?.into_iter().filter(|server| !server.disabled) {
         let (written, name) = (format!("{:.100}", server.name), Name::fitting(&server.name));
         let rival =
-            config.members.iter().find(|member| member.name.as_str().eq_ignore_ascii_case(name.as_str()));
+            config.members.iter().position(|member| member.name.as_str().eq_ignore_ascii_case(name.as_str()));
         let entry = match rival {
-            Some(rival) => {
-                Err(format!("the name is taken by \"{}\", which comes first and wins", rival.name))
+            Some(rival_index) => {
+                let owner =
+                    if rival_index < declared { "in the fleet file" } else { "earlier in the catalog" };
+                Err(format!(
+                    "the name is taken by \"{}\" {owner}, which wins",
+                    config.members[rival_index].name
+                ))
             }
             None => server.into_entry(variables),
         };
@@ -122,7 +129,7 @@ impl Server {
             );
         }
         let mut entry = RobotEntry::default();
-        entry.allowed_tools = self.allowed_tools;
+        (entry.allowed_tools, entry.moves) = (self.allowed_tools, self.moves);
         if let Some(url) = self.url.filter(|_| self.transport.as_deref() != Some("stdio")) {
             entry.url = Some(expand(&url)?.parse()?);
             let headers =

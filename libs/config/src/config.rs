@@ -82,6 +82,7 @@ pub struct Robot {
     pub require_approval: Vec<String>,
     pub read_only_tools: Vec<String>,
     pub stop_tool: Option<StopTool>,
+    pub moves: Option<bool>,
     pub metadata: Metadata,
     pub agent_id: Option<AgentId>,
 }
@@ -135,6 +136,11 @@ impl Config {
 
     fn read(root: &Node, file: &Path, variables: &Variables, overrides: &Overrides) -> Result<Self, Mistake> {
         let written: FleetFile = typed::read(root, Some(variables))?;
+        let has_key =
+            |key| matches!(&root.value, Value::Map(entries) if entries.iter().any(|entry| entry.key == key));
+        if !has_key("robots") && !has_key("catalog") {
+            return Err(serde::de::Error::missing_field("robots"));
+        }
         let file = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
         let folder = file.parent().unwrap_or(&file);
         let chains = Chains::new(written.chain.map(|Checked(chain)| chain.0).unwrap_or_default(), variables);
@@ -310,6 +316,7 @@ impl From<RobotEntry> for Robot {
             require_approval: entry.require_approval,
             read_only_tools: entry.read_only_tools.0.unwrap_or_default(),
             stop_tool: entry.stop_tool,
+            moves: entry.moves,
             metadata: entry.metadata.unwrap_or_default(),
             agent_id: entry.agent_id.0,
         }

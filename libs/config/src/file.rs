@@ -39,6 +39,7 @@ pub(crate) struct FleetFile {
     pub public_url: OrBlank<PublicUrl>,
     /// The MCP servers to run, by name. Each is served at /NAME/mcp.
     #[schemars(with = "Option<BTreeMap<String, RobotEntry>>")]
+    #[serde(default)]
     pub robots: Ordered<Name, Checked<RobotEntry>>,
     /// Programs that are supervised like robots but speak no MCP, such as a simulator.
     #[serde(default)]
@@ -152,6 +153,8 @@ entry_with_process_keys! {
         pub read_only_tools: Names,
         /// The call that brings it to rest, for a server that does not say so itself.
         pub stop_tool: Option<StopTool>,
+        /// False for a server that moves nothing, which an e-stop then passes over. Default: what it says, or true.
+        pub moves: Option<bool>,
         /// Overrides what the robot says about itself.
         pub metadata: Option<Metadata>,
         /// An ERC-8004 identity that it already has, for `fleet register` to adopt.

@@ -26,6 +26,6 @@ pub use file::{Metadata, Restart, StopTool, allowed_tools, json_schema};
 pub use forms::{Assignments, Words};
 pub use launch::{Launch, REMOTE_HEADERS_VARIABLE, executables_folder, is_executable};
 pub use mistake::{ConfigError, did_you_mean};
-pub use text::{load_text, load_yaml};
+pub use text::{load_text, load_yaml, parse_yaml};
 pub use values::Name;
 pub use variables::{SECRETS, Variables};

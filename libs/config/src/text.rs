@@ -17,8 +17,12 @@ pub fn load_text(path: &Path) -> Result<String, ConfigError> {
 
 /// Reads as `fleet.yaml` is read, but leaves `${VAR}` as it is.
 pub fn load_yaml<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
-    let read = || typed::read(&yaml::parse(&read_text(path)?)?, None);
-    read().map_err(|mistake| mistake.in_file(path))
+    parse_yaml(path, &load_text(path)?)
+}
+
+/// Like [`load_yaml`], for text that was read from `path` under another limit.
+pub fn parse_yaml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, ConfigError> {
+    yaml::parse(text).and_then(|root| typed::read(&root, None)).map_err(|mistake| mistake.in_file(path))
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String, Mistake> {

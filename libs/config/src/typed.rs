@@ -1,9 +1,9 @@
 //! Reads the YAML tree as serde types. The wanted type decides what a scalar means, so an unquoted
 //! number is text where text is meant, and a section left empty is an empty section.
 
-use serde::de::value::{SeqDeserializer, StrDeserializer};
+use serde::de::value::StrDeserializer;
 use serde::de::{
-    DeserializeOwned, DeserializeSeed, Deserializer, Error, IntoDeserializer, MapAccess, Visitor,
+    DeserializeOwned, DeserializeSeed, Deserializer, Error, IntoDeserializer, MapAccess, SeqAccess, Visitor,
 };
 use serde::forward_to_deserialize_any;
 
@@ -11,7 +11,8 @@ use crate::mistake::Mistake;
 use crate::variables::Variables;
 use crate::yaml::{Entry, Node, Value};
 
-/// With no variables, nothing is expanded.
+/// With no variables it is another tool's file: nothing is expanded, and the type says whether an unknown
+/// key is a mistake.
 pub(crate) fn read<T: DeserializeOwned>(root: &Node, variables: Option<&Variables>) -> Result<T, Mistake> {
     T::deserialize(Reader { node: root, variables })
 }
@@ -61,14 +62,6 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl<'a> IntoDeserializer<'a, Mistake> for Reader<'a> {
-    type Deserializer = Self;
-
-    fn into_deserializer(self) -> Self {
-        self
-    }
-}
-
 impl<'a> Deserializer<'a> for Reader<'a> {
     type Error = Mistake;
 
@@ -94,9 +87,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
         match &self.node.value {
             Value::Empty => visitor.visit_unit(),
             Value::Scalar { text, .. } => visitor.visit_string(self.expand(text)?),
-            Value::List(items) => {
-                visitor.visit_seq(SeqDeserializer::new(items.iter().map(|node| Reader { node, ..self })))
-            }
+            Value::List(items) => visitor.visit_seq(Items { nodes: items.iter(), variables: self.variables }),
             Value::Map(entries) => self.visit_entries(entries.iter(), visitor),
         }
     }
@@ -137,7 +128,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
     ) -> Result<V::Value, Mistake> {
         // As in Compose, `x-` keys are the user's own, mostly to hold anchors.
         let entries = self.entries()?.iter().filter(|entry| !entry.key.starts_with("x-"));
-        match entries.clone().find(|entry| !keys.contains(&entry.key.as_str())) {
+        match entries.clone().find(|entry| self.variables.is_some() && !keys.contains(&entry.key.as_str())) {
             Some(Entry { key, line, .. }) => Err(Mistake::unknown_field(key, keys).or_at(*line)),
             None => self.visit_entries(entries, visitor),
         }
@@ -165,6 +156,23 @@ pub(crate) fn parse_flag(text: &str) -> Option<bool> {
         "true" | "yes" | "on" => Some(true),
         "false" | "no" | "off" => Some(false),
         _ => None,
+    }
+}
+
+struct Items<'a> {
+    nodes: std::slice::Iter<'a, Node>,
+    variables: Option<&'a Variables>,
+}
+
+impl<'a> SeqAccess<'a> for Items<'a> {
+    type Error = Mistake;
+
+    /// A mistake in a plain item is better placed by the key of its list.
+    fn next_element_seed<T: DeserializeSeed<'a>>(&mut self, seed: T) -> Result<Option<T::Value>, Mistake> {
+        let Some(node) = self.nodes.next() else { return Ok(None) };
+        let has_parts = matches!(node.value, Value::Map(_) | Value::List(_));
+        let read = seed.deserialize(Reader { node, variables: self.variables });
+        read.map(Some).map_err(|mistake| if has_parts { mistake.or_at(node.line) } else { mistake })
     }
 }
 

@@ -11,8 +11,16 @@ pub const WALLET_KEY: &str = "SIGNER_PVT_KEY";
 pub(crate) const WALLET_KEY_STAYS: &str = "SIGNER_PVT_KEY is the fleet's wallet, and is passed to nothing; give this program a key under another name";
 
 /// Fleet's own secrets. No child inherits them unasked, and the wallet's key not even then.
-pub const SECRETS: [&str; 6] =
-    ["MCP_BEARER_TOKEN", WALLET_KEY, "PINATA_JWT", "NGROK_AUTHTOKEN", "TUNNEL_TOKEN", "RPC_URL"];
+pub const SECRETS: [&str; 8] = [
+    "MCP_BEARER_TOKEN",
+    WALLET_KEY,
+    "PINATA_JWT",
+    "NGROK_AUTHTOKEN",
+    "TUNNEL_TOKEN",
+    "RPC_URL",
+    "FLEET_KEY",
+    "MQTT_PASSWORD",
+];
 
 #[derive(Clone, Default)]
 pub struct Variables(BTreeMap<String, String>);

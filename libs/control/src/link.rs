@@ -111,6 +111,8 @@ pub enum FromProxy {
         name: Name,
         group: Group,
         rests_itself: bool,
+        /// False if it says that it moves nothing.
+        moves: bool,
     },
     /// It failed its handshake, stopped answering, or closed a pipe.
     Unusable {

@@ -39,8 +39,12 @@ pub fn function_name(robot: &str, tool: &str) -> String {
     if plain == mended && plain.len() <= MAX_NAME {
         return plain;
     }
-    let start = &mended[..mended.len().min(MAX_NAME - DIGEST_WIDTH - 1)];
-    format!("{}_{:.DIGEST_WIDTH$x}", start.trim_end_matches('_'), Sha256::digest(format!("{robot}/{tool}")))
+    // The digest belongs to the tool's part, even where nothing else is left of that.
+    let (robot_part, tool_part) = (format!("mcp__{:.32}__", mend(robot)), mend(tool));
+    let room = MAX_NAME - robot_part.len() - DIGEST_WIDTH - 1;
+    let start = tool_part[..tool_part.len().min(room)].trim_end_matches('_');
+    let joint = if start.is_empty() { "" } else { "_" };
+    format!("{robot_part}{start}{joint}{:.DIGEST_WIDTH$x}", Sha256::digest(format!("{robot}/{tool}")))
 }
 
 #[cfg(test)]
@@ -68,6 +72,7 @@ mod tests {
         let names: HashSet<_> = pairs.iter().map(|(robot, tool)| function_name(robot, tool)).collect();
         assert_eq!(names.len(), pairs.len());
         for name in names {
+            assert_eq!(name.split("__").count(), 3, "{name}");
             assert!(
                 name.len() <= MAX_NAME && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)),
                 "{name}"

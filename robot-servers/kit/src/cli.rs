@@ -63,14 +63,19 @@ impl<const DEFAULT_PORT: u16> Listen<DEFAULT_PORT> {
 
 /// The whole of a robot's `main`. Exit status: 0 done, 1 failed or rest not confirmed, 2 wrong usage.
 pub fn main<R: Robot>() -> ExitCode {
+    let cli = parse::<R>();
+    run_to_exit(run(cli))
+}
+
+/// Runs a server's whole work on one thread. A panic ends the process, and an error is logged.
+pub fn run_to_exit(work: impl Future<Output = io::Result<()>>) -> ExitCode {
     std::panic::set_hook(Box::new(|panic| {
         log(panic);
         crate::log::flush();
         std::process::exit(PANIC_STATUS);
     }));
-    let cli = parse::<R>();
     let result = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-        let result = runtime.block_on(run(cli));
+        let result = runtime.block_on(work);
         // An orderly shutdown would wait for a read of stdin that may never return.
         runtime.shutdown_background();
         result

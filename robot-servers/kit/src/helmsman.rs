@@ -55,11 +55,7 @@ impl<D: Driver> Helmsman<D> {
 
     /// Whether an action with this `_meta` may begin at this moment.
     pub fn admit(&self, request_meta: &JsonObject) -> Result<(), Failure> {
-        if deadline(request_meta)?.is_some_and(|deadline| SystemTime::now() > deadline) {
-            return Err(Failure::not_sent(
-                "the call's deadline passed before it could run; repeat it if still wanted",
-            ));
-        }
+        check_deadline(request_meta)?;
         if let Some(lifeline) = &self.lifeline {
             lifeline
                 .admit(request_meta.get(fleet_lifeline::ESTOPS_KEY).and_then(serde_json::Value::as_u64))?;
@@ -76,6 +72,16 @@ impl<D: Driver> Helmsman<D> {
             Some(lifeline) => lifeline.report_rest(rest).await,
             None => rest.await,
         }
+    }
+}
+
+/// Refuses a call that has waited past the time that its caller gave it.
+pub fn check_deadline(request_meta: &JsonObject) -> Result<(), Failure> {
+    match deadline(request_meta)?.is_some_and(|deadline| SystemTime::now() > deadline) {
+        true => Err(Failure::not_sent(
+            "the call's deadline passed before it could run; repeat it if still wanted",
+        )),
+        false => Ok(()),
     }
 }
 

@@ -24,6 +24,7 @@ mod parameters;
 mod progress;
 mod robot;
 mod server;
+pub mod still;
 mod tool;
 
 pub use cli::{DESCRIBE_HELP, Listen, main};

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
+use rmcp::{ServerHandler, ServiceExt};
 use tokio::io::DuplexStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
@@ -22,19 +22,28 @@ const LAST_REPLIES_WAIT: Duration = Duration::from_secs(2);
 /// Serves MCP on stdio until told to end. Fails if the robot's rest could not be confirmed.
 pub(crate) async fn serve<D: Driver>(manifest: Manifest<D>, helmsman: Helmsman<D>) -> io::Result<()> {
     let (helm, helmsman) = (helmsman.helm.clone(), Arc::new(helmsman));
-    close_on_signals(&helm)?;
-
-    let (feed, input) = tokio::io::duplex(INPUT_BUFFER);
-    let reading = tokio::spawn(read_input(feed, helm.clone()));
-    let serving = tokio::spawn(answer(Server::new(manifest, helmsman.clone()), input));
-
-    helm.closed().await;
-    let rest = helmsman.rest().await;
-    reading.abort();
-    _ = timeout(LAST_REPLIES_WAIT, serving).await;
+    let rest = serve_until_closed(Server::new(manifest, helmsman.clone()), helm, helmsman.rest()).await?;
     rest.map_err(|failure| io::Error::other(format!("rest not confirmed: {failure}")))?;
     log("at rest");
     Ok(())
+}
+
+/// `last` runs once the helm is closed, while calls can still be answered.
+pub(crate) async fn serve_until_closed<T>(
+    server: impl ServerHandler,
+    helm: Arc<Helm>,
+    last: impl Future<Output = T>,
+) -> io::Result<T> {
+    close_on_signals(&helm)?;
+    let (feed, input) = tokio::io::duplex(INPUT_BUFFER);
+    let reading = tokio::spawn(read_input(feed, helm.clone()));
+    let serving = tokio::spawn(answer(server, input, helm.clone()));
+
+    helm.closed().await;
+    let outcome = last.await;
+    reading.abort();
+    _ = timeout(LAST_REPLIES_WAIT, serving).await;
+    Ok(outcome)
 }
 
 /// The handlers stay installed, so a repeated signal cannot cut a landing short.
@@ -61,8 +70,7 @@ async fn read_input(mut feed: DuplexStream, helm: Arc<Helm>) {
     helm.close("end of input");
 }
 
-async fn answer<D: Driver>(server: Server<D>, input: DuplexStream) {
-    let helm = server.helmsman.helm.clone();
+async fn answer(server: impl ServerHandler, input: DuplexStream, helm: Arc<Helm>) {
     match server.serve((input, tokio::io::stdout())).await {
         Ok(service) => _ = service.waiting().await,
         Err(ServerInitializeError::ConnectionClosed(_)) => {}

@@ -21,16 +21,7 @@ impl<D: Driver> Manifest<D> {
     }
 
     pub fn metadata(&self) -> JsonObject {
-        rmcp::model::object(json!({
-            "name": self.profile.name,
-            "description": self.profile.description,
-            "robot_type": self.profile.robot_type,
-            "fleet_provider": self.profile.fleet_provider,
-            "fleet_domain": self.profile.fleet_domain,
-            "image": self.profile.image,
-            "prefix": self.prefix,
-            "simulated": self.simulated,
-        }))
+        self.profile.metadata(&self.prefix, self.simulated)
     }
 
     pub fn state_uri(&self) -> String {

@@ -22,7 +22,7 @@ pub fn progress(done: f64, total: f64, message: impl Display) {
 }
 
 /// Runs `call`, and sends its reports for as long as it runs. A slow client never holds it up.
-pub(crate) async fn reported<T>(call: impl Future<Output = T>, context: &RequestContext<RoleServer>) -> T {
+pub async fn reported<T>(call: impl Future<Output = T>, context: &RequestContext<RoleServer>) -> T {
     let Some(token) = context.meta.get_progress_token() else { return call.await };
     let (latest, mut reports) = watch::channel((f64::NEG_INFINITY, 0.0, String::new()));
     let send = async {

@@ -18,6 +18,21 @@ pub struct Profile {
     pub image: &'static str,
 }
 
+impl Profile {
+    pub(crate) fn metadata(&self, prefix: &str, simulated: bool) -> rmcp::model::JsonObject {
+        rmcp::model::object(serde_json::json!({
+            "name": self.name,
+            "description": self.description,
+            "robot_type": self.robot_type,
+            "fleet_provider": self.fleet_provider,
+            "fleet_domain": self.fleet_domain,
+            "image": self.image,
+            "prefix": prefix,
+            "simulated": simulated,
+        }))
+    }
+}
+
 /// A robot executable. The implementing type holds its command-line flags.
 pub trait Robot: clap::Args {
     const PROFILE: Profile;

@@ -28,7 +28,7 @@ const STATE_INTERVAL: Duration = Duration::from_millis(200);
 type Context = RequestContext<RoleServer>;
 
 pub(crate) struct Server<D> {
-    pub helmsman: Arc<Helmsman<D>>,
+    helmsman: Arc<Helmsman<D>>,
     manifest: Manifest<D>,
     /// Tells a client of the handshake revisions about changes.
     subscription: Mutex<Option<JoinHandle<()>>>,
@@ -213,7 +213,7 @@ impl<D: Driver> Changes<D> {
     }
 }
 
-fn error_result(failure: &Failure, class: Class) -> CallToolResult {
+pub(crate) fn error_result(failure: &Failure, class: Class) -> CallToolResult {
     let delivery = match (class, failure.delivery) {
         (Class::Read, _) | (_, Delivery::Refused) => None,
         (_, Delivery::NotSent) => Some("not_sent"),

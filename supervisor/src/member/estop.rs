@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 
 use super::Member;
 use crate::fleet::Context;
+use crate::latch::Latch;
 use crate::lifecycle::{Event, LANDING_ALLOWANCE};
 
 /// A kit robot acknowledges at once, even in the middle of a move.
@@ -23,6 +24,8 @@ const KIT_TIMEOUT: Duration = Duration::from_secs(25);
 #[derive(Default)]
 pub struct Estop {
     pub is_latched: bool,
+    /// By its last process that was ready.
+    pub is_said_to_be_still: bool,
     count: u64,
     hear_by: Option<Instant>,
     pending: Option<Pending>,
@@ -63,6 +66,23 @@ impl Member {
         context.announce(self.name().as_str(), "e-stop");
         self.follow_up_estop(context);
         halt
+    }
+
+    /// Whether an e-stop concerns it.
+    pub fn moves(&self) -> bool {
+        self.config.robot.as_ref().is_some_and(|robot| robot.moves.unwrap_or(!self.estop.is_said_to_be_still))
+    }
+
+    /// After it may have turned out to move, or not to.
+    pub fn follow_latch(&mut self, latch: &Latch, context: &Context) {
+        let is_latched = self.moves() && latch.holds(self.name());
+        if std::mem::replace(&mut self.estop.is_latched, is_latched) != is_latched {
+            self.tell_lifeline();
+            self.tell_latch(context);
+        }
+        if !self.moves() {
+            self.on_halted(self.estop.count, Halt::Stopped, context);
+        }
     }
 
     pub fn resume(&mut self, context: &Context) {

@@ -51,7 +51,10 @@ impl Member {
     pub fn new(config: fleet_config::Member, unclean: bool, latch: &Latch) -> Self {
         Self {
             life: Lifecycle::new(policy(&config), unclean, fastrand::u64(..)),
-            estop: Estop::latched(config.robot.is_some() && latch.holds(&config.name)),
+            estop: Estop::latched(
+                config.robot.as_ref().is_some_and(|robot| robot.moves != Some(false))
+                    && latch.holds(&config.name),
+            ),
             config,
             child: None,
             claim: Tenure::default(),

@@ -101,7 +101,10 @@ impl Switchboard {
             let (verdict, complaint) = Verdict::of_answer(&response.outcome);
             self.record(ticket, &call.ask, verdict, &complaint, now - call.arrived);
         }
-        if let Some(photo) = Photo::in_answer(call.ask.tool.as_deref(), &response.outcome) {
+        // A server that moves nothing has no camera, and its pictures may be for one caller alone.
+        if let Some(photo) = Photo::in_answer(call.ask.tool.as_deref(), &response.outcome)
+            && self.profile.as_ref().is_some_and(|profile| profile.moves())
+        {
             self.photo = Some(Rc::new(photo));
         }
         self.finish(call, Mail::Reply(response), now);

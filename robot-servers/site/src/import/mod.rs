@@ -1,0 +1,123 @@
+//! Files into the map. All are read first and then applied in one transaction, so a bad one changes nothing.
+
+pub mod archive;
+mod draft;
+mod home_assistant;
+mod lanes;
+mod rmf;
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::store::Visit;
+use crate::{Mistake, Result};
+use archive::Archive;
+use draft::Draft;
+
+const MAX_FILE: u64 = 1 << 30;
+
+pub struct File {
+    path: PathBuf,
+    content: Content,
+}
+
+enum Content {
+    Archive(Archive),
+    Drafts(Vec<Draft>),
+}
+
+/// How many entities and relationships.
+#[derive(Debug, Default, PartialEq)]
+pub struct Tally {
+    added: usize,
+    updated: usize,
+    removed: usize,
+    unchanged: usize,
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { added, updated, removed, unchanged } = self;
+        write!(
+            f,
+            "entities and relationships: {added} added, {updated} updated, {removed} removed, {unchanged} unchanged"
+        )
+    }
+}
+
+pub fn read(path: &Path, name: Option<&str>) -> Result<File> {
+    #[derive(Deserialize)]
+    struct Marks {
+        format: Option<String>,
+        version: Option<u64>,
+        levels: Option<serde::de::IgnoredAny>,
+    }
+    let shown = path.display();
+    let content = if path.is_dir() || home_assistant::is_registry(path) {
+        Content::Drafts(home_assistant::read(path, name)?)
+    } else if path.parent().is_some_and(|folder| folder.ends_with(".storage")) {
+        // Its neighbours hold credentials.
+        return Err(format!(
+            "{shown} is not one of Home Assistant's four registries, and was not opened; name its folder"
+        )
+        .into());
+    } else {
+        let text = text_of(path)?;
+        match text.trim_start().starts_with("{").then(|| json_of::<Marks>(path, &text)).transpose()? {
+            Some(Marks { format: Some(format), version, .. }) if format == archive::FORMAT => match version {
+                Some(version) if version > archive::VERSION => {
+                    return Err(format!("a later version of site-mcp wrote {shown}; upgrade this one").into());
+                }
+                _ => Content::Archive(json_of(path, &text)?),
+            },
+            Some(Marks { levels: None, .. }) => {
+                return Err(format!("{shown} is not an export, an Open-RMF map, or a Home Assistant registry under its own name").into());
+            }
+            _ => Content::Drafts(vec![rmf::read(path, &text, name)?]),
+        }
+    };
+    Ok(File { path: path.to_owned(), content })
+}
+
+pub fn apply(visit: &Visit, files: Vec<File>) -> Result<Tally> {
+    let mut tally = Tally::default();
+    for File { path, content } in files {
+        let applied = match content {
+            Content::Archive(archive) => archive.apply(visit, &mut tally),
+            Content::Drafts(drafts) => {
+                drafts.into_iter().try_for_each(|draft| draft.apply(visit, &mut tally))
+            }
+        };
+        applied.map_err(|Mistake(why)| format!("{}: {why}; nothing was imported", path.display()))?;
+    }
+    Ok(tally)
+}
+
+pub fn add_example(visit: &Visit) -> Result<()> {
+    match visit.number("SELECT max(n) FROM entities")? {
+        0 => json_of::<Archive>(Path::new("example.json"), include_str!("example.json"))?
+            .apply(visit, &mut Tally::default()),
+        _ => Ok(()),
+    }
+}
+
+fn text_of(path: &Path) -> Result<String> {
+    let (shown, mut bytes) = (path.display(), Vec::new());
+    if path.metadata().is_ok_and(|file| file.len() > MAX_FILE) {
+        return Err(format!("{shown} is over the limit of 1 GiB").into());
+    }
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut bytes));
+    read.map_err(|error| format!("cannot read {shown}: {error}"))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(format!("{shown} is not UTF-8 text; save it as UTF-8").into()),
+    }
+}
+
+fn json_of<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| format!("{}:{}: {error}", path.display(), error.line()).into())
+}

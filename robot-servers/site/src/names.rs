@@ -1,0 +1,50 @@
+//! Text as people type it.
+
+use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
+
+/// Without case, accents, invisible marks or stray spaces; `_` and `-` count as spaces.
+pub fn fold(text: &str) -> String {
+    let mut folded = String::with_capacity(text.len());
+    for c in text.nfkd().flat_map(char::to_uppercase).flat_map(char::to_lowercase) {
+        match c {
+            '\u{300}'..='\u{36f}' | '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{feff}' => {}
+            'ø' => folded.push('o'),
+            'ł' => folded.push('l'),
+            'đ' => folded.push('d'),
+            '‘' | '’' => folded.push('\''),
+            '_' | '-' | '\u{2010}'..='\u{2015}' => folded.push(' '),
+            _ => folded.push(c),
+        }
+    }
+    folded.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+pub fn words(folded: &str) -> impl Iterator<Item = &str> {
+    folded.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+/// The values in some JSON, without its keys and punctuation.
+pub fn prose(value: &Value, into: &mut String) {
+    match value {
+        Value::Null | Value::Bool(_) => {}
+        Value::Array(items) => items.iter().for_each(|item| prose(item, into)),
+        Value::Object(members) => members.values().for_each(|member| prose(member, into)),
+        Value::Number(number) => into.extend([&number.to_string(), " "]),
+        Value::String(text) => into.extend([text, " "]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_the_same_however_it_is_typed() {
+        for typed in ["Große Küche", " GROSSE   KUCHE\u{a0}", "große_ku\u{308}che", "\u{feff}Große–Küche"]
+        {
+            assert_eq!(fold(typed), "grosse kuche");
+        }
+        assert_ne!(fold("がっこう"), fold("かっこう"));
+    }
+}

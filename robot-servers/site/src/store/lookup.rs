@@ -1,0 +1,107 @@
+//! From what someone typed to the entity that they meant.
+
+use super::{Direction, Stored, VISIBLE, Visit};
+use crate::Result;
+use crate::model::{Kind, Link, word};
+use crate::names::fold;
+
+const MAX_CANDIDATES: usize = 10;
+/// So many names on either side of an unknown one are compared with it. A small site has no more.
+const NEIGHBOURS: u32 = 300;
+
+impl Visit<'_> {
+    /// By id or by name. With no `kinds`, of any.
+    pub fn find(&self, typed: &str, kinds: &[Kind]) -> Result<Stored> {
+        let found = self.find_even_removed(typed, kinds)?;
+        match found.removed {
+            true => {
+                Err(format!("{:?} has been removed; get_entity_history shows what it was", found.name).into())
+            }
+            false => Ok(found),
+        }
+    }
+
+    pub fn find_even_removed(&self, typed: &str, kinds: &[Kind]) -> Result<Stored> {
+        let typed = &typed[..typed.floor_char_boundary(1024)];
+        let wanted = kinds.first().map_or("entity".to_owned(), word);
+        let fits = |stored: &Stored| kinds.is_empty() || kinds.contains(&stored.entity_type);
+        let by_name = format!(
+            "SELECT n, body FROM entities e WHERE folded = ?2 AND {VISIBLE} AND (?3 = '' OR instr(?3, type)) ORDER BY removed LIMIT 100"
+        );
+        let mut named = match self.by_id(typed.trim())? {
+            Some(stored) if fits(&stored) => return Ok(stored),
+            Some(other) => {
+                return Err(format!(
+                    "{:?} is a {}, and this needs a {wanted}",
+                    other.name,
+                    word(&other.entity_type)
+                )
+                .into());
+            }
+            None => self.rows(
+                &by_name,
+                (self.who(), fold(typed), kinds.iter().map(word).collect::<Vec<_>>().join(" ")),
+                Stored::read,
+            )?,
+        };
+        if named.iter().any(|stored| !stored.removed) {
+            named.retain(|stored| !stored.removed);
+        }
+        match named.len() {
+            0 => Err(format!(
+                "no {wanted} is named {:?}; {}",
+                format!("{typed:.100}"),
+                self.suggest(typed, kinds)?
+            )
+            .into()),
+            1 => Ok(named.remove(0)),
+            _ => {
+                let candidates: Vec<_> = named
+                    .iter()
+                    .take(MAX_CANDIDATES)
+                    .map(|stored| self.tell_apart(stored))
+                    .collect::<Result<_>>()?;
+                let more = if named.len() > MAX_CANDIDATES { "; and more" } else { "" };
+                Err(format!("{typed:?} is ambiguous; give the id of one: {}{more}", candidates.join("; "))
+                    .into())
+            }
+        }
+    }
+
+    fn tell_apart(&self, stored: &Stored) -> Result<String> {
+        let place = self.related(stored.n, Direction::Out, Some(Link::LocatedIn), 1)?.pop();
+        let place = place.map(|place| format!(" in {}", place.other.name)).unwrap_or_default();
+        Ok(format!("{} ({} {:?}{place})", stored.id, word(&stored.entity_type), stored.name))
+    }
+
+    fn suggest(&self, typed: &str, kinds: &[Kind]) -> Result<String> {
+        let (folded, mut names) = (fold(typed), Vec::<(String, String)>::new());
+        let any =
+            if kinds.is_empty() { vec![None] } else { kinds.iter().map(|kind| Some(word(kind))).collect() };
+        for (kind, (side, order)) in
+            any.iter().flat_map(|kind| [(kind, (">=", "ASC")), (kind, ("<", "DESC"))])
+        {
+            let of_kind = if kind.is_some() { "type = ?3" } else { "?3 IS NULL" };
+            let sql = format!(
+                "SELECT name, folded FROM entities e WHERE {of_kind} AND folded {side} ?2 AND NOT removed AND {VISIBLE}
+                 ORDER BY folded {order} LIMIT {NEIGHBOURS}"
+            );
+            names.extend(self.rows(&sql, (self.who(), &folded, kind), |row| row.try_into())?);
+        }
+        names
+            .extend(self.search(typed, kinds, 5)?.into_iter().map(|hit| (hit.name.clone(), fold(&hit.name))));
+        let likeness = |other: &str| {
+            strsim::jaro_winkler(&folded, other) + if other.contains(&folded) { 0.5 } else { 0.0 }
+        };
+        let mut scored: Vec<_> =
+            names.into_iter().map(|(name, other)| (likeness(&other), format!("{name:?}"))).collect();
+        scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+        scored.dedup();
+        let nearest: Vec<_> = scored.into_iter().take(3).map(|(_, name)| name).collect();
+        Ok(if nearest.is_empty() {
+            "there are none yet".to_owned()
+        } else {
+            format!("the nearest are {}", nearest.join(", "))
+        })
+    }
+}

@@ -1,0 +1,286 @@
+//! The tools that change the map. The author is always the caller, and never an argument.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Tool, image};
+use crate::Result;
+use crate::model::{Entity, Kind, Link, Object, Source, object};
+use crate::store::{Stored, Visit};
+
+const MAX_STEPS: usize = 500;
+
+/// Adds an entity. A robot needs the property "robot", its name in the fleet. A lift is a door.
+/// Example: {"entity_type": "room", "name": "Workshop", "properties": {"area_m2": 18}}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CreateEntity {
+    entity_type: Kind,
+    #[schemars(length(min = 1, max = 255))]
+    name: String,
+    /// Anything worth knowing; it becomes the entity's content.
+    properties: Option<Object>,
+    /// Hides it from all but these keys, and admins.
+    allowed_callers: Option<Vec<String>>,
+}
+
+impl Tool for CreateEntity {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let entity = Entity::new(self.entity_type, &self.name, self.properties.unwrap_or_default());
+        let stored = visit.save(Entity { allowed_callers: self.allowed_callers, ..entity })?;
+        Ok(json!({"entity": visit.whole(&stored)?, "created": true}))
+    }
+}
+
+/// Makes a new version of an entity. Example: {"entity_id": "bench lamp", "updates": {"content": {"colour": "warm"}}}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UpdateEntity {
+    /// Its id or name.
+    entity_id: String,
+    updates: Updates,
+    /// The version that you read. If someone has changed it since, nothing is done.
+    expected_version: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Updates {
+    name: Option<String>,
+    /// Each key replaces the one in the content; null removes it.
+    #[serde(alias = "properties")]
+    content: Option<Object>,
+    source_type: Option<Source>,
+    /// Hides it from all but these keys, and admins; null shows it to all.
+    #[serde(default, deserialize_with = "given")]
+    #[schemars(with = "Option<Vec<String>>")]
+    allowed_callers: Option<Option<Vec<String>>>,
+}
+
+fn given<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> std::result::Result<Option<Option<Vec<String>>>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
+}
+
+fn current(visit: &Visit, typed: &str, expected_version: Option<String>) -> Result<Stored> {
+    let stored = visit.find(typed, &[])?;
+    match expected_version {
+        Some(expected) if expected != stored.version => Err(format!(
+            "{} has changed it, and its version is now {}; read it again, then repeat",
+            stored.user_id, stored.version
+        )
+        .into()),
+        _ => Ok(stored),
+    }
+}
+
+impl Tool for UpdateEntity {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let Updates { name, content, source_type, allowed_callers } = self.updates;
+        let mut applied = object(json!({"name": name, "content": content, "source_type": source_type}));
+        applied.extend(allowed_callers.as_ref().map(|names| ("allowed_callers".to_owned(), json!(names))));
+        let mut entity = current(visit, &self.entity_id, self.expected_version)?.entity;
+        if applied.is_empty() {
+            return Err("updates is empty; give name, content, source_type or allowed_callers".into());
+        }
+        entity.name = name.map_or(entity.name, |name| name.trim().to_owned());
+        entity.source_type = source_type.unwrap_or(entity.source_type);
+        entity.allowed_callers = allowed_callers.unwrap_or(entity.allowed_callers);
+        for (key, value) in content.unwrap_or_default() {
+            if value.is_null() {
+                entity.content.shift_remove(&key)
+            } else {
+                entity.content.insert(key, value)
+            };
+        }
+        let shown = visit.whole(&visit.save(entity)?)?;
+        Ok(
+            json!({"entity_id": shown["id"], "new_version": shown["version"], "changes_applied": applied, "parent_versions": shown["parent_versions"]}),
+        )
+    }
+}
+
+/// Removes an entity, with its relationships, manuals and images. Its history stays.
+/// Example: {"entity_id": "Workshop"}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveEntity {
+    /// Its id or name.
+    entity_id: String,
+    /// The version that you read. If someone has changed it since, nothing is done.
+    expected_version: Option<String>,
+}
+
+impl Tool for RemoveEntity {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let removed = visit.save(Entity {
+            removed: true,
+            ..current(visit, &self.entity_id, self.expected_version)?.entity
+        })?;
+        Ok(json!({"entity_id": removed.id, "new_version": removed.version, "removed": true}))
+    }
+}
+
+/// Relates two entities. A doorway is two connects_to, from the door to each room. A robot that is located_in
+/// a room leaves its last one. Example: {"from_entity_id": "Tumbller", "to_entity_id": "kitchen", "relationship_type": "located_in"}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CreateRelationship {
+    /// An id or a name.
+    from_entity_id: String,
+    /// An id or a name.
+    to_entity_id: String,
+    relationship_type: Link,
+    /// For connects_to: one_way (boolean), distance_m, and via (direct, door, lift or window).
+    properties: Option<Object>,
+}
+
+impl Tool for CreateRelationship {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let (from, to) = (visit.find(&self.from_entity_id, &[])?, visit.find(&self.to_entity_id, &[])?);
+        let (relationship, created) =
+            visit.relate(&from, self.relationship_type, &to, self.properties.unwrap_or_default())?;
+        let shown = visit
+            .show_relationship(&from, &relationship, &to)?
+            .ok_or("that passage is not yours to change")?;
+        Ok(json!({"relationship": shown, "created": created}))
+    }
+}
+
+/// Removes a relationship, named by its id or by its ends and type.
+/// Example: {"from_entity_id": "bench lamp", "to_entity_id": "lab", "relationship_type": "located_in"}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveRelationship {
+    /// As get_entity gives it.
+    relationship_id: Option<String>,
+    from_entity_id: Option<String>,
+    to_entity_id: Option<String>,
+    relationship_type: Option<Link>,
+}
+
+impl Tool for RemoveRelationship {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        const NONE: &str = "there is no such relationship; get_entity lists those of an entity";
+        let found =
+            match (self.relationship_id, self.from_entity_id, self.relationship_type, self.to_entity_id) {
+                (Some(id), None, None, None) => visit.relationship(id.trim())?,
+                (None, Some(from), Some(link), Some(to)) => {
+                    let (from, to) = (visit.find(&from, &[])?, visit.find(&to, &[])?);
+                    visit.between(&from, link, &to)?.map(|relationship| (from, relationship, to))
+                }
+                _ => {
+                    return Err(
+                        "give relationship_id, or else from_entity_id, to_entity_id and relationship_type"
+                            .into(),
+                    );
+                }
+            };
+        let (from, relationship, to) = found.ok_or(NONE)?;
+        let shown = visit.show_relationship(&from, &relationship, &to)?.ok_or(NONE)?;
+        visit.unrelate(&from, &relationship, &to)?;
+        Ok(json!({"relationship": shown, "removed": true}))
+    }
+}
+
+fn link(visit: &Visit, from: &Stored, link: Link, to: &Stored) -> Result<Option<Value>> {
+    visit.show_relationship(from, &visit.relate(from, link, to, Object::new())?.0, to)
+}
+
+/// It is hidden from whoever the device is.
+fn attach(visit: &Visit, device: &Stored, entity: Entity) -> Result<Stored> {
+    visit.save(Entity {
+        attached_to: Some(device.id.clone()),
+        allowed_callers: device.allowed_callers.clone(),
+        ..entity
+    })
+}
+
+/// Adds a manual to a device or a robot. Example: {"device_id": "bench lamp", "title": "Lamp manual", "content": "Hold the switch to dim."}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AddDeviceManual {
+    /// Its id or name.
+    device_id: String,
+    title: String,
+    /// Up to 1 MiB.
+    content: String,
+    /// Default markdown.
+    format: Option<String>,
+}
+
+impl Tool for AddDeviceManual {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let device = visit.find(&self.device_id, Kind::EQUIPMENT)?;
+        let content =
+            object(json!({"content": self.content, "format": self.format.as_deref().unwrap_or("markdown")}));
+        let manual = attach(visit, &device, Entity::new(Kind::Manual, &self.title, content))?;
+        Ok(
+            json!({"manual": visit.whole(&manual)?, "relationship": link(visit, &device, Link::DocumentedBy, &manual)?}),
+        )
+    }
+}
+
+/// Adds a picture to a device or a robot; get_entity returns it.
+/// Example: {"device_id": "bench lamp", "image_data": "R0lGODlhAQABAAAAACwAAAAAAQABAAACAkQBADs=", "caption": "The switch"}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AddDeviceImage {
+    /// Its id or name.
+    device_id: String,
+    /// A PNG, JPEG, GIF or WebP of up to 10 MiB, in base64.
+    image_data: String,
+    caption: Option<String>,
+}
+
+impl Tool for AddDeviceImage {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let (device, bytes) =
+            (visit.find(&self.device_id, Kind::EQUIPMENT)?, image::decode(&self.image_data)?);
+        let mut content = object(json!(image::check(&bytes)?));
+        content.extend(self.caption.map(|caption| ("caption".to_owned(), json!(caption))));
+        let note = attach(
+            visit,
+            &device,
+            Entity::new(Kind::Note, &format!("Image of {:.240}", device.name), content),
+        )?;
+        visit.set_image(note.n, &bytes)?;
+        Ok(json!({"image": visit.whole(&note)?, "relationship": link(visit, &device, Link::HasBlob, &note)?}))
+    }
+}
+
+/// Writes down how something is done.
+/// Example: {"title": "Change the bulb", "steps": ["Unplug it", "Swap the bulb"], "category": "maintenance", "related_entities": ["bench lamp"]}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CreateProcedure {
+    title: String,
+    #[schemars(length(min = 1, max = MAX_STEPS))]
+    steps: Vec<String>,
+    category: String,
+    /// Ids or names of the devices, robots and homes that it is for.
+    related_entities: Option<Vec<String>>,
+}
+
+impl Tool for CreateProcedure {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let subjects = self.related_entities.unwrap_or_default();
+        if !(1..=MAX_STEPS).contains(&self.steps.len()) || subjects.len() > MAX_STEPS {
+            return Err(format!(
+                "a procedure has 1 to {MAX_STEPS} steps, and up to as many related entities"
+            )
+            .into());
+        }
+        let subjects: Vec<_> =
+            subjects.iter().map(|subject| visit.find(subject, &[])).collect::<Result<_>>()?;
+        let content = object(json!({"steps": self.steps, "category": self.category.trim()}));
+        let procedure = visit.save(Entity::new(Kind::Procedure, &self.title, content))?;
+        let relationships: Vec<_> = subjects
+            .iter()
+            .map(|subject| link(visit, &procedure, Link::ProcedureFor, subject))
+            .collect::<Result<_>>()?;
+        Ok(json!({"procedure": visit.whole(&procedure)?, "relationships": relationships}))
+    }
+}

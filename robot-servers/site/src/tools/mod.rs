@@ -1,0 +1,119 @@
+//! The tools. Each is a struct of its arguments, whose comments are what a model reads.
+
+mod edit;
+pub mod image;
+pub mod monitor;
+mod read;
+#[cfg(test)]
+mod tests;
+
+use rmcp::model::{CallToolResult, ToolAnnotations};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::Result;
+use crate::model::Object;
+use crate::store::{Caller, Store, Visit};
+
+/// No list in a result is longer.
+const MAX_LIST: u32 = 500;
+
+pub trait Arguments: DeserializeOwned + JsonSchema {
+    const NAME: &str;
+    const READS: bool;
+
+    fn definition() -> rmcp::model::Tool {
+        let settings = schemars::generate::SchemaSettings::draft2020_12()
+            .with(|settings| settings.inline_subschemas = true);
+        let mut schema =
+            crate::model::object(settings.into_generator().into_root_schema_for::<Self>().to_value());
+        schema.retain(|key, _| !["$schema", "title"].contains(&key.as_str()));
+        let description =
+            schema.shift_remove("description").and_then(|text| Some(text.as_str()?.replace('\n', " ")));
+        let hints = ToolAnnotations::new()
+            .read_only(Self::READS)
+            .destructive(Self::NAME.starts_with("remove"))
+            .open_world(false);
+        rmcp::model::Tool::new(Self::NAME, description.unwrap_or_default(), schema).with_annotations(hints)
+    }
+
+    fn read(given: Object) -> Result<Self> {
+        serde_json::from_value(given.into())
+            .map_err(|error| format!("{:.300}; see this tool's schema", error.to_string()).into())
+    }
+}
+
+/// A tool that is done within one transaction.
+trait Tool: Arguments {
+    fn run(self, visit: &Visit) -> Result<Value>;
+
+    fn result(self, visit: &Visit) -> Result<CallToolResult> {
+        self.run(visit).map(CallToolResult::structured)
+    }
+}
+
+macro_rules! tools {
+    ($($name:literal $tool:ty, reads: $reads:literal;)+) => {
+        $(impl Arguments for $tool {
+            const NAME: &str = $name;
+            const READS: bool = $reads;
+        })+
+
+        pub fn definitions() -> Vec<rmcp::model::Tool> {
+            vec![$(<$tool>::definition(),)+ monitor::MonitorDevice::definition()]
+        }
+
+        /// `None` if no tool that is done at once has this name.
+        pub fn call(store: &mut Store, caller: &Caller, name: &str, given: Object) -> Option<Result<CallToolResult>> {
+            match name {
+                $($name => Some(run::<$tool>(store, caller, given)),)+
+                _ => None,
+            }
+        }
+    };
+}
+
+tools! {
+    "get_devices_in_room" read::GetDevicesInRoom, reads: true;
+    "find_device_controls" read::FindDeviceControls, reads: true;
+    "get_room_connections" read::GetRoomConnections, reads: true;
+    "search_entities" read::SearchEntities, reads: true;
+    "find_procedures" read::FindProcedures, reads: true;
+    "get_entity" read::GetEntity, reads: true;
+    "get_entity_history" read::GetEntityHistory, reads: true;
+    "create_entity" edit::CreateEntity, reads: false;
+    "update_entity" edit::UpdateEntity, reads: false;
+    "remove_entity" edit::RemoveEntity, reads: false;
+    "create_relationship" edit::CreateRelationship, reads: false;
+    "remove_relationship" edit::RemoveRelationship, reads: false;
+    "add_device_manual" edit::AddDeviceManual, reads: false;
+    "add_device_image" edit::AddDeviceImage, reads: false;
+    "create_procedure" edit::CreateProcedure, reads: false;
+}
+
+fn run<T: Tool>(store: &mut Store, caller: &Caller, given: Object) -> Result<CallToolResult> {
+    let tool = T::read(given)?;
+    if T::READS {
+        store.read(caller, |visit| tool.result(visit))
+    } else {
+        store.write(caller, |visit| tool.result(visit))
+    }
+}
+
+/// Models often quote numbers.
+fn number<'de, D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<Option<u32>, D::Error> {
+    let given: Value = serde::Deserialize::deserialize(deserializer)?;
+    let number =
+        given.as_f64().or_else(|| given.as_str()?.trim().parse().ok()).filter(|number| number.fract() == 0.0);
+    match number {
+        None if !given.is_null() => Err(serde::de::Error::custom(format!("{given} is not a whole number"))),
+        number => Ok(number.map(|number| number as u32)),
+    }
+}
+
+fn within(name: &str, given: Option<u32>, usual: u32, most: u32) -> Result<u32> {
+    Some(given.unwrap_or(usual))
+        .filter(|number| (1..=most).contains(number))
+        .ok_or_else(|| format!("{name} must be from 1 to {most}").into())
+}

@@ -1,0 +1,255 @@
+//! The tools that only read.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rmcp::model::{CallToolResult, ContentBlock};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{MAX_LIST, Tool, number, within};
+use crate::Result;
+use crate::model::{Kind, Link};
+use crate::names::fold;
+use crate::routes::{Layout, Passage};
+use crate::store::{Direction, Related, Stored, Visit};
+
+const MAX_QUERY: usize = 1000;
+
+/// Puts a list under `key`, and says so if it is cut. Ask for one item more than [`MAX_LIST`].
+fn with_list(mut result: Value, key: &str, visit: &Visit, found: &[Stored]) -> Result<Value> {
+    let shown: Vec<_> =
+        found.iter().take(MAX_LIST as usize).map(|stored| visit.whole(stored)).collect::<Result<_>>()?;
+    if shown.len() < found.len() {
+        result["truncated"] = json!(true);
+    }
+    (result["count"], result[key]) = (json!(shown.len()), json!(shown));
+    Ok(result)
+}
+
+/// Lists the devices and robots in a room. Example: {"room_name": "kitchen"}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetDevicesInRoom {
+    /// Its name or id.
+    room_name: String,
+}
+
+impl Tool for GetDevicesInRoom {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let room = visit.find(&self.room_name, &[Kind::Room])?;
+        let inside = visit.related(room.n, Direction::In, Some(Link::LocatedIn), MAX_LIST + 1)?;
+        let devices: Vec<_> = inside.into_iter().map(|related| related.other).collect();
+        with_list(json!({"room": visit.whole(&room)?}), "devices", visit, &devices)
+    }
+}
+
+/// Lists what can be read and set on a device, as the map last recorded it. It operates nothing.
+/// Example: {"device_name": "bench lamp"}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FindDeviceControls {
+    /// Its name or id.
+    device_name: String,
+}
+
+impl Tool for FindDeviceControls {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let device = visit.find(&self.device_name, Kind::EQUIPMENT)?;
+        let services = || device.content.get("services").and_then(Value::as_array).into_iter().flatten();
+        let control = |it: &Value| {
+            let writable = it["perms"].as_array().is_some_and(|perms| perms.contains(&json!("pw")));
+            json!({"name": it["type"], "type": it["format"].as_str().unwrap_or("unknown"), "value": it["value"], "writable": writable})
+        };
+        let controls: Vec<_> = services()
+            .filter_map(|service| service["characteristics"].as_array())
+            .flatten()
+            .map(control)
+            .collect();
+        let kinds: Vec<_> =
+            services().filter_map(|service| service["type"].as_str().or(service.as_str())).collect();
+        Ok(json!({"device": visit.whole(&device)?, "controls": controls, "services": kinds}))
+    }
+}
+
+/// Finds the shortest way between two rooms, through doors and lifts; the path is empty if there is none.
+/// With no to_room, lists the ways out of a room. Example: {"from_room": "dock", "to_room": "kitchen"}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetRoomConnections {
+    /// A room's name or id.
+    from_room: String,
+    /// A room's name or id.
+    to_room: Option<String>,
+}
+
+impl Tool for GetRoomConnections {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let (from, layout) = (visit.find(&self.from_room, &[Kind::Room])?, visit.layout()?);
+        let number = |room: &Stored| layout.number_of(&room.id).ok_or("the map has just changed; try again");
+        let start = number(&from)?;
+        let Some(to) = self.to_room.filter(|name| !name.trim().is_empty()) else {
+            let connection = |passage: &Passage| {
+                let via = passage
+                    .doors
+                    .first()
+                    .map_or(json!({"id": null, "name": null, "type": "direct"}), |door| {
+                        place(&layout, *door)
+                    });
+                json!({"to_room": place(&layout, passage.to), "via": via, "path": path(&layout, start, &[passage])})
+            };
+            let connections: Vec<_> =
+                layout.exits(start, visit.caller).take(MAX_LIST as usize).map(connection).collect();
+            return Ok(json!({"from_room": visit.whole(&from)?, "connections": connections}));
+        };
+        let to = visit.find(&to, &[Kind::Room])?;
+        let route = layout.route(start, number(&to)?, visit.caller);
+        let metres =
+            route.as_ref().and_then(|steps| steps.iter().map(|step| step.metres).sum::<Option<f64>>());
+        let (path, metres) = (
+            route.map(|steps| path(&layout, start, &steps)),
+            metres.map(|metres| (metres.abs() * 10.0).round() / 10.0),
+        );
+        Ok(
+            json!({"from_room": visit.whole(&from)?, "to_room": visit.whole(&to)?, "path": path.unwrap_or_default(), "distance_m": metres}),
+        )
+    }
+}
+
+fn place(layout: &Layout, number: usize) -> Value {
+    let place = &layout.places[number];
+    json!({"id": place.id, "name": place.name, "type": place.entity_type})
+}
+
+fn path(layout: &Layout, start: usize, steps: &[&Passage]) -> Vec<Value> {
+    let places = steps.iter().flat_map(|step| step.doors.iter().chain([&step.to]));
+    [&start].into_iter().chain(places).map(|number| place(layout, *number)).collect()
+}
+
+/// Searches names and content for words, best first. Example: {"query": "charger", "entity_types": ["device"]}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SearchEntities {
+    /// Plain words; nothing in them is an operator.
+    #[schemars(length(min = 1, max = MAX_QUERY))]
+    query: String,
+    /// Only entities of these types.
+    entity_types: Option<Vec<Kind>>,
+    /// Default 10.
+    #[serde(default, deserialize_with = "number")]
+    #[schemars(range(min = 1, max = 100))]
+    limit: Option<u32>,
+}
+
+impl Tool for SearchEntities {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let (limit, mut kinds) =
+            (within("limit", self.limit, 10, 100)?, self.entity_types.unwrap_or_default());
+        if !(1..=MAX_QUERY).contains(&self.query.trim().chars().count()) {
+            return Err(format!("a query has 1 to {MAX_QUERY} characters").into());
+        }
+        kinds.sort_by_key(|kind| *kind as u8);
+        kinds.dedup();
+        let results = visit.search(&self.query, &kinds, limit as usize)?;
+        Ok(json!({"query": self.query, "count": results.len(), "results": results}))
+    }
+}
+
+/// Lists procedures, each with its steps. Example: {"category": "safety", "related_to": "Tello"}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FindProcedures {
+    /// Only those of this category.
+    category: Option<String>,
+    /// Only those for the entity with this name or id.
+    related_to: Option<String>,
+}
+
+impl Tool for FindProcedures {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let [category, subject] =
+            [self.category, self.related_to].map(|text| text.filter(|text| !text.trim().is_empty()));
+        let Some(subject) = subject else {
+            return with_list(
+                json!({}),
+                "procedures",
+                visit,
+                &visit.of_kind(Kind::Procedure, category.as_deref(), MAX_LIST + 1)?,
+            );
+        };
+        let (subject, mut found) = (visit.find(&subject, &[])?, Vec::<Stored>::new());
+        for (direction, link) in [(Direction::In, Link::ProcedureFor), (Direction::Out, Link::DocumentedBy)] {
+            for Related { other, .. } in visit.related(subject.n, direction, Some(link), u32::MAX)? {
+                let own = other.content.get("category").and_then(Value::as_str).map(fold);
+                let is_wanted = other.entity_type == Kind::Procedure
+                    && category.as_deref().is_none_or(|wanted| Some(fold(wanted)) == own);
+                found.extend((is_wanted && found.iter().all(|known| known.n != other.n)).then_some(other));
+            }
+        }
+        with_list(json!({}), "procedures", visit, &found)
+    }
+}
+
+/// Returns an entity with its relationships; an image also comes as a picture. Example: {"entity_id": "Tello"}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetEntity {
+    /// Its id or name.
+    entity_id: String,
+}
+
+impl Tool for GetEntity {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let (entity, mut relationships) = (visit.find(&self.entity_id, &[])?, Vec::new());
+        for Related { relationship, other } in visit.related(entity.n, Direction::Out, None, MAX_LIST)? {
+            relationships.extend(visit.show_relationship(&entity, &relationship, &other)?);
+        }
+        for Related { relationship, other } in visit.related(entity.n, Direction::In, None, MAX_LIST)? {
+            relationships.extend(visit.show_relationship(&other, &relationship, &entity)?);
+        }
+        Ok(json!({"entity": visit.whole(&entity)?, "relationships": relationships}))
+    }
+
+    fn result(self, visit: &Visit) -> Result<CallToolResult> {
+        let image = visit.image(visit.find(&self.entity_id, &[])?.n)?;
+        let mut result = CallToolResult::structured(self.run(visit)?);
+        if let Some(bytes) = image {
+            result.content.push(ContentBlock::image(
+                BASE64_STANDARD.encode(&bytes),
+                super::image::check(&bytes)?.mime_type,
+            ));
+        }
+        Ok(result)
+    }
+}
+
+/// Lists an entity's versions, newest first, each with its author; also of one that was removed.
+/// Example: {"entity_id": "bench lamp"}
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetEntityHistory {
+    /// Its id or name.
+    entity_id: String,
+    /// Default 50.
+    #[serde(default, deserialize_with = "number")]
+    #[schemars(range(min = 1, max = MAX_LIST))]
+    limit: Option<u32>,
+    /// Only versions before this one, for the next page.
+    before: Option<String>,
+}
+
+impl Tool for GetEntityHistory {
+    fn run(self, visit: &Visit) -> Result<Value> {
+        let (entity, limit) =
+            (visit.find_even_removed(&self.entity_id, &[])?, within("limit", self.limit, 50, MAX_LIST)?);
+        let found = visit.history(entity.n, self.before.as_deref(), limit + 1)?;
+        let versions: Vec<_> = found
+            .iter()
+            .take(limit as usize)
+            .map(|version| visit.show(entity.n, version))
+            .collect::<Result<_>>()?;
+        Ok(
+            json!({"entity_id": entity.id, "count": versions.len(), "truncated": found.len() > versions.len(), "versions": versions}),
+        )
+    }
+}
