@@ -39,8 +39,11 @@ export async function toolsOf(robot) {
   return body.tools;
 }
 
+/** @param {string} path Under /v0/topics. */
+export const getTopics = (path) => fetch(route(`v0/topics${path}`), { headers: credential() });
+
 /** @type {(outcome: Answer["outcome"], text: string) => Answer} */
-const failure = (outcome, text) => ({ outcome, content: [{ type: "text", text }] });
+export const failure = (outcome, text) => ({ outcome, content: [{ type: "text", text }] });
 
 /**
  * Never throws and never repeats. Aborting cancels the call.

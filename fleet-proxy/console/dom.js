@@ -63,6 +63,12 @@ export const outcomePill = (outcome) => pill(...(OUTCOMES[outcome] ?? [outcome, 
 export const plain = (text) =>
   text.replace(/[^\P{Cc}\n\t]|[\p{Cf}\p{Zl}\p{Zp}]/gu, (mark) => `\\u{${mark.codePointAt(0)?.toString(16)}}`);
 
+/**
+ * For what should be text but is a stranger's, and so may be any JSON.
+ * @param {unknown} value
+ */
+export const textOf = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+
 /** @param {number} seconds */
 export function span(seconds) {
   const whole = Math.max(0, Math.floor(seconds));

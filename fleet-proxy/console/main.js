@@ -8,6 +8,7 @@ import { stop } from "./estop.js";
 import { addCalls, restartFeed } from "./feed.js";
 import { Link, now } from "./link.js";
 import { Robots } from "./robots.js";
+import { checkTopic, resetTopic, showSeat } from "./topic.js";
 
 /** @import { News, You } from "./types.js" */
 
@@ -29,6 +30,7 @@ let connectingSince = Date.now();
 function onNews(news, isFirst) {
   if (news.you) become(news.you);
   robots?.hear(news, isFirst || news.you !== undefined);
+  if (isFirst) checkTopic();
   if (news.approvals) showApprovals(news.approvals);
   if (news.calls) addCalls(news.calls, news.calls_skipped ?? false);
 }
@@ -38,6 +40,7 @@ function become(you) {
   if (JSON.stringify(you) !== identity) {
     identity = JSON.stringify(you);
     robots?.clear();
+    resetTopic();
     robots = you && new Robots(you.tools, link);
   }
   restartFeed(you?.role === "admin");
@@ -76,6 +79,7 @@ function showLink() {
     lost.textContent = "No connection to the fleet. Nothing here is live, and a stop may not get through.";
   }
   lost.dataset.age = link.heardAt ? `Last heard ${span((now() - link.heardAt) / 1000)} ago.` : "";
+  showSeat();
   stopAll.disabled = state === "signed out";
   document.title = `${state === "offline" ? "OFFLINE · " : approvalCount() ? `(${approvalCount()}) ` : ""}fleet`;
 }

@@ -10,11 +10,12 @@ import { fieldsOf } from "./form.js";
 const MAX_TEXT = 200_000;
 
 /**
- * @param {string} robot
+ * @param {string} owner A robot, or a peer in a topic.
  * @param {Tool} tool
+ * @param {typeof call} [by] Another way to it than /fleet/mcp.
  */
-export function toolView(robot, { name, description, inputSchema, annotations, _meta }) {
-  const send = _meta?.["fleet/stop"] ? call : callUnlessBusy;
+export function toolView(owner, { name, description, inputSchema, annotations, _meta }, by) {
+  const send = by ?? (_meta?.["fleet/stop"] ? call : callUnlessBusy);
   const fields = readableFields(inputSchema);
   const result = el("div", { className: "result", role: "status" });
   const submit = el("button", { className: "primary" }, "Call");
@@ -41,7 +42,7 @@ export function toolView(robot, { name, description, inputSchema, annotations, _
       ),
     );
     const onProgress = (/** @type {string} */ message) => (progress.textContent = plain(message));
-    const answer = await send(robot, name, fields.json(), { signal: request.signal, onProgress });
+    const answer = await send(owner, name, fields.json(), { signal: request.signal, onProgress });
     submit.disabled = false;
     fill(result, el("div", {}, outcomePill(answer.outcome)), ...answer.content.map(blockView));
   };

@@ -1,4 +1,4 @@
-// What /fleet/watch and the tools routes send.
+// What /fleet/watch, the tools routes and the topic gateway send.
 
 export interface You {
   name: string;
@@ -105,4 +105,20 @@ export interface Tool {
 export interface Answer {
   outcome: "ok" | "error" | "not_sent" | "unknown";
   content: Block[];
+}
+
+export interface Peer {
+  id: string;
+  kind: string;
+}
+
+export interface Envelope {
+  id: string;
+  ts: string;
+  from: string;
+  to?: string[];
+  kind: "mcp" | "presence" | "system";
+  correlation_id?: string;
+  /** The gateway vouches for the envelope, but a peer may put anything in here. */
+  payload: Record<string, any>;
 }
