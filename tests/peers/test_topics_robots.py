@@ -279,13 +279,15 @@ def test_a_call_can_be_cancelled_after_its_robot_has_left_the_space(fleet, gatew
         admin.cancel(hold)
 
 
-def test_a_frozen_proxy_does_not_run_the_call_of_one_who_has_left(fleet, gateway, ran):
+@pytest.mark.parametrize("count", [1, 100])
+def test_a_frozen_proxy_does_not_run_the_calls_of_one_who_has_left(fleet, gateway, ran, count):
     ada, bob = gateway.crowd(2)
     ada.call("bot", "getenv")
     proxy = fleet.status()["proxy"]["pid"]
     os.kill(proxy, signal.SIGSTOP)
     try:
-        ada.begin("bot", "note", text="late")
+        for _ in range(count):
+            ada.begin("bot", "note", text="late")
         ada.socket.close_socket()
     finally:
         os.kill(proxy, signal.SIGCONT)
