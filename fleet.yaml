@@ -17,4 +17,4 @@ robots:
 
   site: # a map of the place, for a model to find its way by
     command: site-mcp
-    args: [--db, .fleet/site.db, --example] # your own: leave out --example, and see `site-mcp import`
+    args: [--db, .fleet/example-site.db, --example] # your own: args: [--db, site.db], and see `site-mcp import`

@@ -154,6 +154,9 @@ Example:
 
 MQTT_USERNAME and MQTT_PASSWORD sign in to the broker.")]
     Mqtt(crate::mqtt::Options),
+    /// Talk in a topic, see who is there, and call their tools
+    #[command(after_help = "Example:\n  fleet chat fleet\n\nFLEET_KEY may hold a key's token.")]
+    Chat(crate::chat::Options),
     /// Write a crate for a new robot, in a folder of that name
     #[command(after_help = "Example:\n  fleet new-robot arm")]
     NewRobot { name: String },

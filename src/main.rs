@@ -6,6 +6,7 @@ mod audit;
 mod catalog;
 #[cfg(feature = "chain")]
 mod chain;
+mod chat;
 mod connect;
 mod console;
 mod errand;
@@ -80,6 +81,7 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Chain(verb) => block_on(chain::run(verb, &target, json)),
         Verb::Catalog(verb) => block_on(catalog::run(verb, &target, json)),
         Verb::Mqtt(options) => block_on(mqtt::run(options, target)),
+        Verb::Chat(options) => block_on(chat::run(options, target, json)),
         Verb::NewRobot { name } => new_robot::create(name),
         Verb::Completions { shell } => {
             let mut script = Vec::new();

@@ -14,7 +14,7 @@ use crate::reach::{Access, Robot, robot_names};
 use crate::target::Target;
 
 /// The schema only helps to type the arguments. A busy robot's stop must not wait long for it.
-const SCHEMA_PATIENCE: Duration = Duration::from_secs(1);
+pub const SCHEMA_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -41,12 +41,9 @@ pub async fn tools(target: &Target, name: Option<String>, json: bool) -> Result<
         }
     }
     let row = |tool: &Value| {
-        let text =
-            |key: &str| tool[key].as_str().and_then(|text| text.trim().lines().next()).unwrap_or_default();
-        let arguments: Vec<_> =
-            tool["inputSchema"]["properties"].as_object().into_iter().flat_map(Map::keys).cloned().collect();
-        let summary = text("description").split_inclusive(". ").next().unwrap_or_default();
-        [text("robot").to_owned(), text("name").to_owned(), arguments.join(" "), summary.to_owned()]
+        let ([robot, name], [arguments, summary]) =
+            (["robot", "name"].map(|key| tool[key].as_str().unwrap_or_default().to_owned()), outline(tool));
+        [robot, name, arguments, summary]
     };
     match json {
         true => print_json(&json!({"tools": tools}))?,
@@ -54,6 +51,17 @@ pub async fn tools(target: &Target, name: Option<String>, json: bool) -> Result<
         false => print_table(["ROBOT", "TOOL", "ARGUMENTS", "DESCRIPTION"], tools.iter().map(row))?,
     }
     if failures.is_empty() { Ok(()) } else { Err(Error::failed(failures.join("\n"))) }
+}
+
+/// The names of a tool's arguments, and the first sentence of its description.
+pub fn outline(tool: &Value) -> [String; 2] {
+    let arguments = tool["inputSchema"]["properties"].as_object().into_iter().flat_map(Map::keys).cloned();
+    let first_line =
+        tool["description"].as_str().and_then(|text| text.trim().lines().next()).unwrap_or_default();
+    [
+        arguments.collect::<Vec<_>>().join(" "),
+        first_line.split_inclusive(". ").next().unwrap_or_default().to_owned(),
+    ]
 }
 
 pub async fn call(
@@ -98,7 +106,7 @@ pub async fn call(
     }
 }
 
-fn readable(result: &Value) -> String {
+pub fn readable(result: &Value) -> String {
     let block = |block: &Value| match (
         block["text"].as_str(),
         block["mimeType"].as_str().filter(|_| block["data"].is_string()),
@@ -114,7 +122,7 @@ fn readable(result: &Value) -> String {
 }
 
 /// One JSON object, or `key=value` pairs in which a value is text if the schema says so, or is not JSON.
-fn arguments(words: &[String], schema: &Value) -> Result<Map<String, Value>, Error> {
+pub fn arguments(words: &[String], schema: &Value) -> Result<Map<String, Value>, Error> {
     const FORMS: &str = "write key=value pairs, or one JSON object in single quotes";
     if words.first().is_some_and(|word| word.trim_start().starts_with('{')) {
         return serde_json::from_str(&words.join(" "))

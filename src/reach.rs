@@ -34,7 +34,7 @@ pub async fn ask_the_fleet(
 #[derive(Clone)]
 pub struct Access {
     url: String,
-    token: String,
+    pub token: String,
 }
 
 impl Access {
@@ -50,6 +50,10 @@ impl Access {
 
     pub fn with_key(self, key: Option<String>) -> Self {
         Self { token: key.unwrap_or(self.token), ..self }
+    }
+
+    pub fn gateway(&self) -> Result<fleet_agent::Gateway, Error> {
+        Ok(fleet_agent::Gateway::new(&self.url)?.with_key(&self.token))
     }
 
     pub fn route(&self, path: &str) -> Result<Endpoint, Error> {
@@ -143,8 +147,8 @@ impl Robot {
     }
 }
 
-fn show_progress(params: &Value) {
-    let message = params["message"].as_str().unwrap_or_default();
+pub fn show_progress(params: &Value) {
+    let message = params["message"].as_str().unwrap_or_default().replace('\n', " ");
     match params["progress"].as_f64() {
         // The wait for approval counts up to zero.
         Some(done) if done < 0.0 => warn(&format!("{message} ({} s left)", -done)),

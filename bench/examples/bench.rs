@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use fleet_bench::{Result, Workbench, bridges, chaos, estop, recovery, scale, site};
+use fleet_bench::{Result, Workbench, bridges, chaos, estop, recovery, scale, site, topics};
 
 /// Measures fleet. Tables go to stdout, progress to stderr.
 #[derive(Parser)]
@@ -36,6 +36,8 @@ enum Run {
     Chaos(chaos::Options),
     /// Time look-ups, search and paths in a large map
     Site(site::Options),
+    /// Time calls among many agents in one topic, with and without load on the bridge
+    Topics(topics::Options),
 }
 
 fn run(arguments: Arguments) -> Result<()> {
@@ -47,6 +49,7 @@ fn run(arguments: Arguments) -> Result<()> {
         Run::Scale(options) => scale::run(&bench, &options),
         Run::Estop(options) => estop::run(&bench, &options),
         Run::Site(options) => site::run(&bench, &options),
+        Run::Topics(options) => topics::run(&bench, &options),
         Run::Chaos(options) => chaos::run(&bench, &options),
     }
 }

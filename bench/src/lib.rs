@@ -15,6 +15,7 @@ mod report;
 pub mod scale;
 mod server;
 pub mod site;
+pub mod topics;
 mod workbench;
 
 pub use workbench::Workbench;

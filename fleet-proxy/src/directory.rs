@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use fleet_mcp::topic::{Peer, PeerKind};
 use serde_json::{Map, Value, json};
 
 use crate::bridge::Bridge;
@@ -49,6 +50,13 @@ pub fn robot(bridge: &Bridge, caller: &Caller) -> Value {
         "metadata": profile::metadata(profile.as_deref(), &robot.metadata),
         "tools": tools(bridge, caller),
     })
+}
+
+/// The robot as a participant of topics.
+pub fn peer(bridge: &Bridge) -> Peer {
+    let metadata = profile::metadata(bridge.profile().as_deref(), &bridge.robot().metadata);
+    let name = metadata["name"].as_str().filter(|name| !name.is_empty()).unwrap_or(&bridge.name);
+    Peer::new(&bridge.name, &format!("{name:.100}"), PeerKind::Robot)
 }
 
 fn endpoint(bridge: &Bridge) -> String {

@@ -18,6 +18,7 @@ mod profile;
 mod proxy;
 mod record;
 mod supervisor;
+mod topics;
 mod wire;
 
 use std::io::Write;

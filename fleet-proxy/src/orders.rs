@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fleet_control::channel::{self, Receiver};
-use fleet_control::command::Greeting;
+use fleet_control::command::{Greeting, State};
 use fleet_control::link::{FromProxy, Setup, ToProxy};
 use fleet_control::processes::{Group, Run};
 use futures_util::future::join_all;
@@ -18,12 +18,15 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use crate::proxy::Proxy;
 use crate::supervisor::Supervisor;
-use crate::{fleet_tools, http, hub};
+use crate::{directory, fleet_tools, http, hub};
 
 /// How long a robot may take to leave once its input has ended, before it gets SIGTERM.
 const LEAVE_AFTER_INPUT: Duration = Duration::from_secs(2);
 /// How long the last replies get to reach their clients.
 const LAST_REPLIES: Duration = Duration::from_millis(10);
+
+/// How long the topics' history gets to reach the disk.
+const LAST_HISTORY: Duration = Duration::from_millis(500);
 
 struct Orders {
     proxy: Rc<Proxy>,
@@ -94,6 +97,8 @@ impl Orders {
                     bridge.restarts.set(restarts);
                     bridge.started.set(uptime.and_then(|uptime| Instant::now().checked_sub(uptime)));
                     bridge.set_state(state, returning, last_exit);
+                    let peer = (state == State::Ready).then(|| directory::peer(&bridge));
+                    proxy.topics.with(|rooms| rooms.set_robot(name.as_str(), peer));
                 }
             }
             ToProxy::Attach { name, group, opening } => {
@@ -125,6 +130,7 @@ impl Orders {
             ToProxy::Unwatch(group) => drop(self.watched.remove(&group.pid)),
             ToProxy::Ping(ping) => {
                 proxy.flush_logs();
+                proxy.topics.report_trouble();
                 proxy.supervisor.tell(&FromProxy::Pong(ping));
             }
             ToProxy::Answer(id, answer) => proxy.supervisor.on_answer(id, answer),
@@ -147,6 +153,7 @@ impl Orders {
         join_all(bridges.iter().map(|bridge| bridge.release(true))).await;
         bridges.iter().for_each(|bridge| bridge.retire("is stopped, as the fleet is going down"));
         self.proxy.recorder.flush();
+        let _ = tokio::time::timeout(LAST_HISTORY, self.proxy.topics.close()).await;
         run.end(if run.groups.is_empty() { Duration::ZERO } else { LEAVE_AFTER_INPUT }).await;
         tokio::time::sleep(LAST_REPLIES).await;
     }

@@ -18,6 +18,7 @@ use crate::gate::{Caller, Door, grants};
 use crate::http::Doorstep;
 use crate::record::{Recorder, Redactor};
 use crate::supervisor::Supervisor;
+use crate::topics::Topics;
 
 /// The name of the bridge behind `/fleet/mcp`.
 pub const FLEET: &str = "fleet";
@@ -39,6 +40,7 @@ pub struct Proxy {
     pub gateway: RefCell<Gateway>,
     pub discoveries: Discoveries,
     pub doorstep: Doorstep,
+    pub topics: Topics,
     pub recorder: Rc<Recorder>,
     pub ids: Ids,
     pub has_log_lines: Rc<Notify>,
@@ -54,8 +56,10 @@ impl Proxy {
         let grants = state.load_strictly(GRANTS_FILE, grants::VERSION).ok().flatten().unwrap_or_default();
         let mut door = Door::new(setup.signer.clone(), &setup.mark, grants);
         door.hosts.machine_name = nix::unistd::gethostname().unwrap_or_default().display().to_string();
+        let supervisor = Rc::new(supervisor);
         let proxy = Rc::new(Self {
-            supervisor: Rc::new(supervisor),
+            topics: Topics::new(state.clone(), Rc::clone(&supervisor)),
+            supervisor,
             signer: setup.signer.clone(),
             generation: setup.generation,
             door: RefCell::new(door),
@@ -155,6 +159,7 @@ impl Proxy {
         let removed = self.bridges.borrow_mut().remove(name);
         removed.iter().for_each(|bridge| bridge.retire("was removed from the fleet"));
         self.recorder.metrics.forget(name);
+        self.topics.with(|rooms| rooms.remove_robot(name));
     }
 
     pub fn flush_logs(&self) {

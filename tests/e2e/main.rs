@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod agents;
 mod approval;
 mod audit;
 mod bad_input;

@@ -100,7 +100,7 @@ def test_dotted_names_make_the_hierarchy(gateway, admin, lab, bay):
     assert f"{bay}.shelf" in gateway.topics(admin)
 
 
-def test_removing_a_space_keeps_its_history(gateway, admin, lab, bay):
+def test_removing_a_space_takes_its_history_with_it(gateway, admin, lab, bay):
     god = gateway.join(topic=bay)
     grant(admin, god, "god", bay)
     god.chat("remembered")
@@ -113,7 +113,7 @@ def test_removing_a_space_keeps_its_history(gateway, admin, lab, bay):
     assert admin.use("space_remove", space=bay)["event"]["type"] == "removed"
     god.hear_presence("leave", "arm")
     assert (role_of(god, bay), god.use("space_get")["state"]) == ("participant", {})
-    assert texts(gateway.history(god, bay)) == ["remembered"]
+    assert texts(gateway.history(god, bay)) == []
 
 
 def test_entering_and_leaving(gateway, admin, lab, bay):

@@ -35,7 +35,7 @@ pub fn mount(proxy: &Rc<Proxy>, kept: &[(String, String)]) -> io::Result<()> {
     let ((its_stdin, stdin), (stdout, its_stdout)) = (io::pipe()?, io::pipe()?);
     let transport =
         (pipe::Receiver::from_owned_fd(its_stdin.into())?, pipe::Sender::from_owned_fd(its_stdout.into())?);
-    let (jobs, mut queue) = mpsc::unbounded_channel::<(Job, Ticket, oneshot::Sender<_>)>();
+    let (jobs, mut queue) = mpsc::unbounded_channel::<(Job, Ticket, Done)>();
     tokio::spawn(async move { Some(FleetTools { jobs }.serve(transport).await.ok()?.waiting().await) });
 
     let robot = Robot {
@@ -66,8 +66,10 @@ pub fn mount(proxy: &Rc<Proxy>, kept: &[(String, String)]) -> io::Result<()> {
 
 /// rmcp's handlers must be `Send` and the proxy's state is not, so the work is handed over.
 struct FleetTools {
-    jobs: mpsc::UnboundedSender<(Job, Ticket, oneshot::Sender<Result<Value, String>>)>,
+    jobs: mpsc::UnboundedSender<(Job, Ticket, Done)>,
 }
+
+type Done = oneshot::Sender<Result<Value, String>>;
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]

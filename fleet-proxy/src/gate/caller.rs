@@ -18,14 +18,30 @@ pub struct Caller {
     pub key: Option<Key>,
     /// Cancelled when the credential is withdrawn, which also ends what it has open.
     pub revocation: CancellationToken,
-    tools: Option<Vec<WildMatch>>,
+    tools: Patterns,
+    topics: Patterns,
     pace: Option<Rc<Pace>>,
+}
+
+/// `None` matches every name.
+#[derive(Debug, Clone, Default)]
+struct Patterns(Option<Vec<WildMatch>>);
+
+impl Patterns {
+    fn of(globs: Option<&Vec<String>>) -> Self {
+        Self(globs.map(|globs| globs.iter().map(|glob| WildMatch::new(glob)).collect()))
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        self.0.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(name)))
+    }
 }
 
 impl Caller {
     pub fn builtin(name: &str, role: Role) -> Rc<Self> {
         let revocation = CancellationToken::new();
-        Rc::new(Self { name: name.to_owned(), role, key: None, revocation, tools: None, pace: None })
+        let (tools, topics) = Default::default();
+        Rc::new(Self { name: name.to_owned(), role, key: None, revocation, tools, topics, pace: None })
     }
 
     pub fn holding(key: Key) -> Rc<Self> {
@@ -33,7 +49,8 @@ impl Caller {
             name: key.name.to_string(),
             role: key.role,
             revocation: CancellationToken::new(),
-            tools: key.tools.as_ref().map(|globs| globs.iter().map(|glob| WildMatch::new(glob)).collect()),
+            tools: Patterns::of(key.tools.as_ref()),
+            topics: Patterns::of(key.topics.as_ref()),
             pace: key.rate.map(|rate| Rc::new(Pace::new(rate))),
             key: Some(key),
         })
@@ -69,11 +86,15 @@ impl Caller {
     }
 
     pub fn has_all_tools(&self) -> bool {
-        self.tools.is_none()
+        self.tools.0.is_none()
     }
 
     pub fn has_tool(&self, tool: &str) -> bool {
-        self.tools.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(tool)))
+        self.tools.matches(tool)
+    }
+
+    pub fn has_topic(&self, topic: &str) -> bool {
+        self.topics.matches(topic)
     }
 
     /// Counts one call against the key's rate.

@@ -84,6 +84,10 @@ impl Door {
         self.holders.get(&hash_of(token)).filter(|caller| caller.key.is_some())
     }
 
+    pub fn holder_named(&self, name: &str) -> Option<&Rc<Caller>> {
+        self.holders.values().find(|caller| caller.name == name)
+    }
+
     pub fn admit(&self, token: Option<&str>, path: &str, now: SystemTime) -> Result<Rc<Caller>, Turned> {
         let Some(token) = token.map(str::trim) else { return self.anonymous.clone().ok_or(Turned::NoToken) };
         if let Some(caller) = self.holders.get(&hash_of(token)) {

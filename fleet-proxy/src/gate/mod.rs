@@ -14,6 +14,8 @@ use fleet_mcp::Failure;
 use serde_json::{Map, Value};
 
 pub use caller::Caller;
+#[cfg(test)]
+pub use door::tests::key as test_key;
 pub use door::{Door, Turned};
 pub use grants::Grants;
 pub use hosts::{Hosts, is_loopback};

@@ -23,8 +23,26 @@ impl Pace {
 
     /// A refusal says how long to wait, and costs nothing.
     pub fn admit(&self, now: Instant) -> Result<(), Duration> {
-        let paid_at =
-            self.paid_at.get().map_or(now, |time| time.max(now)) + self.rate.period / self.rate.calls;
+        self.admit_many(1, now)
+    }
+
+    /// How many are not yet paid for, and how long that will take.
+    pub fn owed(&self, now: Instant) -> (u32, Duration) {
+        let time = self.paid_at.get().map_or(Duration::ZERO, |time| time.saturating_duration_since(now));
+        ((time.div_duration_f64(self.rate.period) * f64::from(self.rate.calls)).ceil() as u32, time)
+    }
+
+    /// For what has been done already, and so cannot be refused.
+    pub fn charge(&self, count: u32, now: Instant) {
+        self.paid_at.set(Some(self.paid_after(count, now)));
+    }
+
+    fn paid_after(&self, count: u32, now: Instant) -> Instant {
+        self.paid_at.get().map_or(now, |time| time.max(now)) + self.rate.period / self.rate.calls * count
+    }
+
+    pub fn admit_many(&self, count: u32, now: Instant) -> Result<(), Duration> {
+        let paid_at = self.paid_after(count, now);
         match paid_at.saturating_duration_since(now + self.rate.period) {
             Duration::ZERO => {
                 self.paid_at.set(Some(paid_at));

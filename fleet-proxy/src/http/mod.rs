@@ -14,6 +14,7 @@ mod rejection;
 mod reply;
 mod socket;
 mod tools;
+mod topics;
 mod watch;
 
 use std::rc::Rc;
@@ -38,7 +39,11 @@ use reply::HttpResponse;
 async fn handle(proxy: &Proxy, connection: &Connection, request: Request<Incoming>) -> HttpResponse {
     let (head, body) = request.into_parts();
     let mut body = Unread::new(body, &head.headers, connection);
-    let response = admit(proxy, &head, &mut body).await.unwrap_or_else(Rejection::into_response);
+    let is_of_topics = || head.uri.path().split('/').nth(1) == Some(topics::ROOT);
+    let refuse = |rejection: Rejection| {
+        if is_of_topics() { rejection.into_plain_response() } else { rejection.into_response() }
+    };
+    let response = admit(proxy, &head, &mut body).await.unwrap_or_else(refuse);
     body.discard(response)
 }
 
@@ -47,7 +52,11 @@ async fn admit(proxy: &Proxy, head: &Head, body: &mut Unread) -> Result<HttpResp
     let path = head.uri.path().trim_matches('/');
     let caller = {
         let door = proxy.door.borrow();
-        door.hosts.check(&head.headers).and_then(|()| door.identify(&head.headers, path, SystemTime::now()))
+        let offered = (path == topics::SOCKET).then(|| topics::offered_token(&head.headers)).flatten();
+        door.hosts.check(&head.headers).and_then(|()| match offered {
+            Some(token) => door.admit(Some(token), path, SystemTime::now()),
+            None => door.identify(&head.headers, path, SystemTime::now()),
+        })
     };
     match caller {
         Err(turned @ (Turned::ForeignHost | Turned::ForeignOrigin | Turned::Forwarded)) => {
@@ -84,6 +93,7 @@ async fn route(
         (HUB, "", Some(hub)) => endpoint::handle(proxy, hub, caller, head, body).await,
         (HUB, ..) => Err(no_such_route(proxy, &caller, path)),
         (_, "mcp", Some(bridge)) => endpoint::handle(proxy, bridge, caller, head, body).await,
+        (topics::ROOT, ..) => Box::pin(topics::handle(proxy, caller, rest, head, &body.connection)).await,
         ("", ..) => page(head, &directory::index(proxy, Some(&caller))),
         ("fleet", "", _) => page(head, &directory::robots(proxy, &caller)),
         ("metrics", "", _) => {

@@ -1,4 +1,4 @@
-//! Requests that are refused at the level of HTTP, each built by its meaning. The body is always a
+//! Requests that are refused at the level of HTTP, each built by its meaning. The body is a
 //! JSON-RPC error that names the cause and the next step.
 
 use fleet_mcp::{Revision, code};
@@ -105,7 +105,18 @@ impl Rejection {
     }
 
     pub fn into_response(self) -> HttpResponse {
-        let mut response = reply::json(self.0.status, self.0.response.encode().into());
+        let body = self.0.response.encode();
+        self.with_body(body)
+    }
+
+    /// For the routes of topics, which are not JSON-RPC.
+    pub fn into_plain_response(self) -> HttpResponse {
+        let body = json!({"error": self.why()}).to_string();
+        self.with_body(body.into())
+    }
+
+    fn with_body(self, body: Vec<u8>) -> HttpResponse {
+        let mut response = reply::json(self.0.status, body.into());
         response.headers_mut().extend(self.0.headers);
         response
     }

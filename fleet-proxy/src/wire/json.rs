@@ -25,6 +25,11 @@ impl Json {
         serde_json::to_vec(value).map_or(Self::NULL, |bytes| Self(bytes.into()))
     }
 
+    /// For what fleet itself has written.
+    pub fn encoded(json: Bytes) -> Self {
+        Self(json)
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -65,6 +70,11 @@ impl Json {
 
     pub fn is_true(&self) -> bool {
         self.as_bytes() == b"true"
+    }
+
+    /// However each is escaped.
+    pub fn is_same_id(&self, other: &Self) -> bool {
+        self == other || (self.text().is_some() && self.text() == other.text())
     }
 
     /// Whether it can be a request id or a progress token.

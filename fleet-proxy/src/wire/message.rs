@@ -148,6 +148,10 @@ impl Response {
         Self { id, outcome, extra: Object::default() }
     }
 
+    pub fn to_json(&self) -> Json {
+        Json::encoded(self.encode().into())
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let size = if let Outcome::Result(result) = &self.outcome { result.size() } else { 0 };
         let mut writer = Writer::message(size);
@@ -167,6 +171,12 @@ impl Response {
 impl Outcome {
     pub fn empty() -> Self {
         Self::Result(Object::default())
+    }
+
+    /// A tool's result.
+    pub fn structured(result: &serde_json::Value) -> Self {
+        let content = json!([{"type": "text", "text": result.to_string()}]);
+        Self::Result(Object::of(&json!({"content": content, "structuredContent": result, "isError": false})))
     }
 
     pub fn error(code: i64, message: impl Into<String>) -> Self {

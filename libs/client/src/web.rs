@@ -142,7 +142,7 @@ pub fn system_tls() -> Result<rustls::ClientConfig, String> {
 }
 
 /// What every client of fleet's has in common. It repeats no request.
-pub(crate) fn builder_for(url: &Url) -> ClientBuilder {
+pub fn builder_for(url: &Url) -> ClientBuilder {
     choose_cryptography();
     let builder = Client::builder()
         .retry(reqwest::retry::never())

@@ -164,3 +164,14 @@ pub fn notify_address(name: &str) -> io::Result<std::os::unix::net::SocketAddr> 
     }
     std::os::unix::net::SocketAddr::from_pathname(name)
 }
+
+/// Whether a socket's peer has closed it, even if what it sent before is still unread.
+pub fn has_hung_up(socket: RawFd) -> bool {
+    #[cfg(target_os = "linux")]
+    let events = libc::POLLRDHUP;
+    #[cfg(not(target_os = "linux"))]
+    let events = libc::POLLHUP;
+    let mut question = libc::pollfd { fd: socket, events, revents: 0 };
+    // SAFETY: it writes only to the one `pollfd` that it is given, and reports a bad descriptor there.
+    unsafe { libc::poll(&raw mut question, 1, 0) == 1 }
+}

@@ -4,6 +4,7 @@ mod failure;
 pub mod mirror;
 pub mod openai;
 mod revision;
+pub mod topic;
 
 pub use failure::{Delivery, Failure};
 pub use revision::Revision;

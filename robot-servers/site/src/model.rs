@@ -86,7 +86,7 @@ impl Link {
         let valid: Vec<_> =
             self.pairs().iter().map(|(from, to)| format!("{} → {}", word(from), word(to))).collect();
         let (link, from, to) = (word(&self), word(&from.entity_type), word(&to.entity_type));
-        Err(format!("{link} cannot go from a {from} to a {to}; it goes {}", valid.join(", ")).into())
+        Err(format!("{link} cannot go {from} → {to}; it goes {}", valid.join(", ")).into())
     }
 }
 
@@ -165,6 +165,15 @@ impl Entity {
         if self.created_at.is_empty() {
             self.created_at = self.updated_at.clone();
         }
+    }
+
+    /// Only then does the next version sort after it.
+    pub fn is_stamped(&self) -> bool {
+        let rest = self.version.strip_prefix(&self.updated_at).and_then(|rest| rest.strip_prefix('-'));
+        let has_counter = rest.and_then(|rest| rest.split_once('-')).is_some_and(|(counter, _)| {
+            counter.len() == 6 && counter.bytes().all(|byte| byte.is_ascii_digit())
+        });
+        has_counter && self.updated_at.ends_with("+00:00")
     }
 
     pub fn check(&self) -> Result<()> {

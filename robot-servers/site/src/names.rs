@@ -3,11 +3,17 @@
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
-/// Without case, accents, invisible marks or stray spaces; `_` and `-` count as spaces.
+use crate::model::Object;
+
+/// Without case, accents, invisible marks or stray spaces; `_` and `-` count as spaces, but for a minus sign.
 pub fn fold(text: &str) -> String {
     let mut folded = String::with_capacity(text.len());
-    for c in text.nfkd().flat_map(char::to_uppercase).flat_map(char::to_lowercase) {
+    let mut letters = text.nfkd().flat_map(char::to_uppercase).flat_map(char::to_lowercase).peekable();
+    while let Some(c) = letters.next() {
+        let is_sign =
+            !folded.ends_with(char::is_alphanumeric) && letters.peek().is_some_and(char::is_ascii_digit);
         match c {
+            '-' | '\u{2010}'..='\u{2015}' | '\u{2212}' if is_sign => folded.push('-'),
             '\u{300}'..='\u{36f}' | '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{feff}' => {}
             'ø' => folded.push('o'),
             'ł' => folded.push('l'),
@@ -24,12 +30,18 @@ pub fn words(folded: &str) -> impl Iterator<Item = &str> {
     folded.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
 }
 
-/// The values in some JSON, without its keys and punctuation.
-pub fn prose(value: &Value, into: &mut String) {
+/// The values in some JSON, without punctuation. What is `true` is said by its key.
+pub fn prose_of_members(members: &Object, into: &mut String) {
+    for (key, member) in members {
+        if *member == true { into.extend([key, " "]) } else { prose(member, into) }
+    }
+}
+
+fn prose(value: &Value, into: &mut String) {
     match value {
         Value::Null | Value::Bool(_) => {}
         Value::Array(items) => items.iter().for_each(|item| prose(item, into)),
-        Value::Object(members) => members.values().for_each(|member| prose(member, into)),
+        Value::Object(members) => prose_of_members(members, into),
         Value::Number(number) => into.extend([&number.to_string(), " "]),
         Value::String(text) => into.extend([text, " "]),
     }

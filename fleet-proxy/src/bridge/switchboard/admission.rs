@@ -9,6 +9,7 @@ use fleet_control::claim::{Claim, Tenure};
 use fleet_mcp::Failure;
 
 use super::{Ask, Call, Stage, Switchboard, Ticket};
+use crate::bridge::Session;
 use crate::bridge::dialect::{self, Envelope};
 use crate::bridge::mailbox::{self, Receiver};
 use crate::gate::{Class, Gate};
@@ -77,6 +78,15 @@ impl Switchboard {
         for ticket in self.tickets(is_revoked).into_iter().rev() {
             self.give_up(ticket, REVOKED, now);
         }
+    }
+
+    /// Ends the calls of a session whose client is gone for good. Its stops go on.
+    pub fn abandon(&mut self, session: &Rc<Session>, now: Instant) {
+        let is_abandoned = |call: &Call| call.ask.class != Class::Stop && call.ask.client.is_in(session);
+        for ticket in self.tickets(is_abandoned).into_iter().rev() {
+            self.give_up(ticket, "its caller left", now);
+        }
+        self.audience.end_stream_of(session);
     }
 
     /// The rules that must still hold when a call has waited.

@@ -69,7 +69,8 @@ impl Archive {
             let (from, to) = (end(&relationship.from_entity_id)?, end(&relationship.to_entity_id)?);
             let before = visit.between(&from, relationship.relationship_type, &to)?;
             let is_known = |before: &Relationship| {
-                before.properties == relationship.properties || before.updated_at >= relationship.updated_at
+                before.properties == relationship.properties
+                    || (before.updated_at > relationship.updated_at && !relationship.updated_at.is_empty())
             };
             if from.removed || to.removed || before.as_ref().is_some_and(is_known) {
                 tally.unchanged += 1;
@@ -86,7 +87,22 @@ impl Entry {
     fn apply(self, visit: &Visit, tally: &mut Tally) -> Result<()> {
         let Self { entity, history, image } = self;
         let (before, id) = (visit.by_id(&entity.id)?.map(|stored| stored.entity), entity.id.clone());
+        if let Some(odd) = history
+            .iter()
+            .chain([&entity].into_iter().filter(|it| !it.version.is_empty()))
+            .find(|it| !it.is_stamped())
+        {
+            return Err(format!(
+                "the version {:.100} is not as site-mcp wrote it; leave it out",
+                odd.version
+            )
+            .into());
+        }
         let stored = match (&before, entity.version.is_empty()) {
+            // An export that someone has edited.
+            (Some(before), false) if before.version == entity.version && *before != entity => {
+                visit.save(entity)?
+            }
             (_, false) => visit.put(entity)?,
             // One that was written by hand has no version, and is an edit if it differs.
             (None, true) => visit.save(entity)?,

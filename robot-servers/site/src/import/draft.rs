@@ -64,14 +64,16 @@ fn difference(before: &Value, now: &Value) -> Object {
 }
 
 impl Merge<'_> {
-    /// The id that a key has, and what was last said of it; `null` if the file has dropped it since.
+    /// The id that a key has, and what was last said of it; `null` if every file has dropped it since.
     fn known(&self, key: &str) -> Result<Option<(String, Value)>> {
-        Ok(self
-            .visit
-            .rows("SELECT id, said FROM origins WHERE key = ?", [key], |row| {
-                Ok((row.get(0)?, parsed(row, 1)?))
-            })?
-            .pop())
+        let own_first =
+            "SELECT id, said FROM origins WHERE key = ? ORDER BY said = 'null', scope != ? LIMIT 1";
+        Ok(self.visit.rows(own_first, [key, self.scope], |row| Ok((row.get(0)?, parsed(row, 1)?)))?.pop())
+    }
+
+    /// The scopes that say it.
+    fn sayers(&self, key: &str) -> Result<Vec<String>> {
+        self.visit.rows("SELECT scope FROM origins WHERE key = ? AND said != 'null'", [key], |row| row.get(0))
     }
 
     fn present_entity(&self, key: &str) -> Result<Option<Stored>> {
@@ -110,7 +112,10 @@ impl Merge<'_> {
         if before["name"] != said["name"] {
             entity.name = said["name"].as_str().unwrap_or_default().to_owned();
         }
-        entity.content.extend(difference(&before["content"], &said["content"]));
+        // A file takes away only what it has itself said.
+        let has_said_it = self.sayers(key)?.iter().any(|scope| scope == self.scope);
+        let changes = difference(&before["content"], &said["content"]);
+        entity.content.extend(changes.into_iter().filter(|(_, value)| has_said_it || !value.is_null()));
         entity.content.retain(|_, value| !value.is_null());
         let id = entity.id.clone();
         if !entity.removed && stored.as_ref() != Some(&entity) {
@@ -152,12 +157,15 @@ impl Merge<'_> {
         let earlier = "SELECT key, id FROM origins WHERE scope = ? AND said != 'null'";
         let earlier: Vec<(String, String)> = self.visit.rows(earlier, [self.scope], |row| row.try_into())?;
         for (key, id) in earlier.into_iter().filter(|(key, _)| !self.present.contains(key)) {
-            if let Some((from, relationship, to)) = self.visit.relationship(&id)? {
+            self.visit
+                .run("UPDATE origins SET said = 'null' WHERE key = ? AND scope = ?", [&key, self.scope])?;
+            if !self.sayers(&key)?.is_empty() {
+                continue;
+            } else if let Some((from, relationship, to)) = self.visit.relationship(&id)? {
                 self.visit.unrelate(&from, &relationship, &to)?;
             } else if let Some(stored) = self.present_entity(&key)? {
                 self.visit.save(Entity { removed: true, ..stored.entity })?;
             }
-            self.visit.run("UPDATE origins SET said = 'null' WHERE key = ?", [key])?;
             self.tally.removed += 1;
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Files into the map. All are read first and then applied in one transaction, so a bad one changes nothing.
 
 pub mod archive;
+mod cabins;
 mod draft;
 mod home_assistant;
 mod lanes;

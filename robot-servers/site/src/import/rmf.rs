@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
+use super::cabins::{self, Cabin, Fiducial, Lift};
 use super::draft::Draft;
 use super::lanes::{Building, Lane, Point};
 use crate::{Mistake, Result};
@@ -33,6 +34,18 @@ struct File<Level> {
     levels: Option<BTreeMap<String, Level>>,
 }
 
+/// Enough of a level to tell the formats apart.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AnyLevel {
+    vertices: Option<Vec<Vec<Value>>>,
+}
+
+#[derive(Deserialize)]
+struct Lifts {
+    lifts: Option<BTreeMap<String, Lift>>,
+}
+
 pub fn read(path: &Path, text: &str, name: Option<&str>) -> Result<Draft> {
     fn parse<Level: DeserializeOwned>(path: &Path, text: &str) -> Result<File<Level>> {
         fleet_config::parse_yaml(path, text).map_err(|error| error.to_string().into())
@@ -41,8 +54,9 @@ pub fn read(path: &Path, text: &str, name: Option<&str>) -> Result<Draft> {
     if text.len() > MAX_YAML {
         return Err(format!("{shown} is over the limit of 16 MiB for a map").into());
     }
-    let (file, stem) = (parse::<IgnoredAny>(path, text)?, stem.split('.').next().unwrap_or_default());
-    if file.levels.is_none_or(|levels| levels.is_empty()) {
+    let (file, stem) = (parse::<AnyLevel>(path, text)?, stem.split('.').next().unwrap_or_default());
+    let levels = file.levels.unwrap_or_default();
+    if levels.is_empty() {
         return Err(
             format!("{shown} has no levels, so it is not an Open-RMF building map or nav graph").into()
         );
@@ -50,7 +64,10 @@ pub fn read(path: &Path, text: &str, name: Option<&str>) -> Result<Draft> {
     let own_name =
         file.building_name.as_deref().or(file.name.as_deref()).filter(|name| !name.trim().is_empty());
     let name = name.or(own_name).unwrap_or(stem);
-    let filled = if file.building_name.is_some() {
+    let mut vertices = levels.values().flat_map(|level| level.vertices.iter().flatten());
+    let filled = if file.building_name.is_some()
+        || vertices.any(|vertex| vertex.get(2).is_some_and(Value::is_object))
+    {
         let mut building = Building::new(name, &format!("nav graph {stem}"));
         let levels = parse::<NavLevel>(path, text)?.levels.unwrap_or_default();
         levels
@@ -58,14 +75,26 @@ pub fn read(path: &Path, text: &str, name: Option<&str>) -> Result<Draft> {
             .try_for_each(|(name, level)| level.add_to(&mut building, &name))
             .and_then(|()| building.finish())
     } else {
-        let (mut building, system) = (
-            Building::new(name, &format!("map {stem}")),
-            file.coordinate_system.as_deref().unwrap_or("reference_image"),
-        );
+        // A building has one map, but many buildings have the name that the editor starts with.
+        let scope = if name == "building" {
+            format!("map {}", stem.split(" (").next().unwrap_or(stem))
+        } else {
+            "map".to_owned()
+        };
+        let (mut building, system) =
+            (Building::new(name, &scope), file.coordinate_system.as_deref().unwrap_or("reference_image"));
         let levels = parse::<MapLevel>(path, text)?.levels.unwrap_or_default();
+        let Lifts { lifts } = fleet_config::parse_yaml(path, text).map_err(|error| error.to_string())?;
+        let fiducials = levels
+            .iter()
+            .map(|(name, level)| (name.clone(), level.fiducials.clone().unwrap_or_default()))
+            .collect();
         levels
             .into_iter()
-            .try_for_each(|(name, level)| level.add_to(&mut building, &name, system))
+            .try_for_each(|(name, level)| {
+                let cabins = cabins::on_level(lifts.iter().flatten(), &name, &fiducials);
+                level.add_to(&mut building, &name, system, &cabins)
+            })
             .and_then(|()| building.finish())
     };
     filled.map_err(|Mistake(why)| format!("{shown}: {why}").into())
@@ -123,6 +152,7 @@ struct MapLevel {
     lanes: Option<Vec<Edge>>,
     doors: Option<Vec<Edge>>,
     measurements: Option<Vec<Edge>>,
+    fiducials: Option<Vec<Fiducial>>,
 }
 
 #[derive(Deserialize)]
@@ -143,7 +173,7 @@ fn parameter(parameters: &BTreeMap<String, Value>, key: &str) -> Value {
 }
 
 impl MapLevel {
-    fn add_to(self, building: &mut Building, level: &str, system: &str) -> Result<()> {
+    fn add_to(self, building: &mut Building, level: &str, system: &str, cabins: &[Cabin]) -> Result<()> {
         let (vertices, first) = (self.vertices.unwrap_or_default(), building.points.len());
         let places: Vec<_> = vertices.iter().map(|vertex| (vertex.0, vertex.1)).collect();
         let mut scales = Vec::new();
@@ -167,9 +197,13 @@ impl MapLevel {
         building.add_level(level, json!({"elevation_m": self.elevation}));
         for MapVertex(x, y, _, name, parameters) in &vertices {
             let place = scale.map(|scale| (x * scale.0, y * scale.1));
-            building.points.push(point(level, name.as_deref().unwrap_or_default(), place, |key| {
-                parameter(parameters, key)
-            }));
+            let mut point =
+                point(level, name.as_deref().unwrap_or_default(), place, |key| parameter(parameters, key));
+            let holds_it = |cabin: &&Cabin| {
+                scale.is_some_and(|scale| length((cabin.centre, (*x, *y))) * scale.0 <= cabin.radius_m)
+            };
+            point.lift = point.lift.or(cabins.iter().find(holds_it).map(|cabin| cabin.lift.clone()));
+            building.points.push(point);
         }
         let mut doors = Vec::new();
         for (number, Edge(from, to, parameters)) in (1..).zip(self.doors.unwrap_or_default()) {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{VISIBLE, Visit, parsed};
 use crate::Result;
 use crate::model::{Entity, Kind, word};
-use crate::names::{fold, prose};
+use crate::names::{fold, prose_of_members};
 
 const PREVIEW: usize = 600;
 /// An entity shows this many of the versions before it.
@@ -58,6 +58,7 @@ impl Visit<'_> {
             )
             .into());
         }
+        let before = self.by_id(&entity.id)?.map(|before| before.entity.allowed_callers);
         let stored = self.put(entity)?;
         let attached = self.rows(
             "SELECT n, body FROM entities WHERE attached_to = ? AND NOT removed",
@@ -65,13 +66,18 @@ impl Visit<'_> {
             Stored::read,
         )?;
         for Stored { entity: own, .. } in attached {
-            let following = Entity {
-                allowed_callers: stored.allowed_callers.clone(),
-                removed: stored.removed,
-                ..own.clone()
+            // One that has a restriction of its own is never shown to more.
+            let allowed_callers = match (&own.allowed_callers, &stored.allowed_callers) {
+                (names, _) if before.as_ref() == Some(names) => stored.allowed_callers.clone(),
+                (Some(names), Some(now)) => {
+                    Some(names.iter().filter(|name| now.contains(name)).cloned().collect())
+                }
+                (names, now) => names.clone().or(now.clone()),
             };
+            let mut following = Entity { allowed_callers, removed: stored.removed, ..own.clone() };
             if following != own {
-                self.save(following)?;
+                following.stamp(&self.caller.name);
+                self.put(following)?;
             }
         }
         Ok(stored)
@@ -96,7 +102,7 @@ impl Visit<'_> {
 
     fn make_newest(&self, entity: Entity, body: &str, before: Option<Stored>) -> Result<Stored> {
         let (mut text, folded, kind) = (String::new(), fold(&entity.name), word(&entity.entity_type));
-        entity.content.values().for_each(|value| prose(value, &mut text));
+        prose_of_members(&entity.content, &mut text);
         let category = entity
             .content
             .get("category")

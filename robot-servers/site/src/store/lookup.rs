@@ -28,22 +28,26 @@ impl Visit<'_> {
         let by_name = format!(
             "SELECT n, body FROM entities e WHERE folded = ?2 AND {VISIBLE} AND (?3 = '' OR instr(?3, type)) ORDER BY removed LIMIT 100"
         );
-        let mut named = match self.by_id(typed.trim())? {
-            Some(stored) if fits(&stored) => return Ok(stored),
-            Some(other) => {
-                return Err(format!(
-                    "{:?} is a {}, and this needs a {wanted}",
-                    other.name,
-                    word(&other.entity_type)
-                )
-                .into());
-            }
-            None => self.rows(
+        let named_among = |kinds: &[Kind]| {
+            self.rows(
                 &by_name,
                 (self.who(), fold(typed), kinds.iter().map(word).collect::<Vec<_>>().join(" ")),
                 Stored::read,
-            )?,
+            )
         };
+        let with_id = match self.by_id(typed.trim())? {
+            Some(stored) if fits(&stored) && !stored.removed => return Ok(stored),
+            other => other,
+        };
+        let mut named = named_among(kinds)?;
+        if named.is_empty()
+            && let Some(other) = with_id.or(named_among(&[])?.into_iter().find(|other| !other.removed))
+        {
+            let kind = word(&other.entity_type);
+            let mismatch =
+                format!("{:?} is of the type {kind}, and this needs the type {wanted}", other.name);
+            return if fits(&other) { Ok(other) } else { Err(mismatch.into()) };
+        }
         if named.iter().any(|stored| !stored.removed) {
             named.retain(|stored| !stored.removed);
         }

@@ -39,7 +39,7 @@ CREATE VIRTUAL TABLE words USING fts5 (
 );
 
 -- What an imported file last said of each thing, so that the next import changes only what differs.
-CREATE TABLE origins (key TEXT PRIMARY KEY, scope TEXT NOT NULL, id TEXT NOT NULL, said TEXT NOT NULL);
+CREATE TABLE origins (key TEXT NOT NULL, scope TEXT NOT NULL, id TEXT NOT NULL, said TEXT NOT NULL, UNIQUE (key, scope));
 CREATE INDEX origins_by_scope ON origins (scope);
 
 -- The newest changes, for those who watch. `other` is the far end of a relationship.

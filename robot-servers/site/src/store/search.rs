@@ -47,16 +47,15 @@ impl Visit<'_> {
         let indexed = format!(
             "SELECT {columns} FROM words CROSS JOIN entities e ON e.n = words.rowid WHERE words MATCH ?2 AND {VISIBLE} LIMIT ?3"
         );
-        // Each step runs while there are fewer hits than it says.
         let steps = [
-            ("name", "", " AND ", limit),
-            ("name prose", "", " AND ", limit),
-            ("name prose", "*", " AND ", 1),
-            ("name", "", " OR ", limit),
-            ("prose", "", " OR ", limit),
+            ("name", "", " AND "),
+            ("name prose", "", " AND "),
+            ("name prose", "*", " AND "),
+            ("name", "", " OR "),
+            ("prose", "", " OR "),
         ];
-        for (place, mark, operator, enough) in steps {
-            if !terms.is_empty() && hits.len() < enough {
+        for (place, mark, operator) in steps {
+            if !terms.is_empty() && hits.len() < limit {
                 let matching = format!("{{{place}}} : ({}){of_kinds}", joined(mark, operator));
                 let mut more = self.rows(&indexed, (self.who(), matching, most), read)?;
                 more.retain(|hit| hits.iter().all(|known| known.id != hit.id));

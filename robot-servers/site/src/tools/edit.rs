@@ -144,7 +144,7 @@ impl Tool for CreateRelationship {
             visit.relate(&from, self.relationship_type, &to, self.properties.unwrap_or_default())?;
         let shown = visit
             .show_relationship(&from, &relationship, &to)?
-            .ok_or("that passage is not yours to change")?;
+            .ok_or("`through` holds the ids of doors, and one of these is none that you know")?;
         Ok(json!({"relationship": shown, "created": created}))
     }
 }

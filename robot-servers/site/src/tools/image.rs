@@ -45,6 +45,9 @@ pub fn check(bytes: &[u8]) -> Result<Picture> {
         Ok(ImageType::Webp) => "image/webp",
         _ => return Err("the image is not a PNG, JPEG, GIF or WebP; convert it".into()),
     };
-    let size = imagesize::blob_size(bytes).map_err(|_| "the image is cut short; send the whole file")?;
+    let size = imagesize::blob_size(bytes)
+        .ok()
+        .filter(|size| size.width > 0 && size.height > 0)
+        .ok_or("the image is cut short; send the whole file")?;
     Ok(Picture { mime_type, width: size.width, height: size.height, size_bytes: bytes.len() })
 }

@@ -45,7 +45,7 @@ fn an_edit_is_a_version_that_keeps_edges_and_catches_a_rival() {
     let mut lab = Lab::new();
     let read =
         lab.call("ada", "get_entity", json!({"entity_id": "kitchen"})).unwrap()["entity"]["version"].take();
-    let edit = json!({"entity_id": "kitchen", "updates": {"name": "Küche", "content": {"area": 9}}, "expected_version": read});
+    let edit = json!({"entity_id": "example:kitchen", "updates": {"name": "Küche", "content": {"area": 9}}, "expected_version": read});
     assert_eq!(lab.call("ada", "update_entity", edit.clone()).unwrap()["parent_versions"], json!([read]));
     assert!(lab.call("bo", "update_entity", edit).unwrap_err().contains("ada has changed it"));
     assert_eq!(lab.way("bo", " DOCK ", "kuche"), "Dock, Dock door, Corridor, Kitchen door, Küche");

@@ -1,0 +1,59 @@
+//! Why the gateway does not do something, in each of the shapes that it says so in.
+
+use fleet_mcp::{Delivery, Failure, code, key};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::wire::Outcome;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Refusal {
+    pub cause: Cause,
+    pub why: String,
+}
+
+/// Clients get it as `code`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Invalid,
+    Forbidden,
+    Absent,
+    NoSuchCall,
+    RateLimited,
+    TooManyCalls,
+    Full,
+    Failed,
+}
+
+impl Refusal {
+    pub fn new(cause: Cause, why: impl Into<String>) -> Self {
+        Self { cause, why: why.into() }
+    }
+
+    pub fn invalid(why: impl Into<String>) -> Self {
+        Self::new(Cause::Invalid, why)
+    }
+
+    pub fn forbidden(why: impl Into<String>) -> Self {
+        Self::new(Cause::Forbidden, why)
+    }
+
+    pub fn failed(why: String) -> Self {
+        Self::new(Cause::Failed, why)
+    }
+
+    pub fn of_rate(failure: Failure) -> Self {
+        Self::new(Cause::RateLimited, failure.why)
+    }
+
+    pub fn as_failure(&self) -> Failure {
+        Failure::refused(&self.why)
+    }
+
+    pub fn as_outcome(&self) -> Outcome {
+        let number = if self.cause == Cause::Invalid { code::INVALID_REQUEST } else { code::INTERNAL_ERROR };
+        let data = json!({key::DELIVERY: Delivery::NotSent, "code": self.cause});
+        Outcome::error_with(number, self.as_failure().to_string(), data)
+    }
+}

@@ -1,0 +1,270 @@
+//! The tools of the gateway's own participant: the wire format of spaces.
+
+mod change;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use fleet_mcp::topic::{self, Permission, Role};
+use rmcp::schemars::{self, JsonSchema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::spaces::{lineage, parent};
+use super::store::MAX_PAGE;
+use super::{Guest, Query, Refusal, Rooms, check_name};
+use crate::gate::{Caller, Class};
+use crate::proxy::{FLEET, Proxy};
+use crate::record::{Entry, Verdict};
+use crate::wire::{Json, Outcome};
+use change::Change;
+
+/// Each variant's comment is what a model reads. All but `space_leave` also take `space`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "name", content = "arguments", rename_all = "snake_case", deny_unknown_fields)]
+enum Order {
+    /// Describes a space: its parent, children, participants, robots, state and roles.
+    Get {},
+    /// Says what you may do in a space.
+    GetPermissions {
+        /// Also say whether this one is allowed.
+        #[schemars(with = "Option<String>", extend("enum" = Permission::ALL))]
+        permission: Option<Permission>,
+    },
+    /// Lists a space's events, oldest first: the last ones, or the first after `since`.
+    GetEvents {
+        /// An event's id, or a time.
+        since: Option<String>,
+        /// Default 100.
+        #[schemars(range(min = 1, max = MAX_PAGE))]
+        limit: Option<usize>,
+    },
+    /// Moves you into a space. Your open calls end.
+    Enter {},
+    /// Moves you to the nearest space above that you may enter, or else to the topic fleet.
+    Leave {},
+    /// Tells everyone in a space what happens there, as its representative.
+    Narrate { text: String },
+    /// Adds an event of your own type to a space's log.
+    AddEvent {
+        r#type: String,
+        #[serde(default)]
+        data: Map<String, Value>,
+    },
+    /// Changes a space's stored state.
+    SetState {
+        /// Each key replaces the one that is stored; null removes it.
+        state: Map<String, Value>,
+    },
+    /// Grants a role in a space and in those below it.
+    SetRole {
+        /// A key's name, or * for all who have no role of their own.
+        participant: String,
+        /// Null removes the grant.
+        #[schemars(with = "Option<String>", extend("enum" = ["none", "observer", "participant", "space", "god", null]))]
+        role: Option<Role>,
+    },
+    /// Makes a robot a peer in a space, and takes it out of its last one.
+    PlaceRobot { robot: String },
+    /// Takes a robot out of a space.
+    RemoveRobot { robot: String },
+    /// Stores a space, or sets its name.
+    Create {
+        /// For people to read.
+        name: Option<String>,
+    },
+    /// Forgets a space's state, roles, robots and history. It must have no stored subspace.
+    Remove {},
+}
+
+const PREFIX: &str = "space_";
+const READS: [&str; 3] = ["get", "get_permissions", "get_events"];
+const NEED_A_SPACE: [&str; 2] = ["enter", "remove"];
+
+pub fn definitions() -> Vec<Value> {
+    let settings = schemars::generate::SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
+    let orders = settings.into_generator().into_root_schema_for::<Order>().to_value();
+    let definition = |order: &Value| {
+        let name = order["properties"]["name"]["const"].as_str().unwrap_or_default();
+        let mut schema = order["properties"]["arguments"].clone();
+        if NEED_A_SPACE.contains(&name) {
+            schema["required"] = json!(["space"]);
+        }
+        if name != "leave" {
+            let usual = if NEED_A_SPACE.contains(&name) { "" } else { " Default: where you are." };
+            schema["properties"]["space"] =
+                json!({"type": "string", "description": format!("A dotted name, like lab.bay2.{usual}")});
+        }
+        json!({
+            "name": format!("{PREFIX}{name}"),
+            "description": order["description"],
+            "inputSchema": schema,
+            "annotations": {"readOnlyHint": READS.contains(&name)},
+        })
+    };
+    orders["oneOf"].as_array().into_iter().flatten().map(definition).collect()
+}
+
+/// Looking and moving about are for every key, whatever its tools.
+pub fn is_for(caller: &Caller, tool: &str) -> bool {
+    let name = tool.strip_prefix(PREFIX).unwrap_or(tool);
+    READS.contains(&name) || ["enter", "leave"].contains(&name) || caller.has_tool(tool)
+}
+
+/// Runs one, and records it.
+pub async fn call(proxy: &Proxy, guest: &Rc<Guest>, tool: &str, arguments: &Json) -> Outcome {
+    let began = Instant::now();
+    let outcome = async { run(proxy, guest, read(guest, tool, arguments)?).await }.await;
+    record(proxy, guest, tool, arguments, outcome.as_ref().err(), began.elapsed());
+    match outcome {
+        Ok(result) => Outcome::structured(&result),
+        Err(refusal) => Outcome::failed(&refusal.as_failure(), "tools/call"),
+    }
+}
+
+/// The order, and the space that it is about.
+fn read(guest: &Guest, tool: &str, arguments: &Json) -> Result<(Order, String), Refusal> {
+    let known: Vec<_> =
+        definitions().iter().filter_map(|it| it["name"].as_str().map(str::to_owned)).collect();
+    let Some(name) = tool.strip_prefix(PREFIX).filter(|_| known.iter().any(|name| name == tool)) else {
+        let tool = format!("{tool:.100}");
+        return Err(Refusal::invalid(format!(
+            "no tool is named {tool:?}; {}",
+            fleet_config::did_you_mean(&tool, &known)
+        )));
+    };
+    if !is_for(&guest.caller, tool) {
+        return Err(Refusal::forbidden(format!("{tool} is not among the tools of your key; ask an admin")));
+    }
+    let mistake = |error: serde_json::Error| {
+        Refusal::invalid(format!("{:.200}; see this tool's schema", error.to_string()))
+    };
+    let mut arguments: Map<_, _> =
+        serde_json::from_slice::<Option<_>>(arguments.as_bytes()).map_err(mistake)?.unwrap_or_default();
+    let space = match serde_json::from_value::<Option<String>>(arguments.shift_remove("space").into())
+        .map_err(mistake)?
+    {
+        Some(space) => space.trim().to_owned(),
+        None if NEED_A_SPACE.contains(&name) => {
+            return Err(Refusal::invalid("name the space, like lab.bay2"));
+        }
+        None => guest.topic(),
+    };
+    check_name(&space)?;
+    if name == "set_role" && !arguments.contains_key("role") {
+        return Err(Refusal::invalid("name the role, or give null to remove the grant"));
+    }
+    Ok((serde_json::from_value(json!({"name": name, "arguments": arguments})).map_err(mistake)?, space))
+}
+
+async fn run(proxy: &Proxy, guest: &Rc<Guest>, (order, space): (Order, String)) -> Result<Value, Refusal> {
+    let (topics, caller) = (&proxy.topics, &*guest.caller);
+    match order {
+        Order::Get {} => topics.with(|rooms| describe(proxy, rooms, caller, &space)),
+        Order::GetPermissions { permission } => {
+            let rights = topics.with(|rooms| rooms.spaces.rights(caller, &space));
+            let permissions: Vec<_> = Permission::ALL.iter().filter(|it| rights.allow(**it)).collect();
+            let allowed = permission.map(|permission| rights.allow(permission));
+            Ok(json!({"space": space, "role": rights.role(), "permissions": permissions, "allowed": allowed}))
+        }
+        Order::GetEvents { since, limit } => {
+            topics.with(|rooms| rooms.may_read(caller, &space))?;
+            let limit = Some(limit.unwrap_or(100)).filter(|limit| (1..=MAX_PAGE).contains(limit));
+            let limit =
+                limit.ok_or_else(|| Refusal::invalid(format!("limit must be from 1 to {MAX_PAGE}")))?;
+            let frames = topics.page(caller, Query::events(caller, &space, since, limit)).await?;
+            let event =
+                |frame: &String| Some(serde_json::from_str::<Value>(frame).ok()?["payload"]["params"].take());
+            Ok(json!({"events": frames.iter().rev().filter_map(event).collect::<Vec<_>>()}))
+        }
+        Order::Enter {} => topics.with(|rooms| enter(rooms, guest, &space)),
+        Order::Leave {} => topics.with(|rooms| {
+            let here = guest.topic();
+            let mut outside = lineage(&here).chain([topic::FLEET]).filter(|topic| *topic != here);
+            let next = outside.find(|topic| rooms.may_read(caller, topic).is_ok());
+            enter(
+                rooms,
+                guest,
+                next.ok_or(Refusal::forbidden("you may enter nothing above; close the socket to leave"))?,
+            )
+        }),
+        order => {
+            let (store, _turn) = (topics.open().await.map_err(Refusal::failed)?, topics.editing.lock().await);
+            if caller.is_revoked() {
+                return Err(Refusal::forbidden("your credential was revoked; ask an admin for a key"));
+            }
+            let change = topics.with(|rooms| {
+                let change = Change::plan(order, &space, caller, &rooms.spaces, proxy)?;
+                rooms.spend_on_all(caller, Instant::now())?;
+                caller.spend(Instant::now()).map_err(Refusal::of_rate)?;
+                Ok::<_, Refusal>(change)
+            })?;
+            if !change.spaces.is_empty() {
+                store.save(change.spaces.clone()).await.map_err(Refusal::failed)?;
+            }
+            let event = topics.with(|rooms| change.apply(rooms, &space, &caller.name));
+            store.settle().await;
+            Ok(json!({"event": event}))
+        }
+    }
+}
+
+fn enter(rooms: &mut Rooms, guest: &Rc<Guest>, topic: &str) -> Result<Value, Refusal> {
+    if rooms.is_seated(guest) && guest.topic() != topic {
+        rooms.admit(&guest.caller, topic, Instant::now())?;
+        rooms.join(guest, topic);
+    }
+    Ok(json!({"topic": topic}))
+}
+
+fn describe(proxy: &Proxy, rooms: &Rooms, caller: &Caller, id: &str) -> Result<Value, Refusal> {
+    rooms.may_read(caller, id)?;
+    let (space, door) = (rooms.spaces.0.get(id).cloned().unwrap_or_default(), proxy.door.borrow());
+    let visible = rooms.topics().filter(|topic| rooms.may_read(caller, topic).is_ok());
+    let children: BTreeSet<_> = visible.flat_map(lineage).filter(|topic| parent(topic) == Some(id)).collect();
+    let is_current = |(name, grant): &(&String, &super::spaces::Grant)| {
+        grant.key_sha256.is_none() || door.holder_named(name).is_some_and(|holder| grant.is_for(holder))
+    };
+    let roles: BTreeMap<_, _> =
+        space.roles.iter().filter(is_current).map(|(name, it)| (name, it.role)).collect();
+    Ok(json!({
+        "id": id,
+        "is_space": rooms.spaces.is_space(id),
+        "name": space.name.as_deref().or(id.rsplit('.').next()),
+        "parent": parent(id),
+        "children": children,
+        "participants": rooms.peers(id, caller),
+        "robots": space.robots.iter().filter(|robot| caller.reaches(robot)).collect::<Vec<_>>(),
+        "state": space.state,
+        "roles": roles,
+    }))
+}
+
+pub fn record(
+    proxy: &Proxy,
+    guest: &Guest,
+    tool: &str,
+    arguments: &Json,
+    refusal: Option<&Refusal>,
+    took: Duration,
+) {
+    let (redactor, mut arguments) =
+        (proxy.recorder.redactor.borrow(), arguments.object().unwrap_or_default());
+    if arguments.get("space").is_none() {
+        arguments.set("space", Json::of(&guest.topic));
+    }
+    let is_read = tool.strip_prefix(PREFIX).is_some_and(|name| READS.contains(&name));
+    proxy.recorder.add(&Entry {
+        id: proxy.ids.next(),
+        caller: Some(&guest.caller),
+        robot: FLEET,
+        tool: &redactor.text(tool),
+        class: if is_read { Class::ReadOnly } else { Class::Action }.as_str(),
+        arguments: &redactor.arguments(&arguments.to_json()).0,
+        verdict: if refusal.is_some() { Verdict::Refused } else { Verdict::Ok },
+        detail: &redactor.text(refusal.map_or("", |refusal| &refusal.why)),
+        took,
+    });
+    proxy.recorder.flush();
+}

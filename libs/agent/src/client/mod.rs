@@ -1,0 +1,220 @@
+//! Layer 1: envelopes. `state` decides what each means, and `link` keeps the connection.
+
+mod event;
+mod link;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use fleet_mcp::topic::method;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, SetOnce};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub use event::{Chat, Event, Events};
+pub use state::PendingRequest;
+
+use crate::{Envelope, Error, Peer, Result, Transport, lock};
+use state::State;
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// For all attempts at the first connection, and for each later one. Default 10 s.
+    pub connect_timeout: Duration,
+    /// Then the request is cancelled. Each report of progress starts it anew. Default 30 s.
+    pub request_timeout: Duration,
+    /// The pause between attempts doubles from 100 ms up to this. Default 30 s.
+    pub max_backoff: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let [connect_timeout, request_timeout, max_backoff] = [10, 30, 30].map(Duration::from_secs);
+        Self { connect_timeout, request_timeout, max_backoff }
+    }
+}
+
+/// A seat in one topic. It is given up when the last clone is dropped.
+#[derive(Clone)]
+pub struct Client {
+    shared: Arc<Shared>,
+    _leaves: Arc<DropGuard>,
+}
+
+struct Shared {
+    transport: Box<dyn Transport>,
+    options: Options,
+    state: Mutex<State>,
+    leaving: CancellationToken,
+    must_reconnect: Notify,
+    ending: SetOnce<Result>,
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    async fn list<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Vec<T>> {
+        let key = path.last().copied().unwrap_or_default();
+        let mut answer = self.transport.get(path, query).await?;
+        Ok(serde_json::from_value(answer.get_mut(key).map(Value::take).unwrap_or_default())?)
+    }
+}
+
+/// Cancels a request that is given up on.
+struct Open<'a>(&'a Client, String);
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        let Some(request) = self.0.shared.state().forget(&self.1) else { return };
+        let params = json!({"requestId": request.id, "reason": "its caller gave up"});
+        let _ = self.0.notify(&[&request.to], method::CANCELLED, params);
+    }
+}
+
+impl Client {
+    /// Returns once it is welcomed.
+    pub async fn connect(transport: impl Transport, topic: &str) -> Result<(Self, Events)> {
+        Self::connect_with(transport, topic, Options::default()).await
+    }
+
+    pub async fn connect_with(
+        transport: impl Transport,
+        topic: &str,
+        options: Options,
+    ) -> Result<(Self, Events)> {
+        let ((reporter, events), leaving) = (event::channel(), CancellationToken::new());
+        let shared = Arc::new(Shared {
+            transport: Box::new(transport),
+            options,
+            state: Mutex::new(State::new(topic)),
+            leaving: leaving.clone(),
+            must_reconnect: Notify::new(),
+            ending: SetOnce::new(),
+        });
+        link::start(Arc::clone(&shared), reporter).await?;
+        Ok((Self { shared, _leaves: Arc::new(leaving.drop_guard()) }, events))
+    }
+
+    /// Its own, as the gateway gave it.
+    pub fn id(&self) -> String {
+        self.shared.state().id.clone()
+    }
+
+    pub fn topic(&self) -> String {
+        self.shared.state().topic.clone()
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.shared.state().is_connected()
+    }
+
+    /// The others who are present; none while it is not connected.
+    pub fn peers(&self) -> Vec<Peer> {
+        self.shared.state().peers().cloned().collect()
+    }
+
+    pub fn peer(&self, id: &str) -> Option<Peer> {
+        self.shared.state().peers().find(|peer| peer.id == id).cloned()
+    }
+
+    /// A number that changes whenever this peer, or this client, has been away.
+    pub fn visit_of(&self, id: &str) -> Option<u64> {
+        self.shared.state().visit_of(id)
+    }
+
+    pub fn pending_requests(&self) -> Vec<PendingRequest> {
+        self.shared.state().pending().cloned().collect()
+    }
+
+    /// An envelope from this client, for [`Client::send`]. With no addressee it is for everyone.
+    pub fn envelope(&self, to: &[&str], payload: Value) -> Envelope {
+        Envelope::new(&self.id(), to, payload)
+    }
+
+    /// Nothing waits for a later connection. If the gateway refuses it, an [`Event::Error`] follows.
+    pub fn send(&self, envelope: &Envelope) -> Result {
+        let frame = serde_json::to_string(envelope)?;
+        self.shared.state().send(frame)
+    }
+
+    pub fn notify(&self, to: &[&str], method: &str, params: Value) -> Result {
+        self.send(&self.envelope(to, json!({"jsonrpc": "2.0", "method": method, "params": params})))
+    }
+
+    pub fn chat(&self, text: &str) -> Result {
+        self.notify(&[], method::CHAT, json!({"text": text, "format": "plain"}))
+    }
+
+    pub fn chat_markdown(&self, text: &str) -> Result {
+        self.notify(&[], method::CHAT, json!({"text": text, "format": "markdown"}))
+    }
+
+    /// Sent at most once. Dropping the future cancels it.
+    pub async fn request(&self, to: &str, method: &str, params: Value) -> Result<Value> {
+        let id = self.shared.state().next_number();
+        let envelope =
+            self.envelope(&[to], json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
+        let frame = serde_json::to_string(&envelope)?;
+        let mut answer = self.shared.state().ask(&envelope, id, frame)?;
+        let (open, patience) = (Open(self, envelope.id), self.shared.options.request_timeout);
+        let mut wait = patience;
+        loop {
+            if let Ok(answer) = tokio::time::timeout(wait, &mut answer).await {
+                return answer
+                    .unwrap_or_else(|_| Err(Error::unknown("the connection ended before the answer came")));
+            }
+            wait = patience.saturating_sub(self.shared.state().silence_of(&open.1));
+            if wait.is_zero() {
+                return Err(Error::unknown(format!("{to} did not answer within {patience:?}")));
+            }
+        }
+    }
+
+    /// Answers an [`Event::Request`].
+    pub fn respond(&self, request: &Envelope, outcome: Result<Value>) -> Result {
+        let (key, value) =
+            outcome.map_or_else(|error| ("error", error.to_rpc()), |result| ("result", result));
+        let response = self
+            .envelope(&[&request.from], json!({"jsonrpc": "2.0", "id": request.payload["id"], key: value}));
+        self.send(&Envelope { correlation_id: Some(request.id.clone()), ..response })
+    }
+
+    /// Those that this key may enter.
+    pub async fn topics(&self) -> Result<Vec<String>> {
+        self.shared.list(&["topics"], &[]).await
+    }
+
+    pub async fn participants(&self, topic: &str) -> Result<Vec<Peer>> {
+        self.shared.list(&["topics", topic, "participants"], &[]).await
+    }
+
+    /// Newest first. `before` is an envelope's id, or a time.
+    pub async fn history(&self, limit: usize, before: Option<&str>) -> Result<Vec<Envelope>> {
+        let limit = limit.to_string();
+        let query = [("limit", limit.as_str()), ("before", before.unwrap_or_default())];
+        self.shared.list(&["topics", &self.topic(), "history"], &query).await
+    }
+
+    /// Drops the connection and makes a new one, as after a failure.
+    pub fn reconnect(&self) {
+        self.shared.must_reconnect.notify_one();
+    }
+
+    /// Sends what waits, and leaves for good.
+    pub async fn disconnect(&self) {
+        self.shared.leaving.cancel();
+        let _ = self.closed().await;
+    }
+
+    /// Waits until it has left for good; an error if that was the gateway's doing.
+    pub async fn closed(&self) -> Result {
+        self.shared.ending.wait().await.clone()
+    }
+}

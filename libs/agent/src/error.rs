@@ -1,0 +1,88 @@
+//! What can go wrong, sorted by what the caller may do next.
+
+use std::fmt;
+
+use fleet_mcp::{code, key};
+use serde_json::{Value, json};
+
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Error {
+    /// Nothing was done, so it is safe to repeat.
+    NotSent(String),
+    /// It may have run.
+    Unknown(String),
+    /// The gateway will not have this participant, and trying again does not help.
+    Refused(String),
+    /// The peer answered with a JSON-RPC error.
+    Rpc { code: i64, message: String },
+    /// A tool, or your own code, has failed.
+    Failed(String),
+}
+
+impl Error {
+    pub(crate) fn not_sent(why: impl fmt::Display) -> Self {
+        Self::NotSent(format!("not sent: {why}"))
+    }
+
+    pub(crate) fn unknown(why: impl fmt::Display) -> Self {
+        Self::Unknown(format!("outcome unknown: {why}"))
+    }
+
+    /// By what fleet says of the delivery, if it says anything.
+    pub(crate) fn of_delivery(
+        marks: &Value,
+        message: String,
+        otherwise: impl FnOnce(String) -> Self,
+    ) -> Self {
+        match marks[key::DELIVERY].as_str() {
+            Some("not_sent") => Self::NotSent(message),
+            Some("unknown") => Self::Unknown(message),
+            _ => otherwise(message),
+        }
+    }
+
+    pub(crate) fn from_rpc(error: &Value) -> Self {
+        let code = error["code"].as_i64().unwrap_or(code::INTERNAL_ERROR);
+        let message = error["message"].as_str().unwrap_or("the peer gave no reason").to_owned();
+        Self::of_delivery(&error["data"], message, |message| Self::Rpc { code, message })
+    }
+
+    pub(crate) fn to_rpc(&self) -> Value {
+        let code = if let Self::Rpc { code, .. } = self { *code } else { code::INTERNAL_ERROR };
+        json!({"code": code, "message": self.to_string()})
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::NotSent(message)
+        | Self::Unknown(message)
+        | Self::Refused(message)
+        | Self::Rpc { message, .. }
+        | Self::Failed(message)) = self;
+        f.write_str(message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<String> for Error {
+    fn from(message: String) -> Self {
+        Self::Failed(message)
+    }
+}
+
+impl From<&str> for Error {
+    fn from(message: &str) -> Self {
+        Self::Failed(message.to_owned())
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Failed(format!("the JSON is not as expected: {error}"))
+    }
+}

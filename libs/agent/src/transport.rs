@@ -1,0 +1,28 @@
+//! What a client needs from beneath.
+
+use std::pin::Pin;
+
+use futures_util::Sink;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use serde_json::Value;
+
+use crate::{Error, Result};
+
+/// [`Gateway`](crate::Gateway) is the real one. After [`Error::Refused`] the client does not try again.
+pub trait Transport: Send + Sync + 'static {
+    fn connect<'a>(&'a self, topic: &'a str) -> BoxFuture<'a, Result<Connection>>;
+
+    /// Reads a route under `/v0/`, such as `["topics", "lab", "history"]`.
+    fn get<'a>(
+        &'a self,
+        path: &'a [&'a str],
+        query: &'a [(&'a str, &'a str)],
+    ) -> BoxFuture<'a, Result<Value>>;
+}
+
+/// The two directions of one socket, a frame at a time. An error among the incoming ends it.
+pub struct Connection {
+    pub outgoing: Pin<Box<dyn Sink<String, Error = Error> + Send>>,
+    pub incoming: BoxStream<'static, Result<String>>,
+}

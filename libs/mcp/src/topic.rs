@@ -1,0 +1,174 @@
+//! MCPx v0, as the gateway and the agents both know it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub const PROTOCOL: &str = "mcp-x/v0";
+/// The id of the gateway's own participant.
+pub const GATEWAY: &str = "system:gateway";
+/// The topic that has every robot.
+pub const FLEET: &str = "fleet";
+pub const MAX_FRAME: usize = 4 << 20;
+
+/// Methods of notifications.
+pub mod method {
+    pub const CHAT: &str = "notifications/chat/message";
+    pub const SPACE_EVENT: &str = "notifications/space/event";
+    pub const CANCELLED: &str = "notifications/cancelled";
+    pub const PROGRESS: &str = "notifications/progress";
+}
+
+/// One frame of a topic's socket.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Envelope<Payload = Value> {
+    pub protocol: String,
+    pub id: String,
+    /// RFC 3339, by the sender's clock.
+    pub ts: String,
+    pub from: String,
+    /// Empty for everyone.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Vec::is_empty")]
+    pub to: Vec<String>,
+    pub kind: EnvelopeKind,
+    /// The id of the envelope that this one answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub correlation_id: Option<String>,
+    pub payload: Payload,
+}
+
+impl<Payload> Envelope<Payload> {
+    /// Of kind `mcp`, with a new id and the time.
+    pub fn new(from: &str, to: &[&str], payload: Payload) -> Self {
+        Self {
+            protocol: PROTOCOL.to_owned(),
+            id: uuid::Uuid::new_v4().to_string(),
+            ts: humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string(),
+            from: from.to_owned(),
+            to: to.iter().map(|id| (*id).to_owned()).collect(),
+            kind: EnvelopeKind::Mcp,
+            correlation_id: None,
+            payload,
+        }
+    }
+}
+
+fn null_as_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EnvelopeKind {
+    Mcp,
+    Presence,
+    System,
+}
+
+/// A participant of a topic.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Peer {
+    /// The name of its key, or of the robot.
+    pub id: String,
+    /// What it calls itself.
+    #[serde(default)]
+    pub name: String,
+    pub kind: PeerKind,
+    #[serde(default)]
+    mcp: Value,
+}
+
+impl Peer {
+    pub fn new(id: &str, name: &str, kind: PeerKind) -> Self {
+        let mcp = serde_json::json!({"version": crate::Revision::Jun2025.as_str()});
+        Self { id: id.to_owned(), name: name.to_owned(), kind, mcp }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PeerKind {
+    Human,
+    Agent,
+    Robot,
+}
+
+/// A role in a space. Each has the permissions of those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    None,
+    Observer,
+    Participant,
+    Space,
+    God,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Permission {
+    Read,
+    Chat,
+    CallRobots,
+    CallPeers,
+    Narrate,
+    SetState,
+    Manage,
+}
+
+impl Permission {
+    pub const ALL: &[Self] = &[
+        Self::Read,
+        Self::Chat,
+        Self::CallRobots,
+        Self::CallPeers,
+        Self::Narrate,
+        Self::SetState,
+        Self::Manage,
+    ];
+
+    /// The least role that has it.
+    pub fn role(self) -> Role {
+        match self {
+            Self::Read => Role::Observer,
+            Self::Chat | Self::CallRobots | Self::CallPeers => Role::Participant,
+            Self::Narrate | Self::SetState => Role::Space,
+            Self::Manage => Role::God,
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for PeerKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An entry of a space's log.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SpaceEvent {
+    pub id: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub space: String,
+    /// The participant who caused it.
+    pub by: String,
+    pub data: Value,
+    /// RFC 3339.
+    pub timestamp: String,
+}
