@@ -55,28 +55,49 @@ pub enum Verb {
     Status,
     /// Start a robot or service; returns when it is ready
     #[command(after_help = "Example:\n  fleet start tello")]
-    Start { name: String },
+    Start {
+        /// A robot or a service
+        name: String,
+    },
     /// Bring a robot to rest and end its process
     #[command(after_help = "Example:\n  fleet stop tello")]
-    Stop { name: String },
+    Stop {
+        /// A robot or a service
+        name: String,
+    },
     /// Stop and start a robot or service; returns when it is ready
     #[command(after_help = "Example:\n  fleet restart tello")]
-    Restart { name: String },
+    Restart {
+        /// A robot or a service
+        name: String,
+    },
     /// Emergency stop: halt one robot or all, and refuse actions until `fleet resume`
     #[command(after_help = "Example:\n  fleet estop\n\nWithout -f it reaches every fleet that you run.")]
-    Estop { name: Option<String> },
+    Estop {
+        /// One robot [default: all]
+        name: Option<String>,
+    },
     /// End an e-stop
     #[command(after_help = "Example:\n  fleet resume tello")]
-    Resume { name: Option<String> },
+    Resume {
+        /// One robot [default: all]
+        name: Option<String>,
+    },
     /// List the calls that wait for approval, with their exact arguments
     #[command(after_help = "Example:\n  fleet approvals")]
     Approvals,
     /// Let a waiting call go to its robot
     #[command(after_help = "Example:\n  fleet approve k3x9p2ab")]
-    Approve { id: String },
+    Approve {
+        /// As `fleet approvals` shows it
+        id: String,
+    },
     /// Refuse a waiting call
     #[command(after_help = "Example:\n  fleet deny k3x9p2ab")]
-    Deny { id: String },
+    Deny {
+        /// As `fleet approvals` shows it
+        id: String,
+    },
     /// Make, list and revoke the keys that let people and models in
     #[command(subcommand, after_help = "Example:\n  fleet key add ada --role operator")]
     Key(crate::key::Verb),
@@ -89,6 +110,7 @@ pub enum Verb {
     /// List the tools of one robot, or of all
     #[command(after_help = "Example:\n  fleet tools tello")]
     Tools {
+        /// One robot [default: all]
         name: Option<String>,
         /// Print JSON: MCP definitions, or OpenAI function specs
         #[arg(long)]
@@ -98,10 +120,13 @@ pub enum Verb {
     #[command(after_help = "\
 Examples:
   fleet call tello tello_move direction=up distance=50
-  fleet call tumbller tumbller_move '{\"direction\": \"forward\"}'")]
+  fleet call tumbller tumbller_move '{\"direction\": \"forward\"}'
+
+It calls as an admin, or with the key whose token is in FLEET_KEY.")]
     Call {
         /// A robot, or `fleet` for the fleet's own tools
         name: String,
+        /// As `fleet tools NAME` lists it
         tool: String,
         /// One JSON object, or key=value pairs
         arguments: Vec<String>,
@@ -114,6 +139,7 @@ Example:
 NAME may be `mcp`, for all tools together. FLEET_KEY may hold a key's token. For a URL,
 FLEET_CONNECT_HEADERS may hold a JSON object of HTTP headers.")]
     Connect {
+        /// A robot, `mcp` for all tools, or a server's URL
         #[arg(value_name = "NAME|URL")]
         robot: String,
         /// This is a `url:` robot, which its supervisor restarts
@@ -123,7 +149,7 @@ FLEET_CONNECT_HEADERS may hold a JSON object of HTTP headers.")]
     /// Print the configuration that lets a client on this machine use the fleet
     #[command(after_help = "Example:\n  fleet client-config claude-desktop")]
     ClientConfig {
-        client: crate::connect::Client,
+        client: crate::client_config::Client,
         /// One server for each of these robots [default: one with all tools]
         #[arg(value_name = "NAME")]
         names: Vec<String>,
@@ -159,7 +185,10 @@ MQTT_USERNAME and MQTT_PASSWORD sign in to the broker.")]
     Chat(crate::chat::Options),
     /// Write a crate for a new robot, in a folder of that name
     #[command(after_help = "Example:\n  fleet new-robot arm")]
-    NewRobot { name: String },
+    NewRobot {
+        /// The robot's name, and its folder's
+        name: String,
+    },
     /// Print the JSON Schema of fleet.yaml, for editors
     #[command(after_help = "Example:\n  fleet schema > fleet.schema.json")]
     Schema,

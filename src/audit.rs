@@ -9,7 +9,6 @@ use fleet_control::text::printable;
 use serde_json::Value;
 
 use crate::error::Error;
-use crate::logs::flush;
 use crate::output::{print, print_json, warn};
 use crate::target::Target;
 
@@ -34,7 +33,7 @@ pub struct Options {
 
 /// As the audit writes it, so that times compare as text.
 fn time(text: &str) -> Result<String, &'static str> {
-    let ago = humantime::parse_duration(text.trim().trim_end_matches("ago")).ok();
+    let ago = fleet_config::parse_duration(text.trim().trim_end_matches("ago"));
     let time = ago
         .map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH))
         .or_else(|| moment(text.trim()));
@@ -73,7 +72,7 @@ impl Options {
 }
 
 pub async fn show(target: &Target, options: Options, json: bool) -> Result<(), Error> {
-    flush(target).await;
+    target.flush_logs().await;
     if !target.state.audit().exists() && !target.file().exists() {
         return Err(target.not_running());
     }
@@ -95,7 +94,11 @@ pub async fn show(target: &Target, options: Options, json: bool) -> Result<(), E
     });
 
     let (mut last, mut unended) = (VecDeque::new(), BTreeMap::new());
-    let show = |line: &Value| if json { print_json(line) } else { print(readable(line)) };
+    let has_shown = std::cell::Cell::new(false);
+    let show = |line: &Value| {
+        has_shown.set(true);
+        if json { print_json(line) } else { print(readable(line)) }
+    };
     for line in oldest_first {
         let line = line.map_err(cannot)?;
         // For people, an ending stands for all lines of its call.
@@ -118,7 +121,11 @@ pub async fn show(target: &Target, options: Options, json: bool) -> Result<(), E
     }
     let mut unended: Vec<_> = unended.values().collect();
     unended.sort_by_key(|line| text(line, "time"));
-    unended.into_iter().try_for_each(show)
+    unended.into_iter().try_for_each(show)?;
+    if !has_shown.get() && !json {
+        warn("nothing on record matches");
+    }
+    Ok(())
 }
 
 fn parse(text: &str) -> Option<Value> {

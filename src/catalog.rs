@@ -59,7 +59,9 @@ pub struct Build {
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    std::env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(|value| value.to_string_lossy().into_owned().into())
 }
 
 fn under(root: &Path, name: &str, usual: &str) -> PathBuf {
@@ -111,7 +113,10 @@ fn show(found: &Found, json: bool) -> Result<(), Error> {
         let row = |server: &Server| {
             [server.name.clone(), server.source.short_name().to_owned(), server.describe_package()]
         };
-        print_table(["NAME", "SOURCE", "INSTALLS"], found.servers.iter().map(row))?;
+        match found.servers.is_empty() {
+            true => print("no servers were found")?,
+            false => print_table(["NAME", "SOURCE", "INSTALLS"], found.servers.iter().map(row))?,
+        }
         found
             .skipped
             .iter()
@@ -161,6 +166,8 @@ async fn build(flags: Build, target: &Target, json: bool) -> Result<(), Error> {
     let summary = &catalog.installation_summary;
     if json {
         print_json(&json!(catalog))?;
+    } else if catalog.servers.is_empty() {
+        print(format_args!("Wrote {}, with no servers", options.file.display()))?;
     } else {
         print(format_args!(
             "{} installed, {} already installed, {} with nothing to install, {} failed: {:.0} % in {:.1} s\nWrote {} ({} bytes)",

@@ -13,7 +13,7 @@ use crate::target::Target;
 
 const SHIPPED: &str = include_str!("../fleet.yaml");
 
-pub fn init(file: &Path) -> Result<(), Error> {
+pub fn init(file: &Path, json: bool) -> Result<(), Error> {
     let executables = robot_executables();
     let as_comment = |command: &String| {
         let name = Name::try_from(command.strip_suffix("-mcp")?.to_owned()).ok()?;
@@ -35,9 +35,13 @@ pub fn init(file: &Path) -> Result<(), Error> {
             }
         }
     })?;
+    if json {
+        return print_json(&json!({"file": shown.to_string()}));
+    }
+    let map = if cfg!(feature = "site") { " and a map" } else { "" };
     let found = if executables.is_empty() { "none".to_owned() } else { executables.join(", ") };
     print(format_args!(
-        "Wrote {shown}, with three simulated robots and a map.\nRobot executables beside fleet: {found}\nNext: fleet up"
+        "Wrote {shown}, with three simulated robots{map}.\nRobot executables beside fleet: {found}\nNext: fleet up"
     ))
 }
 
@@ -58,7 +62,13 @@ fn robot_executables() -> Vec<String> {
 pub fn check(target: &Target, json: bool) -> Result<(), Error> {
     let (file, has_keys) = (target.file(), keys::were_ever_made(&target.state));
     let config =
-        Config::load(file, Variables::of_this_process(), &Overrides { has_keys, ..Overrides::default() })?;
+        Config::load(file, Variables::of_this_process(), &Overrides { has_keys, ..Overrides::default() });
+    if let (Err(error), true) = (&config, json) {
+        print_json(
+            &json!({"ok": false, "listen": null, "robots": [], "services": [], "problems": [error.to_string()], "notes": []}),
+        )?;
+    }
+    let config = config?;
     let located: Vec<_> = config.members.iter().map(|member| (member, member.launch.locate())).collect();
     let problems: Vec<_> = located
         .iter()

@@ -74,7 +74,11 @@ pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
     }
     match verb {
         Verb::Add(new) => add(&target, new, json).await,
-        Verb::List => list(&keys::load(&target.state).map_err(Error::failed)?, json),
+        Verb::List => list(
+            &keys::load(&target.state).map_err(Error::failed)?,
+            keys::were_ever_made(&target.state),
+            json,
+        ),
         Verb::Revoke { name } => revoke(&target, &name, json).await,
     }
 }
@@ -137,6 +141,9 @@ fn warn_of_unknown_robots(target: &Target, key: &Key) {
         target.file().exists().then(|| Config::load_unserved(target.file(), Variables::of_this_process()));
     let Some(Ok((config, _))) = loaded else { return };
     let known: Vec<_> = config.robots().map(|robot| &robot.name).collect();
+    if known.contains(&&key.name) {
+        warn(&format!("a robot is named \"{}\" too, so this key cannot join topics", key.name));
+    }
     for unknown in key.robots.iter().flatten().filter(|name| !known.contains(name)) {
         warn(&format!(
             "the file has no robot named \"{unknown}\"; {}",
@@ -206,7 +213,7 @@ fn describe(Key { name, role, robots, tools, topics, rate, created, .. }: &Key) 
     json!({"name": name, "role": role, "robots": robots, "tools": tools, "topics": topics, "rate": rate, "created": created})
 }
 
-fn list(keys: &[Key], json: bool) -> Result<(), Error> {
+fn list(keys: &[Key], is_closed: bool, json: bool) -> Result<(), Error> {
     fn joined(list: Option<&Vec<impl AsRef<str>>>) -> String {
         list.map_or("all".to_owned(), |list| list.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(" "))
     }
@@ -218,6 +225,9 @@ fn list(keys: &[Key], json: bool) -> Result<(), Error> {
     };
     match keys {
         _ if json => print_json(&json!({"keys": keys.iter().map(describe).collect::<Vec<_>>()})),
+        [] if is_closed => print(
+            "there are no keys, and the fleet stays closed; make one with `fleet key add NAME --role operator`",
+        ),
         [] => print("there are no keys; make one with `fleet key add NAME --role operator`"),
         _ => print_table(
             ["NAME", "ROLE", "ROBOTS", "TOOLS", "TOPICS", "RATE", "CREATED"],

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fleet_config::did_you_mean;
-use fleet_control::command::Command;
 use fleet_control::logs::{self, Reader};
 use serde_json::json;
 
@@ -14,16 +13,9 @@ use crate::output::{print, print_json};
 use crate::target::Target;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
-/// The logs are still worth reading when the supervisor is in trouble.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
-
-/// Has a running fleet write out what it holds.
-pub async fn flush(target: &Target) {
-    let _ = tokio::time::timeout(FLUSH_PATIENCE, target.ask(Command::FlushLogs)).await;
-}
 
 pub async fn show(target: &Target, options: LogOptions, json: bool) -> Result<(), Error> {
-    flush(target).await;
+    target.flush_logs().await;
     let folder = target.state.logs();
     let known = logs::names(&folder);
     match &options.name {

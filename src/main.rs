@@ -7,6 +7,7 @@ mod catalog;
 #[cfg(feature = "chain")]
 mod chain;
 mod chat;
+mod client_config;
 mod connect;
 mod console;
 mod errand;
@@ -44,7 +45,7 @@ fn main() -> ExitCode {
 fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
     let target = Target::new(file);
     match verb {
-        Verb::Init => files::init(target.file()),
+        Verb::Init => files::init(target.file(), json),
         Verb::Check => files::check(&target, json),
         Verb::Schema => output::print(fleet_config::json_schema().trim_end()),
         Verb::Up(options) => up::up(&target, options, json),
@@ -56,7 +57,7 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Restart { name } => {
             block_on(manage::order(&target.or_only_running()?, Command::Restart(name), json))
         }
-        Verb::Estop { name } => block_on(estop::estop(&target, name, json)),
+        Verb::Estop { name } => block_on(estop::estop(&target.and_all_running(), name, json)),
         Verb::Resume { name } => {
             block_on(manage::order(&target.or_only_running()?, Command::Resume(name), json))
         }
@@ -74,7 +75,7 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Key(verb) => block_on(key::run(verb, target, json)),
         Verb::Audit(options) => block_on(audit::show(&target.or_only_running()?, options, json)),
         Verb::Connect { robot, supervised } => block_on(connect::connect(target, &robot, supervised)),
-        Verb::ClientConfig { client, names } => connect::client_config(&target, client, &names),
+        Verb::ClientConfig { client, names } => client_config::show(&target, client, &names),
         Verb::Console { print } => block_on(console::open(&target.or_only_running()?, print, json)),
         Verb::FetchClient { .. } => block_on(errand::fetch_client()),
         #[cfg(feature = "chain")]
@@ -82,7 +83,7 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Catalog(verb) => block_on(catalog::run(verb, &target, json)),
         Verb::Mqtt(options) => block_on(mqtt::run(options, target)),
         Verb::Chat(options) => block_on(chat::run(options, target, json)),
-        Verb::NewRobot { name } => new_robot::create(name),
+        Verb::NewRobot { name } => new_robot::create(name, json),
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "fleet", &mut script);

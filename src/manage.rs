@@ -55,7 +55,9 @@ pub async fn reload(target: &Target, dry_run: bool, json: bool) -> Result<(), Er
         other => return Err(unexpected(&other)),
     };
     if json {
-        print_json(&json!(changes))?
+        let mut report = json!(changes);
+        report["dry_run"] = dry_run.into();
+        print_json(&report)?
     } else {
         print(describe(&changes, dry_run))?
     }
@@ -74,22 +76,15 @@ fn describe(changes: &Changes, dry_run: bool) -> String {
     let members = lists
         .into_iter()
         .flat_map(|(verb, names)| names.iter().map(move |name| format!("{} {name}", tense(verb))));
-    let gateway = changes.gateway.then(|| format!("{} the gateway's settings", tense(update)));
+    let settings = changes.settings.then(|| format!("{} the fleet's settings", tense(update)));
     members
-        .chain(gateway)
+        .chain(settings)
         .reduce(|all, line| all + "\n" + &line)
         .unwrap_or_else(|| "nothing has changed".to_owned())
 }
 
-pub async fn fetch_status(target: &Target) -> Result<Status, Error> {
-    match target.ask(Command::Status).await? {
-        Reply::Status(status) => Ok(*status),
-        other => Err(unexpected(&other)),
-    }
-}
-
 pub async fn status(target: &Target, json: bool) -> Result<(), Error> {
-    let status = fetch_status(target).await?;
+    let status = target.status().await?;
     if json {
         return print_json(&json!(status));
     }
@@ -127,8 +122,18 @@ pub fn show_remarks(status: &Status) -> Result<(), Error> {
         print(format_args!("\n{}: {exit}", member.name))?;
         member.last_stderr.iter().try_for_each(|line| print(format_args!("  | {line}")))?;
     }
-    for robot in status.robots.iter().filter(|robot| robot.estop) {
-        print(format_args!("\n{0} is in e-stop; `fleet resume {0}` lets it act again", robot.name))?;
+    match status
+        .robots
+        .iter()
+        .filter(|robot| robot.estop)
+        .map(|robot| robot.name.as_str())
+        .collect::<Vec<_>>()[..]
+    {
+        [] => {}
+        [one] => print(format_args!("\n{one} is in e-stop; `fleet resume {one}` lets it act again"))?,
+        ref all => {
+            print(format_args!("\n{} are in e-stop; `fleet resume` lets them act again", all.join(", ")))?
+        }
     }
     for (robot, claim) in status.robots.iter().filter_map(|robot| Some((&robot.name, robot.claim.as_ref()?)))
     {

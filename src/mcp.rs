@@ -25,7 +25,7 @@ pub enum Format {
 /// As an operator gets them, since they are for a model.
 pub async fn functions(target: &Target, name: Option<&str>) -> Result<(), Error> {
     robot_names(target, name).await?;
-    print_json(&Access::ask(target, Role::Operator).await?.functions(name).await?)
+    print_json(&Access::ask(target, Role::Operator).await?.with_key(crate::way::key()).functions(name).await?)
 }
 
 pub async fn tools(target: &Target, name: Option<String>, json: bool) -> Result<(), Error> {
@@ -89,16 +89,32 @@ pub async fn call(
         .filter(|_| has_failed && definition.is_none() && delivery != Some("unknown"))
         .map(|listed| {
             let names: Vec<_> = listed.iter().filter_map(|tool| tool.get("name")?.as_str()).collect();
-            Error::usage(format!("{name} lists no tool named {tool:?}; {}", did_you_mean(tool, &names)))
+            let with_prefix = names
+                .iter()
+                .find(|listed| listed.strip_suffix(tool).is_some_and(|start| start.ends_with('_')));
+            let hint = with_prefix
+                .map_or_else(|| did_you_mean(tool, &names), |whole| format!("did you mean {whole:?}?"));
+            Error::usage(format!("{name} lists no tool named {tool:?}; {hint}"))
         });
     let status = if delivery == Some("unknown") { Status::Unknown } else { Status::Failed };
+    // A refusal says why the tool is not listed; a robot's own error only that it is not there.
+    let is_said = hint.is_some() && delivery.is_none();
     let result = match reply {
         Ok(result) => result,
         Err(error) => return Err(hint.unwrap_or(error)),
     };
-    let shown = if json { print_json(&result) } else { print(readable(&result)) };
+    let shown = if json {
+        print_json(&result)
+    } else if is_said {
+        Ok(())
+    } else {
+        print(readable(&result))
+    };
     match result["resultType"].as_str() {
         _ if has_failed => Err(hint.unwrap_or(Error::new(status, ""))),
+        _ if result["structuredContent"]["all_stopped"] == false && name == "fleet" => {
+            Err(Error::failed("not every robot is confirmed at rest; check the devices"))
+        }
         None | Some("complete") => shown,
         Some(other) => Err(Error::failed(format!(
             "the tool has not finished ({other}); call it from a client that can answer it"

@@ -9,7 +9,7 @@ use fleet_config::Name;
 use include_dir::Dir;
 
 use crate::error::Error;
-use crate::output::print;
+use crate::output::{print, print_json};
 
 /// Stands for the robot's name in the template.
 const PLACEHOLDER: &str = "myrobot";
@@ -27,7 +27,7 @@ const WORKSPACE: &str = include_str!("../Cargo.toml");
 /// Starts the crate on the versions that the kit was tested with. Cargo drops the entries it has no use for.
 const LOCK_FILE: &str = include_str!("../Cargo.lock");
 
-pub fn create(name: String) -> Result<(), Error> {
+pub fn create(name: String, json: bool) -> Result<(), Error> {
     let name = checked(name).map_err(Error::usage)?;
     let folder = Path::new(name.as_str());
     std::fs::create_dir(folder).and_then(|()| write(folder, &name)).map_err(|error| {
@@ -38,6 +38,9 @@ pub fn create(name: String) -> Result<(), Error> {
             _ => format!("cannot write {name}: {error}; run this in a folder that you can write to"),
         })
     })?;
+    if json {
+        return print_json(&serde_json::json!({"folder": name}));
+    }
     print(format_args!(
         "Wrote the crate {name}. Test and build it:
 

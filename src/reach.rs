@@ -1,14 +1,14 @@
 //! The command line as a client of its own fleet's proxy.
 
+use fleet_agent::Gateway;
 use fleet_client::Endpoint;
-use fleet_config::did_you_mean;
+use fleet_config::no_robot_named;
 use fleet_control::command::{Command, Reply};
 use fleet_control::keys::Role;
 use fleet_mcp::{Revision, key};
 use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Status};
-use crate::manage::fetch_status;
 use crate::output::warn;
 use crate::target::{Target, unexpected};
 
@@ -21,44 +21,54 @@ pub async fn ask_the_fleet(
     tool: &str,
     arguments: Value,
 ) -> Result<Value, Error> {
-    let fleet = Access::ask(target, role).await?.robot("fleet")?;
-    let mut result = fleet.request("tools/call", json!({"name": tool, "arguments": arguments})).await?;
-    if result["isError"] == true {
-        let why = result["structuredContent"]["message"].as_str().or(result["content"][0]["text"].as_str());
-        return Err(Error::failed(why.unwrap_or("the fleet gave no reason")));
-    }
-    Ok(result["structuredContent"].take())
+    Access::ask(target, role).await?.ask_the_fleet(tool, arguments).await
 }
 
 /// Where the proxy is, and a credential for it.
 #[derive(Clone)]
 pub struct Access {
     url: String,
-    pub token: String,
+    token: Option<String>,
 }
 
 impl Access {
     pub async fn ask(target: &Target, role: Role) -> Result<Self, Error> {
         match target.ask(Command::Access).await? {
             Reply::Access { url, admin_token, .. } if role == Role::Admin => {
-                Ok(Self { url, token: admin_token })
+                Ok(Self { url, token: Some(admin_token) })
             }
-            Reply::Access { url, operator_token, .. } => Ok(Self { url, token: operator_token }),
+            Reply::Access { url, operator_token, .. } => Ok(Self { url, token: Some(operator_token) }),
             other => Err(unexpected(&other)),
         }
     }
 
-    pub fn with_key(self, key: Option<String>) -> Self {
-        Self { token: key.unwrap_or(self.token), ..self }
+    pub fn at(url: &str) -> Self {
+        Self { url: url.trim().trim_end_matches('/').to_owned(), token: None }
     }
 
-    pub fn gateway(&self) -> Result<fleet_agent::Gateway, Error> {
-        Ok(fleet_agent::Gateway::new(&self.url)?.with_key(&self.token))
+    pub fn with_key(self, key: Option<String>) -> Self {
+        Self { token: key.or(self.token), ..self }
+    }
+
+    pub fn gateway(&self) -> fleet_agent::Result<Gateway> {
+        Ok(self.token.iter().fold(Gateway::new(&self.url)?, |gateway, token| gateway.with_key(token)))
     }
 
     pub fn route(&self, path: &str) -> Result<Endpoint, Error> {
-        let credential = ("authorization".to_owned(), format!("Bearer {}", self.token));
-        Endpoint::new(&format!("{}/{path}", self.url), [credential]).map_err(Error::usage)
+        let credential =
+            self.token.iter().map(|token| ("authorization".to_owned(), format!("Bearer {token}")));
+        Endpoint::new(&format!("{}/{path}", self.url), credential).map_err(Error::usage)
+    }
+
+    pub async fn ask_the_fleet(&self, tool: &str, arguments: Value) -> Result<Value, Error> {
+        let mut result =
+            self.robot("fleet")?.request("tools/call", json!({"name": tool, "arguments": arguments})).await?;
+        if result["isError"] == true {
+            let why =
+                result["structuredContent"]["message"].as_str().or(result["content"][0]["text"].as_str());
+            return Err(Error::failed(why.unwrap_or("the fleet gave no reason")));
+        }
+        Ok(result["structuredContent"].take())
     }
 
     /// `fleet` names the fleet's own tools, and `mcp` all tools together.
@@ -77,16 +87,12 @@ impl Access {
 
 /// The named robot, if the fleet has it, or else all.
 pub async fn robot_names(target: &Target, name: Option<&str>) -> Result<Vec<String>, Error> {
-    let names: Vec<_> =
-        fetch_status(target).await?.robots.iter().map(|robot| robot.name.to_string()).collect();
+    let names: Vec<_> = target.status().await?.robots.iter().map(|robot| robot.name.to_string()).collect();
     match name {
         Some(name) if ["fleet", "mcp"].contains(&name) || names.iter().any(|known| known == name) => {
             Ok(vec![name.to_owned()])
         }
-        Some(name) => Err(Error::usage(format!(
-            "this fleet has no robot named {name:?}; {}",
-            did_you_mean(name, &names)
-        ))),
+        Some(name) => Err(Error::usage(no_robot_named(name, &names))),
         None => Ok(names),
     }
 }
@@ -97,9 +103,12 @@ pub struct Robot {
 }
 
 impl Robot {
-    /// The named robot, or else all, as an admin.
+    /// The named robot, or else all, as an admin unless `FLEET_KEY` is set.
     pub async fn reach(target: &Target, name: Option<&str>) -> Result<Vec<Self>, Error> {
-        let (names, access) = (robot_names(target, name).await?, Access::ask(target, Role::Admin).await?);
+        let (names, access) = (
+            robot_names(target, name).await?,
+            Access::ask(target, Role::Admin).await?.with_key(crate::way::key()),
+        );
         names.iter().map(|name| access.robot(name)).collect()
     }
 
@@ -149,11 +158,12 @@ impl Robot {
 
 pub fn show_progress(params: &Value) {
     let message = params["message"].as_str().unwrap_or_default().replace('\n', " ");
-    match params["progress"].as_f64() {
+    let tenths = |key: &str| params[key].as_f64().map(|number| (number * 10.0).round() / 10.0);
+    match tenths("progress") {
         // The wait for approval counts up to zero.
         Some(done) if done < 0.0 => warn(&format!("{message} ({} s left)", -done)),
         Some(done) => {
-            let total = params["total"].as_f64().map(|total| format!("/{total}")).unwrap_or_default();
+            let total = tenths("total").map(|total| format!("/{total}")).unwrap_or_default();
             warn(format!("progress {done}{total} {message}").trim_end());
         }
         None => {}

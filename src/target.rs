@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fleet_control::channel::{self, Receiver, Sender};
-use fleet_control::command::{Answer, Command, Greeting, Reply};
+use fleet_control::command::{self, Answer, Command, Greeting, Reply};
 use fleet_control::state_dir::StateDir;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::error::{Error, Status};
 
+/// The logs are still worth reading when the supervisor is in trouble.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Target {
@@ -67,6 +69,18 @@ impl Target {
         let others = if self.named.is_none() { StateDir::running() } else { Vec::new() };
         let others = others.into_iter().filter(|other| other.path().canonicalize().ok() != own);
         [self.state.clone()].into_iter().chain(others).map(|state| Self { named: None, state }).collect()
+    }
+
+    pub async fn status(&self) -> Result<command::Status, Error> {
+        match self.ask(Command::Status).await? {
+            Reply::Status(status) => Ok(*status),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    /// Has a running fleet write out what it holds.
+    pub async fn flush_logs(&self) {
+        let _ = tokio::time::timeout(FLUSH_PATIENCE, self.ask(Command::FlushLogs)).await;
     }
 
     /// `None` if the fleet is not running.
@@ -144,12 +158,11 @@ impl Target {
             }
             false => {
                 let status = if self.named.is_some() { Status::Usage } else { Status::Failed };
-                Error::new(
-                    status,
-                    format!(
-                        "there is no {file}, and its fleet is not running; start one with `fleet init` and `fleet up`{others}"
-                    ),
-                )
+                let next_step = match running.is_empty() {
+                    true => "start one with `fleet init` and `fleet up`".to_owned(),
+                    false => format!("name the file of a running one with -f{}", listed(&running)),
+                };
+                Error::new(status, format!("there is no {file}, and its fleet is not running; {next_step}"))
             }
         }
     }
@@ -177,5 +190,11 @@ fn file_or_default(named: Option<&Path>) -> &Path {
 }
 
 fn listed(fleets: &[StateDir]) -> String {
-    fleets.iter().map(|state| format!("\n  one keeps its state in {}", state.path().display())).collect()
+    let describe = |state: &StateDir| match state.path().with_file_name("fleet.yaml") {
+        file if file.is_file() && StateDir::at(file.with_file_name(".fleet")) == *state => {
+            format!("\n  {}", file.display())
+        }
+        _ => format!("\n  one keeps its state in {}", state.path().display()),
+    };
+    fleets.iter().map(describe).collect()
 }

@@ -64,7 +64,7 @@ fn detach(target: &Target, json: bool) -> Result<(), Error> {
         let is_usage = supervisor.wait()?.code() == Some(error::Status::Usage as i32);
         return Err(if is_usage { Error::usage("") } else { Error::failed("") });
     }
-    block_on(async { show_endpoints(&manage::fetch_status(target).await?, "`fleet down`", json) })
+    block_on(async { show_endpoints(&target.status().await?, "`fleet down`", json) })
 }
 
 /// Whoever captures the output of `fleet up -d` waits until every copy of it is closed.

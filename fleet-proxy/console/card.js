@@ -37,7 +37,7 @@ export class Card {
   constructor(robot, onOpen) {
     this.robot = robot;
     const { name } = robot;
-    const [open, halt] = [button("Open", onOpen), button("Stop", () => stop(name), "stop")];
+    const [open, halt] = [button("Open", onOpen), button("E-stop", () => stop(name), "stop")];
     this.#stop = halt;
     this.#resume = button("Resume", () => resume(name));
     for (const each of [open, halt, this.#resume]) each.ariaLabel = `${each.textContent} ${name}`;

@@ -33,7 +33,7 @@ export function stop(robot) {
   withdrawQuestion();
   const isOpen = () => untaken.get(robot) === press;
   const report = (/** @type {string} */ news) => {
-    press.news = `Stop ${robot ?? "all"}: ${news}`;
+    press.news = `E-stop ${robot ?? "all"}: ${news}`;
     showAlarm();
   };
   const overHttp = async () => {
@@ -51,8 +51,8 @@ const UNCONFIRMED = "NOT confirmed. Stop the robots another way.";
 function describe(answer) {
   if (answer.outcome !== "ok") return `${UNCONFIRMED} ${complaint(answer)}`;
   /** @type {{robots: {name: string, result: string}[], warning: string | null}} */
-  const { robots, warning } = JSON.parse(answer.content[0]?.text ?? "");
-  return [...robots.map(({ name, result }) => `${name} ${result.replaceAll("_", " ")}`), warning]
+  const { robots, warnings } = JSON.parse(answer.content[0]?.text ?? "");
+  return [...robots.map(({ name, result }) => `${name} ${result.replaceAll("_", " ")}`), ...warnings]
     .filter(Boolean)
     .join("; ");
 }

@@ -46,7 +46,7 @@ export class Panel {
       this.#lines.scrollTop = this.#lines.scrollHeight;
     };
     choose(this.#tools);
-    const [close, halt] = [button("Close", () => dialog.close()), button("Stop", () => stop(name), "stop")];
+    const [close, halt] = [button("Close", () => dialog.close()), button("E-stop", () => stop(name), "stop")];
     this.#parts = [
       el("div", { className: "heading" }, el("h2", { id: "panel-title" }, name), this.#state, close, moves && halt),
       powers.includes("fleet_get_logs") && el("nav", { className: "row tabs" }, ...tabs),

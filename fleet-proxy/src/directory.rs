@@ -12,7 +12,7 @@ use crate::proxy::Proxy;
 
 const FLEET_ENDPOINT: &str = "/fleet/mcp";
 
-/// A caller without a credential learns only where to bring one.
+/// A caller without a credential learns only where to bring one. Existing clients read `stripe_webhook`.
 pub fn index(proxy: &Proxy, caller: Option<&Caller>) -> Value {
     let entry =
         |bridge: &Bridge, caller| json!({"mcp_endpoint": endpoint(bridge), "tools": tools(bridge, caller)});

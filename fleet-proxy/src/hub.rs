@@ -11,8 +11,9 @@ use serde_json::json;
 
 use crate::bridge::Bridge;
 use crate::gate::{Caller, Gate};
+use crate::names::{FLEET, HUB, is_own};
 use crate::profile::{List, Profile, Tool};
-use crate::proxy::{FLEET, HUB, Proxy};
+use crate::proxy::Proxy;
 use crate::wire::{Json, Object};
 
 /// In the `_meta` of a list: the names that are left out, each with the tools that would have it.
@@ -95,8 +96,7 @@ impl Offers {
 /// The inner `Err` is for a name that no tool has.
 pub async fn resolve(proxy: &Proxy, caller: &Caller, name: &str) -> Result<Result<Offer, String>, Failure> {
     let name = &name[..name.floor_char_boundary(256)];
-    let robots =
-        name.match_indices('_').map(|(at, _)| &name[..at]).filter(|robot| ![FLEET, HUB].contains(robot));
+    let robots = name.match_indices('_').map(|(at, _)| &name[..at]).filter(|robot| !is_own(robot));
     let robots: Vec<_> =
         robots.filter(|robot| caller.reaches(robot)).filter_map(|robot| proxy.bridge(robot)).collect();
     let named = async |bridges: Vec<_>| {

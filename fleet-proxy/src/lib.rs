@@ -1,7 +1,7 @@
 //! Serves stdio MCP servers to many clients over Streamable HTTP.
 //!
-//! Every call takes one path: decode (`wire`), identify the caller and judge the call (`gate`), share
-//! the robot (`bridge`), `record`. `http` walks it from top to bottom. All runs on one thread, so state
+//! Every call takes one path: identify the caller (`gate`), decode (`wire`), judge the call (`gate`), share
+//! the robot (`bridge`), `record`. `http` walks it from top to bottom. Calls run on one thread, so state
 //! is shared through `Rc` and nothing is locked. The proxy owns nothing that must outlive it: see
 //! [`fleet_control::link`].
 
@@ -13,6 +13,7 @@ mod fleet_tools;
 mod gate;
 mod http;
 mod hub;
+mod names;
 mod orders;
 mod profile;
 mod proxy;

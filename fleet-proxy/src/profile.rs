@@ -97,7 +97,7 @@ impl Profile {
             capabilities: result["capabilities"].as_object().cloned().unwrap_or_default().into(),
             instructions: result["instructions"].as_str().map(str::to_owned),
             is_fragile: false,
-            is_fleets_own: name == crate::proxy::FLEET,
+            is_fleets_own: name == crate::names::FLEET,
             lists: Default::default(),
             tools: Vec::new(),
         }
@@ -156,6 +156,11 @@ impl Profile {
     /// What the names of its tools start with, if it says so.
     pub fn prefix(&self) -> &str {
         self.capabilities["experimental"][key::ROBOT]["prefix"].as_str().unwrap_or_default()
+    }
+
+    /// The name that this robot's tool has at `/mcp`.
+    pub fn name_at_hub(&self, robot: &str, tool: &str) -> String {
+        format!("{robot}_{}", tool.strip_prefix(self.prefix()).unwrap_or(tool))
     }
 
     pub fn moves(&self) -> bool {

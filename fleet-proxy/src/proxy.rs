@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use fleet_config::{Gateway, Limits, Robot, did_you_mean};
-use fleet_control::keys;
+use fleet_config::{Gateway, Limits, Robot, no_robot_named};
+use fleet_control::keys::{self, GRANTS_FILE};
 use fleet_control::link::Setup;
 use fleet_control::signer::Signer;
 use fleet_control::state_dir::StateDir;
@@ -16,15 +16,11 @@ use crate::bridge::{Bridge, Ids};
 use crate::discovery::Discoveries;
 use crate::gate::{Caller, Door, grants};
 use crate::http::Doorstep;
+use crate::names::is_own;
 use crate::record::{Recorder, Redactor};
 use crate::supervisor::Supervisor;
 use crate::topics::Topics;
 
-/// The name of the bridge behind `/fleet/mcp`.
-pub const FLEET: &str = "fleet";
-/// The name of the bridge behind `/mcp`. It has sessions and listeners, and no process.
-pub const HUB: &str = "mcp";
-const GRANTS_FILE: &str = "grants.json";
 /// How long log lines wait for company. A proxy that is killed loses at most this much of the log.
 const LOG_DELAY: Duration = Duration::from_millis(20);
 /// After this long without a call, the memory that calls needed goes back to the system.
@@ -53,7 +49,7 @@ impl Proxy {
     pub fn start(setup: &Setup, supervisor: Supervisor) -> Rc<Self> {
         let state = StateDir::at(&setup.state_dir);
         // Clients whose grants are lost sign in again.
-        let grants = state.load_strictly(GRANTS_FILE, grants::VERSION).ok().flatten().unwrap_or_default();
+        let grants = state.load(GRANTS_FILE, grants::VERSION).ok().flatten().unwrap_or_default();
         let mut door = Door::new(setup.signer.clone(), &setup.mark, grants);
         door.hosts.machine_name = nix::unistd::gethostname().unwrap_or_default().display().to_string();
         let supervisor = Rc::new(supervisor);
@@ -133,7 +129,7 @@ impl Proxy {
     }
 
     pub fn robots(&self) -> impl Iterator<Item = Rc<Bridge>> {
-        self.bridges().into_iter().filter(|bridge| ![FLEET, HUB].contains(&bridge.name.as_str()))
+        self.bridges().into_iter().filter(|bridge| !is_own(&bridge.name))
     }
 
     pub fn robots_of(&self, caller: &Caller) -> impl Iterator<Item = Rc<Bridge>> {
@@ -143,9 +139,10 @@ impl Proxy {
     /// A robot that the caller does not reach is not there, as far as they can tell.
     pub fn robot_for(&self, caller: &Caller, name: &str) -> Result<Rc<Bridge>, String> {
         self.robots_of(caller).find(|bridge| bridge.name == name).ok_or_else(|| {
-            let (name, known) =
-                (format!("{name:.64}"), self.robots_of(caller).map(|bridge| bridge.name.clone()));
-            format!("no robot is named {name:?}; {}", did_you_mean(&name, &known.collect::<Vec<_>>()))
+            no_robot_named(
+                name,
+                &self.robots_of(caller).map(|bridge| bridge.name.clone()).collect::<Vec<_>>(),
+            )
         })
     }
 

@@ -1,6 +1,6 @@
 //! `fleet register`.
 
-use fleet_config::{Chain, Config, Member, did_you_mean};
+use fleet_config::{Chain, Config, Member, no_robot_named};
 use fleet_registry::{Description, Outcome, Registrar, Step, Wallet, Wish, ether};
 use serde_json::json;
 
@@ -87,10 +87,7 @@ async fn wish(
         }
         (None, _) => {
             let names: Vec<_> = config.robots().map(|member| &member.name).collect();
-            return Err(Error::usage(format!(
-                "this fleet has no robot named {name:?}; {}",
-                did_you_mean(name, &names)
-            )));
+            return Err(Error::usage(no_robot_named(name, &names)));
         }
     };
     let relies_on_the_record =
@@ -120,7 +117,7 @@ fn report(wish: &Wish, chain: &Chain, outcome: &Outcome) -> serde_json::Value {
         "robot": wish.robot,
         "chain": chain.name,
         "agent_id": outcome.agent_id.map(|id| format!("{}:{id}", chain.id)),
-        "endpoint": wish.endpoint,
+        "mcp_endpoint": wish.endpoint,
         "uri": outcome.uri,
         "dry_run": wish.is_dry_run,
         "cost_wei": outcome.cost.to_string(),

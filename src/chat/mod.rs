@@ -1,33 +1,28 @@
 //! `fleet chat`: a person in a topic.
 
+mod line;
+mod route;
 mod screen;
 
 use std::io::IsTerminal;
+use std::sync::Arc;
+use std::time::Duration;
 
-use fleet_agent::{Agent, Client, GATEWAY, Gateway, PeerKind, SpaceAgent};
-use fleet_control::keys::Role;
-use fleet_control::signer::ADMIN_PASS;
+use fleet_agent::{Agent, Client, GATEWAY, PeerKind, SpaceAgent};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Stdin};
 
 use crate::error::{Error, Status};
 use crate::mcp::{SCHEMA_PATIENCE, arguments, readable};
 use crate::output::warn;
-use crate::reach::Access;
 use crate::target::Target;
-use crate::way;
+use line::{HELP, Line};
+use route::Route;
 use screen::Screen;
 
-const MAX_LINE: u64 = 4 << 20;
-const HELP: &str = "\
-TEXT                           say it; // starts a line with /
-/who                           who is here
-/tools PEER                    its tools; `gateway` has those of spaces
-/call PEER TOOL [key=value…]   call one; the arguments may also be one JSON object
-/estop                         stop every robot
-/enter SPACE, /leave, /quit";
+const MAX_LINE: usize = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -45,117 +40,132 @@ impl From<fleet_agent::Error> for Error {
     }
 }
 
+struct Chat {
+    agent: SpaceAgent,
+    route: Route,
+    screen: Screen,
+    json: bool,
+}
+
 pub async fn run(options: Options, target: Target, json: bool) -> Result<(), Error> {
-    let target = options.url.is_none().then(|| target.or_only_running()).transpose()?;
-    let gateway = match (&target, options.url) {
-        (Some(target), _) => Access::ask(target, Role::Admin).await?.with_key(way::key()).gateway()?,
-        (None, url) => {
-            let gateway =
-                Gateway::new(&url.unwrap_or_default()).map_err(|it| Error::usage(it.to_string()))?;
-            way::key().iter().fold(gateway, |gateway, key| gateway.with_key(key))
-        }
+    let route = match options.url {
+        Some(url) => Route::Url(url),
+        None => Route::Local(Arc::new(target.or_only_running()?)),
     };
-    let client = Client::connect(gateway.clone().with_kind(PeerKind::Human), options.topic.trim()).await?;
-    let screen = Screen::new(json);
-    let agent = SpaceAgent::from(&Agent::on(client, screen.clone()).await?);
-    let outcome = tokio::select! {
-        outcome = converse(&agent, &screen) => outcome,
-        ending = agent.stopped() => return Ok(ending?),
-        () = renew_pass(target.as_ref().filter(|_| way::key().is_none()), &gateway) => Ok(()),
-    };
-    agent.stop();
-    agent.stopped().await?;
+    route.access().await?.gateway().map_err(|error| Error::usage(error.to_string()))?;
+    let mut patience = fleet_agent::Options::default();
+    (patience.max_backoff, patience.request_timeout) = (Duration::from_secs(1), Duration::from_secs(600));
+    let (client, screen) =
+        (Client::connect_with(route.clone(), options.topic.trim(), patience).await?, Screen::new(json));
+    let chat =
+        Chat { agent: SpaceAgent::from(&Agent::on(client, screen.clone()).await?), route, screen, json };
+    let outcome = chat.converse().await;
+    chat.agent.stop();
+    chat.agent.stopped().await?;
     outcome
 }
 
-/// The command line's pass is short, and the next connection needs a good one.
-async fn renew_pass(target: Option<&Target>, gateway: &Gateway) {
-    let Some(target) = target else { return std::future::pending().await };
-    loop {
-        tokio::time::sleep(ADMIN_PASS / 4).await;
-        Access::ask(target, Role::Admin).await.iter().for_each(|access| gateway.set_key(&access.token));
+/// `None` at the end of input. What a cancelled call has read stays in `bytes`.
+async fn next_line(input: &mut BufReader<Stdin>, bytes: &mut Vec<u8>) -> Result<Option<String>, Error> {
+    input.take((MAX_LINE - bytes.len()) as u64).read_until(b'\n', bytes).await?;
+    match std::mem::take(bytes) {
+        line if line.len() == MAX_LINE => Err(Error::usage("a line may have 4 MiB; send less")),
+        line if line.is_empty() => Ok(None),
+        line => Ok(Some(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').trim().to_owned())),
     }
 }
 
-/// On a terminal a call holds up no line, so that a stop can be typed during a move.
-async fn converse(agent: &SpaceAgent, screen: &Screen) -> Result<(), Error> {
-    let (is_terminal, mut input) = (std::io::stdin().is_terminal(), BufReader::new(tokio::io::stdin()));
-    let (mut running, mut bytes, mut failure) = (FuturesUnordered::new(), Vec::new(), None);
-    let mut note = |outcome: Result<(), Error>| {
-        if let Err(error) = outcome {
-            warn(&screen::indented(&error.message));
-            failure = Some(if failure == Some(Status::Unknown) { Status::Unknown } else { error.status });
-        }
-    };
-    loop {
-        let mut rest_of_line = (&mut input).take(MAX_LINE - bytes.len() as u64);
-        tokio::select! {
-            Some(outcome) = running.next() => note(outcome),
-            read = rest_of_line.read_until(b'\n', &mut bytes), if is_terminal || running.is_empty() => {
-                read?;
-                let line = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().to_owned();
-                if bytes.len() as u64 == MAX_LINE {
-                    return Err(Error::usage("a line may have 4 MiB; send less"));
-                } else if std::mem::take(&mut bytes).is_empty() || line == "/quit" {
-                    break;
+/// Tells of a failure, and keeps the gravest.
+fn note(outcome: Result<(), Error>, gravest: &mut Option<Status>) {
+    let Err(error) = outcome else { return };
+    warn(&screen::indented(&error.message));
+    *gravest = Some(if *gravest == Some(Status::Unknown) { Status::Unknown } else { error.status });
+}
+
+impl Chat {
+    /// On a terminal a call holds up no line, so that a stop can be typed during a move.
+    async fn converse(&self) -> Result<(), Error> {
+        let (is_terminal, mut input) = (std::io::stdin().is_terminal(), BufReader::new(tokio::io::stdin()));
+        let (mut running, mut stops) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let (mut bytes, mut failure, mut is_astray) = (Vec::new(), None, false);
+        loop {
+            let may_read = is_terminal || (running.is_empty() && stops.is_empty());
+            let text = tokio::select! {
+                Some(outcome) = running.next() => { note(outcome, &mut failure); continue }
+                Some(outcome) = stops.next() => { note(outcome, &mut failure); continue }
+                text = next_line(&mut input, &mut bytes), if may_read => text?,
+                _ = self.agent.stopped() => None,
+            };
+            // A script that is in the wrong place, or does not know what has happened, may only stop robots.
+            let may_only_stop = !is_terminal && (is_astray || failure == Some(Status::Unknown));
+            match text.as_deref().map_or(Ok(Line::Quit), Line::read) {
+                Ok(Line::Quit) => break,
+                Ok(Line::Estop(words)) => stops.push(self.estop(words)),
+                Ok(Line::Say(text)) if text.is_empty() => {}
+                _ if may_only_stop => warn("a line is skipped, after that failure"),
+                // The next line is for the new place.
+                Ok(line @ (Line::Enter(_) | Line::Leave)) => {
+                    let outcome = tokio::time::timeout(SCHEMA_PATIENCE * 2, self.obey(line)).await;
+                    let outcome =
+                        outcome.unwrap_or(Err(Error::new(Status::Unknown, "the gateway does not answer")));
+                    is_astray = outcome.is_err();
+                    note(outcome, &mut failure);
                 }
-                running.push(obey(agent, screen, line));
+                Ok(line @ Line::Say(_)) => note(self.obey(line).await, &mut failure),
+                Ok(line) => running.push(self.obey(line)),
+                Err(mistake) => note(Err(Error::usage(mistake)), &mut failure),
             }
         }
+        if !std::mem::take(&mut running).is_empty() {
+            warn("outcome unknown: a call is cancelled, as you have left; check the robot");
+        }
+        while let Some(outcome) = stops.next().await {
+            note(outcome, &mut failure);
+        }
+        self.screen.catch_up(&self.agent).await;
+        let failure =
+            failure.or(self.screen.has_seen_refusal().then_some(Status::Failed)).filter(|_| !is_terminal);
+        failure.map_or(Ok(()), |status| Err(Error::new(status, "")))
     }
-    drop(running);
-    screen.catch_up(agent).await;
-    let failure = failure.or(screen.has_seen_refusal().then_some(Status::Failed)).filter(|_| !is_terminal);
-    failure.map_or(Ok(()), |status| Err(Error::new(status, "")))
-}
 
-async fn obey(agent: &SpaceAgent, screen: &Screen, line: String) -> Result<(), Error> {
-    let Some(order) = line.strip_prefix('/').filter(|rest| !rest.starts_with('/')) else {
-        return if line.is_empty() {
-            Ok(())
-        } else {
-            Ok(agent.chat(line.strip_prefix('/').unwrap_or(&line))?)
+    /// Words that name no robot here stop them all.
+    async fn estop(&self, words: String) -> Result<(), Error> {
+        let robot = self.agent.peer(&words).filter(|peer| peer.kind == PeerKind::Robot);
+        self.route.estop(robot.map(|robot| robot.id), self.json).await
+    }
+
+    async fn obey(&self, line: Line) -> Result<(), Error> {
+        let Self { agent, screen, .. } = self;
+        let id_of = |name: String| {
+            if name == "gateway" && agent.peer(&name).is_none() { GATEWAY.to_owned() } else { name }
         };
-    };
-    // Quotes within JSON are not the shell's.
-    let (words, object) =
-        order.split_at(order.find(" {").filter(|at| !order[..*at].contains('=')).unwrap_or(order.len()));
-    let mut words = shlex::split(words).ok_or_else(|| Error::usage("a quote is not closed; close it"))?;
-    words.extend((!object.is_empty()).then(|| object.to_owned()));
-    let peer = |name: &str| {
-        if name == "gateway" && agent.peer(name).is_none() { GATEWAY.to_owned() } else { name.to_owned() }
-    };
-    match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["help"] => screen.show(json!({"help": HELP}), &format!("commands:\n{HELP}")),
-        ["who"] => screen.show_peers(&agent.peers()),
-        ["tools", name] => screen.show_tools(&agent.tools_of(&peer(name)).await?),
-        ["call", name, tool, ..] => call(agent, screen, &peer(name), tool, &words[3..]).await,
-        ["estop"] => show_call(agent, screen, GATEWAY, "fleet_estop", json!({})).await,
-        ["enter", space] => Ok(agent.enter(space).await?),
-        ["leave"] => Ok(agent.leave().await.map(drop)?),
-        _ => Err(Error::usage(format!("that is no command; these are:\n{HELP}"))),
+        match line {
+            Line::Say(text) => Ok(agent.chat(&text)?),
+            Line::Help => screen.show(json!({"help": HELP}), &format!("commands:\n{HELP}")),
+            Line::Who if !agent.is_connected() => Err(Error::failed("there is no connection to the fleet")),
+            Line::Who => screen.show_peers(&agent.peers()),
+            Line::Tools(peer) => screen.show_tools(&agent.tools_of(&id_of(peer)).await?),
+            Line::Call { peer, tool, arguments } => self.call(&id_of(peer), &tool, &arguments).await,
+            Line::Enter(space) => Ok(agent.enter(&space).await?),
+            Line::Leave => Ok(agent.leave().await.map(drop)?),
+            Line::Estop(_) | Line::Quit => Ok(()),
+        }
     }
-}
 
-async fn call(agent: &Agent, screen: &Screen, peer: &str, tool: &str, words: &[String]) -> Result<(), Error> {
-    let listed = tokio::time::timeout(SCHEMA_PATIENCE, agent.tools_of(peer)).await.ok().and_then(Result::ok);
-    let schema =
-        listed.into_iter().flatten().find(|listed| listed.name == tool).map(|tool| tool.input_schema);
-    show_call(agent, screen, peer, tool, arguments(words, &schema.unwrap_or_default())?.into()).await
-}
-
-async fn show_call(
-    agent: &Agent,
-    screen: &Screen,
-    peer: &str,
-    tool: &str,
-    arguments: Value,
-) -> Result<(), Error> {
-    let result = agent.call_tool(peer, tool, arguments).await.map_err(Error::from);
-    let result =
-        result.map_err(|error| Error::new(error.status, format!("{tool}: {}", error.message)))?.into_result();
-    screen.show(
-        json!({"result": {"peer": peer, "tool": tool, "result": result}}),
-        &format!("{tool}: {}", readable(&result)),
-    )
+    async fn call(&self, peer: &str, tool: &str, words: &[String]) -> Result<(), Error> {
+        let listed =
+            tokio::time::timeout(SCHEMA_PATIENCE, self.agent.tools_of(peer)).await.ok().and_then(Result::ok);
+        let schema =
+            listed.into_iter().flatten().find(|listed| listed.name == tool).map(|tool| tool.input_schema);
+        let result =
+            self.agent.call_tool(peer, tool, arguments(words, &schema.unwrap_or_default())?.into()).await;
+        let result = result
+            .map_err(Error::from)
+            .map_err(|it| Error::new(it.status, format!("{tool}: {}", it.message)))?
+            .into_result();
+        self.screen.show(
+            json!({"result": {"peer": peer, "tool": tool, "result": result}}),
+            &format!("{tool}: {}", readable(&result)),
+        )
+    }
 }

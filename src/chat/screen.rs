@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use fleet_agent::{Agent, Behaviour, Event, GATEWAY, Peer, SpaceEvent, Tool};
+use fleet_agent::{Agent, Behaviour, Chat, Event, GATEWAY, Peer, SpaceEvent, Tool};
 use fleet_mcp::topic::method;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -25,12 +25,16 @@ pub struct Screen {
 
 impl Behaviour for Screen {
     async fn on_start(&self, agent: &Agent) -> fleet_agent::Result {
-        let history = agent.history(1000, None).await.unwrap_or_default();
+        let history = agent.history(1000, Some(&agent.welcomed_at())).await.unwrap_or_default();
         let is_talk = |event: &Event| {
             matches!(event, Event::Chat(_)) || space_event(event).is_some_and(|it| it.kind == "narration")
         };
-        let talk: Vec<_> =
-            history.into_iter().filter_map(Event::of_notification).filter(is_talk).take(RECALLED).collect();
+        let talk: Vec<_> = history
+            .into_iter()
+            .filter_map(|it| Event::of_notification(it, true))
+            .filter(is_talk)
+            .take(RECALLED)
+            .collect();
         talk.iter()
             .rev()
             .try_for_each(|event| self.show_event(agent, event))
@@ -106,17 +110,24 @@ impl Screen {
 
     fn show_event(&self, agent: &Agent, event: &Event) -> Result<(), Error> {
         match (event, space_event(event)) {
-            (Event::Welcome(topic), _) => {
+            (Event::Welcome { topic, .. }, _) => {
                 let (id, peers) = (agent.id(), agent.peers());
                 let names = peers.iter().map(|peer| peer.id.clone()).reduce(|all, id| all + ", " + &id);
                 let company = names.map_or("alone".to_owned(), |names| format!("with {names}"));
                 let text = format!("you are {id} in {topic}, {company}; /help lists the commands");
                 self.show(json!({"welcome": {"id": id, "topic": topic, "peers": peers}}), &text)
             }
-            (Event::Chat(chat), _) => self.show(
-                json!({"chat": {"from": chat.from, "text": chat.text}}),
-                &format!("<{}> {}", chat.from, chat.text),
-            ),
+            (Event::Chat(Chat { from, text, time, is_missed, is_private, .. }), _) => {
+                let marks = [
+                    is_private.then(|| "  (in private)".to_owned()),
+                    is_missed.then(|| format!("  (at {time:.16})")),
+                ];
+                let chat = json!({"from": from, "text": text, "time": time, "missed": is_missed, "private": is_private});
+                self.show(
+                    json!({"chat": chat}),
+                    &format!("<{from}> {text}{}", marks.into_iter().flatten().collect::<String>()),
+                )
+            }
             (Event::PeerJoined(peer), _) => {
                 self.show(json!({"joined": peer}), &format!("* {} ({}) has joined", peer.id, peer.kind))
             }

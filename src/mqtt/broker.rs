@@ -21,7 +21,7 @@ pub fn client(options: &Options, registry_topic: &str) -> Result<(AsyncClient, E
         "mqtts" | "ssl" => (true, 8883),
         _ => return Err(wrong()),
     };
-    let id = format!("fleet{}", fleet_control::audit::new_id());
+    let id = format!("fleet{}", fleet_control::random::new_id());
     let mut settings =
         MqttOptions::new(id, url.host_str().ok_or_else(wrong)?, url.port().unwrap_or(usual_port));
     settings

@@ -1,16 +1,16 @@
-//! The supervisor's part in who may drive: passes for this machine's user, claims, and news of keys.
+//! The supervisor's part in who may drive: passes for this machine's user, and news of keys.
 
 use std::time::{Instant, SystemTime};
 
-use fleet_control::claim::{Claim, Tenure};
+use fleet_control::claim::Claim;
 use fleet_control::command::{Refusal, Reply};
 use fleet_control::keys::{self, builtin};
 use fleet_control::link::ToProxy;
-use fleet_control::signer::{ADMIN_PASS, CONNECT_PASS, CONSOLE_PASS, Holder, LINK_PASS, random_word};
+use fleet_control::random::random_word;
+use fleet_control::signer::{ADMIN_PASS, CONNECT_PASS, CONSOLE_PASS, Holder, LINK_PASS};
 
 use crate::commands::{Later, at_once};
-use crate::fleet::{Context, Fleet};
-use crate::member::Member;
+use crate::fleet::Fleet;
 
 const MAX_UNUSED_LINKS: usize = 64;
 
@@ -56,46 +56,5 @@ impl Fleet {
         let pong = self.context.proxy.ping();
         // A proxy that does not answer is replaced, and its successor reads the file.
         Box::pin(async move { pong.await.or(Ok(())).map(|()| Reply::Done(String::new())) })
-    }
-
-    pub fn claim(&mut self, robot: &str, claim: Claim) -> Result<Later, Refusal> {
-        let index = self.find(robot)?;
-        let member = &mut self.members[index];
-        if let Some(held) = member.claim.against(&claim.holder, Instant::now()) {
-            return Err(Refusal::Failed(format!("{robot} is {held}; wait, or ask them to release it")));
-        }
-        let done = format!("{robot} is {claim}");
-        member.set_claim(Some(claim), &self.context);
-        Ok(at_once(Reply::Done(done)))
-    }
-
-    pub fn release(&mut self, robot: &str, caller: &str, is_admin: bool) -> Result<Later, Refusal> {
-        let index = self.find(robot)?;
-        let member = &mut self.members[index];
-        let done = match member.claim.at(Instant::now()) {
-            None => format!("{robot} was not claimed"),
-            Some(held) if held.holder == caller => format!("{robot} is released"),
-            Some(held) if is_admin => format!("{robot} is released; the claim of {} is broken", held.holder),
-            Some(held) => {
-                return Err(Refusal::Failed(format!(
-                    "{robot} is {held}; only they or an admin can release it"
-                )));
-            }
-        };
-        member.set_claim(None, &self.context);
-        Ok(at_once(Reply::Done(done)))
-    }
-}
-
-impl Member {
-    fn set_claim(&mut self, claim: Option<Claim>, context: &Context) {
-        self.claim = Tenure::new(claim, Instant::now());
-        self.tell_claim(context);
-    }
-
-    pub fn tell_claim(&self, context: &Context) {
-        context
-            .proxy
-            .send(&ToProxy::Claim { name: self.name().clone(), claim: self.claim.at(Instant::now()) });
     }
 }

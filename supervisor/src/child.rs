@@ -11,7 +11,7 @@ use fleet_control::channel::Sender;
 use fleet_control::input::Input;
 use fleet_control::os;
 use fleet_control::processes::{Group, Kind, MARK_VARIABLE};
-use fleet_control::signer::random_word;
+use fleet_control::random::random_word;
 use fleet_lifeline::{PATH_VARIABLE, TOKEN_VARIABLE, UNCLEAN_VARIABLE};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use tokio::net::unix::pipe;
@@ -58,8 +58,11 @@ impl Child {
             command.stdin(its_stdin).stdout(its_stdout);
             Some((Input::new(stdin.into())?, stdout))
         } else {
-            // So that a service such as `fleet mqtt` finds this fleet from any folder.
-            command.envs(context.lifeline.parent().map(|state| ("FLEET_STATE_DIR", state))).envs(&launch.env);
+            // So that a service such as `fleet mqtt`, or an agent, finds this fleet.
+            command
+                .env("FLEET_URL", &context.url)
+                .envs(context.lifeline.parent().map(|state| (fleet_control::state_dir::VARIABLE, state)))
+                .envs(&launch.env);
             command.stdin(Stdio::null()).stdout(its_stderr.try_clone()?);
             None
         };

@@ -64,7 +64,7 @@ impl Fleet {
                 }
                 _ => did_you_mean(name, &names),
             };
-            Refusal::Mistaken(format!("this fleet has no robot named {name:?}; {next_step}"))
+            Refusal::Mistaken(format!("no robot is named {name:?}; {next_step}"))
         })
     }
 
@@ -126,7 +126,7 @@ impl Fleet {
     fn apply(&mut self, config: Config, changes: &Changes) -> Vec<Outcome> {
         let Self { members, context, latch, .. } = self;
         context.log.note(PROXY, "reloading the file");
-        if changes.gateway {
+        if changes.settings {
             context.proxy.send(&ToProxy::Configure(config.gateway.clone()));
         }
         let mut outcomes = Vec::new();

@@ -7,11 +7,12 @@ use fleet_config::Name;
 use fleet_control::state_dir::StateDir;
 use serde::{Deserialize, Serialize};
 
-const FILE: &str = "estop.json";
+pub const FILE: &str = "estop.json";
+const VERSION: u64 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Latch {
-    version: u32,
+    version: u64,
     /// An e-stop of the whole fleet also holds robots that join it later.
     all: bool,
     /// The robots for which the opposite of `all` is true.
@@ -20,12 +21,12 @@ pub struct Latch {
 
 impl Latch {
     fn of_all(all: bool) -> Self {
-        Self { version: 1, all, except: BTreeSet::new() }
+        Self { version: VERSION, all, except: BTreeSet::new() }
     }
 
     /// A file that cannot be read may have held anything, so it holds everything.
     pub fn load(state: &StateDir) -> Self {
-        state.load(FILE).unwrap_or_else(|| Self::of_all(state.path().join(FILE).exists()))
+        state.load(FILE, VERSION).map_or(Self::of_all(true), |stored| stored.unwrap_or(Self::of_all(false)))
     }
 
     pub fn store(&self, state: &StateDir) -> io::Result<()> {
@@ -37,7 +38,7 @@ impl Latch {
         state.store(FILE, self).or_else(|_| std::fs::File::create(state.path().join(FILE)).map(drop))?;
         // Against a power cut. It can take long, and the robots are not yet at rest.
         let paths = [state.path().join(FILE), state.path().to_owned()];
-        std::thread::spawn(|| paths.map(|path| std::fs::File::open(path)?.sync_all()));
+        let _ = std::thread::Builder::new().spawn(|| paths.map(|path| std::fs::File::open(path)?.sync_all()));
         Ok(())
     }
 

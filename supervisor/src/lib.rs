@@ -9,6 +9,7 @@ mod access;
 mod acts;
 mod backoff;
 mod child;
+mod claims;
 mod commands;
 mod control;
 mod estop;

@@ -10,7 +10,7 @@ pub fn plan(old: &Config, new: &Config, is_stopped: impl Fn(&Name) -> bool) -> R
             old.listen, new.listen
         ));
     }
-    let mut changes = Changes { gateway: old.gateway != new.gateway, ..Changes::default() };
+    let mut changes = Changes { settings: old.gateway != new.gateway, ..Changes::default() };
     for member in &new.members {
         let list = match named(old, &member.name) {
             None => &mut changes.added,
@@ -75,7 +75,7 @@ mod tests {
         let lists = [changes.added, changes.removed, changes.restarted, changes.updated];
         let names = lists.map(|names| names.iter().map(Name::as_str).collect::<Vec<_>>().join(" "));
         assert_eq!(names, ["new", "gone", "args", "rules idle"]);
-        assert!(!changes.gateway);
+        assert!(!changes.settings);
     }
 
     #[test]

@@ -8,7 +8,8 @@ use std::time::Duration;
 use fleet_config::{Config, Overrides};
 use fleet_control::command::Greeting;
 use fleet_control::processes::Run;
-use fleet_control::signer::{Signer, random_word};
+use fleet_control::random::random_word;
+use fleet_control::signer::Signer;
 use fleet_control::state_dir::{CONTROL, LIFELINE, StateDir};
 use fleet_control::{logs, os};
 use nix::sys::signal::Signal;
@@ -16,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::TaskTracker;
 
 use crate::fleet::{Context, Event, Events, Fleet, Phase, RUN_FILE};
-use crate::latch::Latch;
+use crate::latch::{self, Latch};
 use crate::log::Log;
 use crate::member::Member;
 use crate::proxy::Proxy;
@@ -48,6 +49,9 @@ pub async fn prepare(
             state.path().display()
         )
     })?;
+    for file in [latch::FILE, SIGNER_FILE, fleet_control::keys::GRANTS_FILE] {
+        fleet_config::check_version_of(&state.path().join(file), 1)?;
+    }
     let log = Log::start(state.clone());
     let unclean = end_survivors(&state, |news| {
         log.note(logs::PROXY, &news);
@@ -105,7 +109,8 @@ pub async fn prepare(
 /// Ends what a killed fleet left behind; the caller holds the lock. Returns whether the last run ended
 /// without bringing every robot to rest.
 pub async fn end_survivors(state: &StateDir, tell: impl Fn(String)) -> Result<bool, String> {
-    let Some(run) = state.load::<Run>(RUN_FILE) else { return Ok(false) };
+    fleet_config::check_version_of(&state.path().join(RUN_FILE), 1)?;
+    let Ok(Some(run)) = state.load::<Run>(RUN_FILE, 1) else { return Ok(false) };
     if run.has_working_proxy() {
         tell("waiting for the last run's proxy to bring its robots to rest".to_owned());
         run.let_proxy_finish().await;
@@ -165,9 +170,8 @@ fn url_of(mut address: SocketAddr) -> String {
 
 /// Kept on disk so that sessions outlive `fleet down`; with a full disk they only outlive a proxy.
 fn signer(state: &StateDir) -> io::Result<Signer> {
-    state
-        .load(SIGNER_FILE)
-        .map_or_else(|| Signer::random().inspect(|new| drop(state.store(SIGNER_FILE, new))), Ok)
+    let stored = state.load(SIGNER_FILE, 1).ok().flatten();
+    stored.map_or_else(|| Signer::random().inspect(|new| drop(state.store(SIGNER_FILE, new))), Ok)
 }
 
 fn forward_signals(events: &Events) -> io::Result<()> {

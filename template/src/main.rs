@@ -14,20 +14,12 @@ struct Flags {
 }
 
 impl Robot for Flags {
-    const PROFILE: Profile = Profile {
-        key: "myrobot",
-        name: "myrobot",
-        description: "A robot with one joint.",
-        robot_type: "manipulator",
-        fleet_provider: "",
-        fleet_domain: "",
-        image: "",
-    };
+    const PROFILE: Profile = Profile::new("myrobot", "myrobot", "manipulator", "A robot with one joint.");
     type Driver = Device;
     type SimFlags = Listen<9000>;
 
     fn tools(&self) -> Vec<Tool<Device>> {
-        let angle = Integer { name: "angle", description: "Where to", range: 0..=180, unit: "degrees" };
+        let angle = Integer::new("angle", "Where to", 0..=180).with_unit("degrees");
         vec![Tool::<Device>::action("turn", "Turn the joint.", angle, |device, angle| async move {
             Ok(serde_json::json!({"reply": device.send(&format!("turn {angle}")).await?}))
         })]

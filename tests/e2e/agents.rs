@@ -76,7 +76,7 @@ async fn a_space_agent_reshapes_spaces_and_moves_among_them() {
     boss.remove_robot("arm").await.unwrap();
     assert!(matches!(boss.call_tool("arm", "echo", json!({})).await, Err(Error::NotSent(_))));
     boss.add_event("alarm", json!({"level": 2})).await.unwrap();
-    let later = boss.events(Some(&placed.id)).await.unwrap();
+    let later = boss.event_log(Some(&placed.id)).await.unwrap();
     assert_eq!(later.iter().map(|event| &event.kind).collect::<Vec<_>>(), ["robot_removed", "alarm"]);
     assert_eq!((boss.leave().await.unwrap(), boss.rights().await.unwrap().role), ("lab".into(), Role::God));
     assert_eq!(boss.topics().await.unwrap(), ["fleet", "lab", "lab.bay2"]);

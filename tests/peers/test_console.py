@@ -120,7 +120,7 @@ def test_take_off_from_a_form_then_stop_and_see_it_land(page, fleet):
         re.compile("tello_takeoff.*ok.*console → drone.* s")
     )
 
-    press(page, "Stop drone")
+    press(page, "E-stop drone")
     expect(page.locator("#estop li")).to_have_text(["at restdrone"])
     expect(height(page)).to_have_text("0")
     assert [robot["estop"] for robot in fleet.status()["robots"]] == [True, False]
@@ -206,9 +206,9 @@ def test_a_lost_connection_is_unmistakable_and_a_stop_then_says_so(page, fleet):
         expect(page).to_have_title(re.compile("OFFLINE"))
         expect(card(page, "drone").locator(".gauge.stale")).to_have_count(3)
         page.locator("#stop-all").click()
-        expect(page.locator("#alarm")).to_contain_text("Stop all: NOT confirmed")
-        press(page, "Stop rover")
-        expect(page.locator("#alarm")).to_contain_text(re.compile("Stop all: NOT.*Stop rover: NOT"))
+        expect(page.locator("#alarm")).to_contain_text("E-stop all: NOT confirmed")
+        press(page, "E-stop rover")
+        expect(page.locator("#alarm")).to_contain_text(re.compile("E-stop all: NOT.*E-stop rover: NOT"))
     expect(page.locator("#lost")).to_be_hidden()
     expect(page.locator("#alarm")).to_be_hidden()
     expect(card(page, "drone").locator(".gauge.stale")).to_have_count(0)
@@ -272,9 +272,9 @@ def test_a_stop_needs_no_free_connection_and_moves_no_other_stop_button(page, fl
     open_by_link(page, fleet)
     expect(height(page)).to_be_visible()
     page.route("**/fleet/mcp", lambda _stalled: None)
-    other = page.get_by_role("button", name="Stop rover")
+    other = page.get_by_role("button", name="E-stop rover")
     place = other.bounding_box()
-    press(page, "Stop drone")
+    press(page, "E-stop drone")
     expect(page.locator("#estop li")).to_have_text(["at restdrone"])
     assert other.bounding_box() == place
     assert "fleet_estop" in fleet.run("audit", "--caller", "console")

@@ -52,7 +52,7 @@ def test_a_new_identity_needs_no_account_anywhere(user, chain):
     chain.mint_others(3)
     funds = chain.balance(chain.owner)
     outcome = register(user)
-    assert (outcome["robot"], outcome["agent_id"], outcome["endpoint"]) == ("rover", "31337:3", ENDPOINT)
+    assert (outcome["robot"], outcome["agent_id"], outcome["mcp_endpoint"]) == ("rover", "31337:3", ENDPOINT)
     assert (outcome["uri"], outcome["dry_run"]) == (chain.uri(3), False)
     assert steps(outcome) == ["register", "set_uri"]
     assert int(outcome["cost_wei"]) == funds - chain.balance(chain.owner)
@@ -308,7 +308,7 @@ def test_the_endpoint_comes_from_the_tunnel_when_there_is_no_public_url(user):
     del user.config["public_url"]
     assert "public_url" in user.expect(2, "register", "rover").stderr
     user.environment["NGROK_DOMAIN"] = "tunnel.example"
-    assert register(user)["endpoint"] == "https://tunnel.example/rover/mcp"
+    assert register(user)["mcp_endpoint"] == "https://tunnel.example/rover/mcp"
 
 
 @pytest.mark.parametrize("url", ["https://me:hunter2@robots.example", "https://robots.example/?key=hunter2"])

@@ -69,7 +69,7 @@ pub fn for_robot(ask: &Ask, envelope: &Envelope<'_>) -> Vec<u8> {
     writer.finish()
 }
 
-/// Whether a result has the shape of the new era. What fleet answers itself has the old one.
+/// Who answered. What fleet answers itself has the old era's shape.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Source {
     Robot,
@@ -138,7 +138,7 @@ fn simplify(result: &mut Object, method: &str, client: Revision) {
                 && let Some(dropped) = result.take("structuredContent").filter(|content| !content.is_null())
                 && result.get("content").and_then(Json::items).is_none_or(|blocks| blocks.is_empty())
             {
-                result.set("content", Json::of(&[text_block(&format!("{dropped:?}"))]));
+                result.set("content", Json::of(&[text_block(&dropped.to_string())]));
             }
         }
         "prompts/get" if !has_every_block => result.edit_items("messages", |message| {
@@ -169,7 +169,7 @@ fn simplify_block(block: &mut Object, client: Revision) -> bool {
         "text" | "image" | "resource" => return true,
         "audio" if client >= Revision::Mar2025 => return true,
         "audio" => format!("[{} audio, which MCP {} cannot carry]", field("mimeType"), client.as_str()),
-        _ => format!("{:?}", block.to_json()),
+        _ => block.to_json().to_string(),
     };
     *block = Object::of(&text_block(&text));
     true

@@ -16,6 +16,7 @@ mod health;
 mod journal;
 pub mod mailbox;
 mod outbox;
+mod photo;
 mod session;
 mod switchboard;
 mod telemetry;
@@ -33,9 +34,10 @@ use tokio::task::JoinHandle;
 
 pub use ask::{Ask, Client};
 pub use audience::Interest;
+pub use photo::Photo;
 pub use session::{Choices, Level, Session};
 pub use switchboard::{Ids, Ticket};
-pub use telemetry::{Photo, Sample, Telemetry};
+pub use telemetry::{Sample, Telemetry};
 
 use crate::profile::{List, Profile};
 use crate::proxy::Proxy;
@@ -123,7 +125,10 @@ impl Bridge {
             return;
         };
         let tools: Vec<_> = profile.tools().iter().map(|tool| &tool.name).collect();
-        let warning = self.robot().require_approval.iter().find(|name| !tools.contains(name)).map(|name| {
+        let is_known = |name: &String| {
+            tools.iter().any(|tool| *tool == name || profile.name_at_hub(&self.name, tool) == *name)
+        };
+        let warning = self.robot().require_approval.iter().find(|name| !is_known(name)).map(|name| {
             format!(
                 "require_approval names {name:?}, which {} does not list; {}",
                 self.name,
@@ -197,8 +202,7 @@ impl Bridge {
     /// Changes what a session has chosen, in a way that outlives this proxy.
     pub fn choose<T>(&self, session: &Session, change: impl FnOnce(&mut Choices) -> T) {
         change(&mut session.choices.borrow_mut());
-        let (key, value) =
-            (format!("{} {}", self.name, session.id), format!("{:?}", Json::of(&session.choices)));
+        let (key, value) = (format!("{} {}", self.name, session.id), Json::of(&session.choices).to_string());
         self.supervisor.tell(&FromProxy::Keep { key, value });
     }
 
@@ -239,7 +243,7 @@ impl Bridge {
     }
 
     fn set_profile(&self, profile: Profile) {
-        let stored = format!("{:?}", Json::of(&profile));
+        let stored = Json::of(&profile).to_string();
         if self.profile().is_none_or(|old| old.list(List::Tools) != profile.list(List::Tools)) {
             self.tools_changed.notify_one();
         }

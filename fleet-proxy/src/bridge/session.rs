@@ -6,7 +6,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::rc::Rc;
 
-use fleet_control::signer::{Signer, random_word};
+use fleet_control::random::random_word;
+use fleet_control::signer::Signer;
 use fleet_mcp::Revision;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

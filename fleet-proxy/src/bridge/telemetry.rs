@@ -1,5 +1,5 @@
-//! What those who watch a robot see of it: its state resource, read once for all of them, and the last
-//! picture that any call returned. Watching calls no tool, so it keeps no drone in the air.
+//! What those who watch a robot see of it: its state resource, read once for all of them.
+//! Watching calls no tool, so it keeps no drone in the air.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -10,13 +10,12 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use super::{Bridge, Interest, mailbox};
 use crate::profile::{List, Profile};
-use crate::wire::{Json, Object, Outcome};
+use crate::wire::{Json, Object};
 
 /// A state that has not changed is read this often, so that its age says whether the robot answers.
 const REFRESH: Duration = Duration::from_secs(2);
 const LEAST_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_STATE: usize = 16 << 10;
-const MAX_PHOTO: usize = 4 << 20;
 
 /// The robot is watched for as long as anyone holds this.
 pub struct Telemetry {
@@ -26,13 +25,6 @@ pub struct Telemetry {
 
 pub struct Sample {
     pub state: Json,
-    pub time: SystemTime,
-}
-
-pub struct Photo {
-    pub tool: String,
-    /// A content block of the type `image`.
-    pub image: Json,
     pub time: SystemTime,
 }
 
@@ -118,18 +110,4 @@ fn state_uri(profile: &Profile) -> Option<String> {
         .filter_map(Json::object)
         .find(|resource| resource.text("name").as_deref() == Some("state"));
     state?.text("uri").map(String::from)
-}
-
-impl Photo {
-    pub fn in_answer(tool: Option<&str>, outcome: &Outcome) -> Option<Self> {
-        let Outcome::Result(result) = outcome else { return None };
-        let content = result.get("content").filter(|content| content.as_bytes().len() <= MAX_PHOTO)?;
-        // Most answers have none, and are not parsed for it.
-        memchr::memmem::find(content.as_bytes(), b"\"image\"")?;
-        let is_image =
-            |block: &Json| block.object().is_some_and(|block| block.text("type").as_deref() == Some("image"));
-        let image = content.items()?.into_iter().rfind(is_image)?;
-        // A copy, or it would keep all that was read with it.
-        Some(Self { tool: tool?.to_owned(), image: Json::of(&image), time: SystemTime::now() })
-    }
 }

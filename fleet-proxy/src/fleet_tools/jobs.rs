@@ -101,11 +101,11 @@ async fn order(proxy: &Proxy, commands: impl IntoIterator<Item = Command>) -> Re
 }
 
 async fn estop(proxy: &Proxy, names: Vec<Option<String>>) -> Result<Value, String> {
-    let (mut halts, mut any_warning) = (Vec::new(), None);
+    let (mut halts, mut warnings) = (Vec::new(), Vec::new());
     for reply in ask_all(proxy, names.into_iter().map(Command::Estop)).await? {
         let Reply::Halted { robots, warning } = reply else { continue };
         halts.extend(robots);
-        any_warning = any_warning.or(warning);
+        warnings.extend(warning);
     }
     if halts.is_empty() {
         return Err(
@@ -118,7 +118,11 @@ async fn estop(proxy: &Proxy, names: Vec<Option<String>>) -> Result<Value, Strin
         .iter()
         .map(|(name, halt)| json!({"name": name, "result": halt.word(), "detail": halt.detail()}))
         .collect();
-    Ok(json!({"all_stopped": all_stopped, "robots": robots, "warning": any_warning}))
+    let results: Vec<_> = halts.iter().map(|(name, halt)| format!("{name}: {}", halt.word())).collect();
+    warnings.dedup();
+    Ok(
+        json!({"all_stopped": all_stopped, "message": results.join(", "), "robots": robots, "warnings": warnings}),
+    )
 }
 
 async fn read_log(proxy: &Proxy, robot: String, count: usize) -> Result<Value, String> {

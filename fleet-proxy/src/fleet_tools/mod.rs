@@ -25,7 +25,8 @@ use tokio::task::spawn_local;
 use crate::bridge::Ticket;
 use crate::discovery::Query;
 use crate::http::fleet_call;
-use crate::proxy::{FLEET, Proxy};
+use crate::names::FLEET;
+use crate::proxy::Proxy;
 use jobs::{Job, MAX_CLAIM_SECONDS, MAX_LOG_LINES};
 
 /// A restart ends at the robot's own timeouts, and this server cannot wedge unless the proxy does.
@@ -270,6 +271,10 @@ impl ServerHandler for FleetTools {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let mut tools = Self::tool_router().list_all();
+        // A comment's line breaks mean nothing to a model.
+        tools.iter_mut().for_each(|tool| {
+            tool.description = tool.description.as_ref().map(|text| text.replace('\n', " ").into())
+        });
         tools.push(fleet_call::definition().with_meta(for_role(Role::Viewer)));
         tools.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(ListToolsResult::with_all_items(tools))

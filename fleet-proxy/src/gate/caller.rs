@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use wildmatch::WildMatch;
 
 use super::Pace;
-use crate::proxy::{FLEET, HUB};
+use crate::names::is_own;
 
 #[derive(Debug, Clone)]
 pub struct Caller {
@@ -80,9 +80,7 @@ impl Caller {
 
     pub fn reaches(&self, robot: &str) -> bool {
         let robots = self.key.as_ref().and_then(|key| key.robots.as_ref());
-        robots.is_none_or(|robots| {
-            [FLEET, HUB].contains(&robot) || robots.iter().any(|name| name.as_str() == robot)
-        })
+        robots.is_none_or(|robots| is_own(robot) || robots.iter().any(|name| name.as_str() == robot))
     }
 
     pub fn has_all_tools(&self) -> bool {

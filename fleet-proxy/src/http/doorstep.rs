@@ -9,7 +9,8 @@ use hyper::http::request::Parts as Head;
 use super::oauth;
 use super::rejection::Rejection;
 use crate::gate::{Caller, Pace, Turned};
-use crate::proxy::{FLEET, Proxy};
+use crate::names::FLEET;
+use crate::proxy::Proxy;
 use crate::record::{Entry, Verdict};
 use crate::wire::Json;
 

@@ -16,8 +16,8 @@ use crate::bridge::dialect::{self, Source};
 use crate::bridge::mailbox::{self, Mail, Receiver};
 use crate::bridge::{Ask, Bridge, Interest, Session, Ticket};
 use crate::gate::{Caller, Class, Gate};
+use crate::names::HUB;
 use crate::profile::{List, Profile};
-use crate::proxy::HUB;
 use crate::wire::{Json, Outcome, Request, Response};
 use fleet_mcp::Failure;
 

@@ -16,7 +16,8 @@ use super::reply::{Part, Parts};
 use crate::bridge::dialect::Source;
 use crate::bridge::{Ask, Bridge};
 use crate::gate::Class;
-use crate::proxy::{FLEET, Proxy};
+use crate::names::FLEET;
+use crate::proxy::Proxy;
 use crate::wire::{Json, Message, Object, Outcome, Response};
 
 pub const NAME: &str = "fleet_call";

@@ -16,8 +16,9 @@ use super::{era, exchange, fleet_call};
 use crate::bridge::{Ask, Bridge, Client, Level, Session};
 use crate::gate::{Class, is_known_to_read};
 use crate::hub::{self, Offer, Offers};
+use crate::names::{FLEET, HUB, is_own};
 use crate::profile::{List, Profile};
-use crate::proxy::{FLEET, HUB, Proxy};
+use crate::proxy::Proxy;
 use crate::wire::{Json, Object, Outcome, Request, Response};
 use fleet_mcp::Failure;
 
@@ -50,7 +51,7 @@ impl Visit<'_> {
     }
 
     pub async fn request(&self, request: Request) -> Result<Parts, Rejection> {
-        let tool = request.params.text("name").filter(|_| request.method == "tools/call").map(String::from);
+        let tool = request.tool();
         let class = if is_known_to_read(&request.method) { Class::ReadOnly } else { Class::Action };
         let ask = Ask { request, client: self.client.clone(), tool, class };
         let session = self.client.session.as_ref();
@@ -291,7 +292,7 @@ fn description(profile: &Profile, client: Revision) -> Object {
 
 /// The bridges that may have calls of a session of this one.
 pub fn behind(proxy: &Proxy, bridge: &Rc<Bridge>) -> Vec<Rc<Bridge>> {
-    if [FLEET, HUB].contains(&bridge.name.as_str()) { proxy.bridges() } else { vec![Rc::clone(bridge)] }
+    if is_own(&bridge.name) { proxy.bridges() } else { vec![Rc::clone(bridge)] }
 }
 
 fn needs_an_id() -> Rejection {

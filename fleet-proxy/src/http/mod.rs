@@ -30,7 +30,8 @@ pub use doorstep::Doorstep;
 
 use crate::directory;
 use crate::gate::{Caller, Turned};
-use crate::proxy::{HUB, Proxy};
+use crate::names::HUB;
+use crate::proxy::Proxy;
 use body::Unread;
 use connection::Connection;
 use rejection::Rejection;

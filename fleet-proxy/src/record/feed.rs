@@ -34,7 +34,7 @@ impl Feed {
         let may_see = |line: &Value| {
             let is_in_reach = match line["robot"].as_str().unwrap_or_default() {
                 // The fleet's own tools name robots in their arguments.
-                crate::proxy::FLEET | crate::proxy::HUB => caller.reaches_all(),
+                crate::names::FLEET | crate::names::HUB => caller.reaches_all(),
                 robot => caller.reaches(robot),
             };
             line["caller"] == *caller.name || (caller.role == Role::Admin && is_in_reach)

@@ -89,7 +89,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(state: &StateDir) -> Self {
         let writers = [Trail::Calls, Trail::Door].map(|trail| audit::Writer::new(trail, state).into());
-        Self { run: audit::new_id(), writers: Some(writers), ..Self::default() }
+        Self { run: fleet_control::random::new_id(), writers: Some(writers), ..Self::default() }
     }
 
     pub fn add(&self, entry: &Entry<'_>) {

@@ -47,7 +47,7 @@ impl Farewell {
     pub fn frame(self) -> CloseFrame {
         let (code, reason) = match self {
             Self::Replaced => {
-                (CloseCode::Normal, "the same key has joined this topic again; give each its own")
+                (CloseCode::Normal, "another has joined this topic under your id; give each a key of its own")
             }
             Self::GoingDown => (CloseCode::Away, "the fleet is going down"),
             Self::Silent => (CloseCode::Away, "no ping was answered"),

@@ -4,6 +4,7 @@
 //! what; none of them does I/O. `store` keeps history and spaces on a thread of its own, and `tools` are the
 //! gateway's. What is addressed to a robot is handed to `http`, and takes the path of any other call.
 
+mod entry;
 mod guest;
 mod letter;
 mod refusal;
@@ -19,12 +20,13 @@ use std::time::Instant;
 use fleet_control::state_dir::StateDir;
 use tokio::sync::{Mutex, OnceCell};
 
+pub use entry::MAX_PAGE;
 pub use guest::{Farewell, Guest};
 pub use letter::Letter;
 pub use refusal::{Cause, Refusal};
 pub use rooms::{Handover, Rooms};
 pub use spaces::check_name;
-pub use store::{MAX_PAGE, Mark, Query};
+pub use store::{Mark, Query};
 
 use crate::gate::Caller;
 use crate::supervisor::Supervisor;

@@ -128,6 +128,11 @@ impl Request {
         Self { id, method: method.to_owned(), params, ..Self::default() }
     }
 
+    /// The one that it calls, if it is a `tools/call` that names one.
+    pub fn tool(&self) -> Option<String> {
+        self.params.text("name").filter(|_| self.method == "tools/call").map(String::from)
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut writer = Writer::message(self.params.size() + self.meta.size());
         if let Some(id) = &self.id {

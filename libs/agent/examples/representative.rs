@@ -21,7 +21,10 @@ impl SpaceBehaviour for Greeter {
 
 /// What it last told is in the space's state, so that it does not repeat itself after a restart.
 async fn check(agent: &SpaceAgent, rover: &str, threshold: f64) -> Result {
-    let reading = agent.call_tool(rover, &format!("{rover}_get_temperature_humidity"), json!({})).await?;
+    let sensor =
+        agent.tools_of(rover).await?.into_iter().find(|tool| tool.name.ends_with("temperature_humidity"));
+    let reading =
+        agent.call_tool(rover, &sensor.ok_or("this robot has no thermometer")?.name, json!({})).await?;
     let celsius = reading.data()["temperature"].as_f64().ok_or("the rover gave no temperature")?;
     let was_hot = agent.space().await?.is_some_and(|space| space.state.get("is_hot") == Some(&json!(true)));
     // Half a degree of slack keeps a reading at the threshold from flickering.
@@ -34,8 +37,7 @@ async fn check(agent: &SpaceAgent, rover: &str, threshold: f64) -> Result {
     Ok(())
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result {
+async fn represent() -> Result {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [space, rover, threshold] = &arguments[..] else { return Err("give SPACE ROVER CELSIUS".into()) };
     let threshold = threshold.parse().map_err(|_| "the threshold must be a number")?;
@@ -48,5 +50,13 @@ async fn main() -> Result {
             ending = agent.stopped() => return ending,
             _ = ticks.tick() => check(&agent, rover, threshold).await.unwrap_or_else(|error| eprintln!("{error}")),
         }
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    if let Err(error) = represent().await {
+        eprintln!("{error}");
+        std::process::exit(1);
     }
 }

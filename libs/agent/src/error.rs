@@ -17,12 +17,17 @@ pub enum Error {
     /// The gateway will not have this participant, and trying again does not help.
     Refused(String),
     /// The peer answered with a JSON-RPC error.
+    #[non_exhaustive]
     Rpc { code: i64, message: String },
     /// A tool, or your own code, has failed.
     Failed(String),
 }
 
 impl Error {
+    pub fn rpc(code: i64, message: impl Into<String>) -> Self {
+        Self::Rpc { code, message: message.into() }
+    }
+
     pub(crate) fn not_sent(why: impl fmt::Display) -> Self {
         Self::NotSent(format!("not sent: {why}"))
     }
@@ -52,7 +57,19 @@ impl Error {
 
     pub(crate) fn to_rpc(&self) -> Value {
         let code = if let Self::Rpc { code, .. } = self { *code } else { code::INTERNAL_ERROR };
-        json!({"code": code, "message": self.to_string()})
+        json!({"code": code, "message": self.as_answer(), "data": self.marks()})
+    }
+
+    /// That an inner call was not sent does not make the tool that made it safe to repeat.
+    pub(crate) fn as_answer(&self) -> String {
+        match self {
+            Self::NotSent(why) => format!("this failed, perhaps halfway, as a call of its own did ({why})"),
+            other => other.to_string(),
+        }
+    }
+
+    pub(crate) fn marks(&self) -> Value {
+        if let Self::Unknown(_) = self { json!({key::DELIVERY: "unknown"}) } else { json!({}) }
     }
 }
 

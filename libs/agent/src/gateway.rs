@@ -145,7 +145,7 @@ impl Gateway {
         let outgoing = sink
             .sink_map_err(|error| Error::Failed(error.to_string()))
             .with(|frame: String| future::ready(Ok(Message::text(frame))));
-        Ok(Connection { outgoing: Box::pin(outgoing), incoming: incoming.boxed() })
+        Ok(Connection::new(outgoing, incoming))
     }
 }
 

@@ -21,6 +21,8 @@ pub use agent::{Agent, Behaviour, Output, Status, Tool, ToolCall};
 pub use client::{Chat, Client, Event, Events, Options, PendingRequest};
 pub use error::{Error, Result};
 pub use fleet_mcp::topic::{Envelope, EnvelopeKind, GATEWAY, Peer, PeerKind, Permission, Role, SpaceEvent};
+/// For writing a [`Transport`].
+pub use futures_util;
 pub use gateway::Gateway;
 pub use serde_json::{Value, json};
 pub use space::{Rights, Space, SpaceAgent, SpaceBehaviour};
@@ -30,3 +32,20 @@ pub use transport::{Connection, Transport};
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+macro_rules! debug_by_name {
+    ($($name:ident),+) => {$(
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )+};
+}
+
+// What they hold may be a key, or a caller's arguments.
+debug_by_name!(Agent, Client, Connection, Events, Gateway, SpaceAgent, ToolCall);
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/agents.md")]
+struct Manual;

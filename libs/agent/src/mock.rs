@@ -14,7 +14,7 @@
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::{self, BoxFuture};
-use futures_util::{FutureExt, StreamExt, sink, stream};
+use futures_util::{FutureExt, sink, stream};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
@@ -73,8 +73,8 @@ impl MockGateway {
                 outgoing.send(frame).map(|()| outgoing).map_err(|_| Error::from("the socket is gone")),
             )
         });
-        let incoming = stream::poll_fn(move |context| incoming.poll_recv(context)).boxed();
-        let _ = outcome.send(Ok(Connection { outgoing: Box::pin(outgoing), incoming }));
+        let incoming = stream::poll_fn(move |context| incoming.poll_recv(context));
+        let _ = outcome.send(Ok(Connection::new(outgoing, incoming)));
         socket
     }
 

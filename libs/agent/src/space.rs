@@ -131,7 +131,7 @@ impl SpaceAgent {
     }
 
     /// Oldest first: the last 100, or the first 100 after `since`, an event's id or a time.
-    pub async fn events(&self, since: Option<&str>) -> Result<Vec<SpaceEvent>> {
+    pub async fn event_log(&self, since: Option<&str>) -> Result<Vec<SpaceEvent>> {
         self.order("space_get_events", json!({"since": since}), "/events").await
     }
 
@@ -146,9 +146,8 @@ impl SpaceAgent {
     /// To fail early, and not at the first use.
     pub async fn require(&self, permission: Permission) -> Result {
         let (id, space, role) = (self.id(), self.topic(), permission.role());
-        let lack = || {
-            Error::Refused(format!("{id} may not {permission} in {space}; it needs the role {role} there"))
-        };
+        let lack =
+            || Error::Failed(format!("{id} may not {permission} in {space}; it needs the role {role} there"));
         self.can(permission).await?.then_some(()).ok_or_else(lack)
     }
 

@@ -2,9 +2,9 @@
 
 use std::pin::Pin;
 
-use futures_util::Sink;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
+use futures_util::{Sink, Stream};
 use serde_json::Value;
 
 use crate::{Error, Result};
@@ -22,7 +22,17 @@ pub trait Transport: Send + Sync + 'static {
 }
 
 /// The two directions of one socket, a frame at a time. An error among the incoming ends it.
+#[non_exhaustive]
 pub struct Connection {
     pub outgoing: Pin<Box<dyn Sink<String, Error = Error> + Send>>,
     pub incoming: BoxStream<'static, Result<String>>,
+}
+
+impl Connection {
+    pub fn new(
+        outgoing: impl Sink<String, Error = Error> + Send + 'static,
+        incoming: impl Stream<Item = Result<String>> + Send + 'static,
+    ) -> Self {
+        Self { outgoing: Box::pin(outgoing), incoming: Box::pin(incoming) }
+    }
 }

@@ -106,6 +106,7 @@ pub async fn build(
         .ok()
         .and_then(|json| serde_json::from_slice(&json).ok())
         .unwrap_or_default();
+    fleet_config::check_version(&options.file, &before, fleet_config::CATALOG_VERSION)?;
     let was_served = |server: &Server| {
         before["servers"]
             .as_array()
@@ -167,6 +168,7 @@ impl Site<'_> {
     /// Makes the server's command the one in its environment.
     async fn provide(&self, server: &mut Server, package: &Package) -> Result<Status, String> {
         let home = Home::of(&server.name, &self.options.environments());
+        home.check_version()?;
         let fingerprint = package.fingerprint().map_err(|error| format!("cannot read {package}: {error}"))?;
         let (status, environment) = match (home.current(), self.options.includes(server)) {
             (Some((environment, _)), false) => (Status::AlreadyInstalled, environment),

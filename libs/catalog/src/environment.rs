@@ -32,6 +32,10 @@ impl Home {
         serde_json::from_slice(&fs::read(self.0.join(RECORD)).ok()?).ok()
     }
 
+    pub fn check_version(&self) -> Result<(), String> {
+        fleet_config::check_version_of(&self.0.join(RECORD), 1)
+    }
+
     pub fn is_new(&self) -> bool {
         !self.0.exists()
     }
@@ -44,7 +48,7 @@ impl Home {
 
     pub fn begin(&self) -> io::Result<Installer> {
         let installer = Installer {
-            folder: self.0.join(format!("env-{}", fleet_control::audit::new_id())),
+            folder: self.0.join(format!("env-{}", fleet_control::random::new_id())),
             log: self.0.join("install.log"),
         };
         fs::create_dir_all(&installer.folder)?;

@@ -105,7 +105,7 @@ impl TryFrom<Entry> for Listed {
         }
         server.command = words.next();
         server.args = words.chain(entry.args.words).collect();
-        // With no command, the original tool ran python.
+        // With no command, it is a Python package.
         let hint = server.command.as_deref().map_or(Some(Kind::Python), Kind::run_by);
         let fetched = take_over_from_fetcher(&mut server)?;
         let written = entry

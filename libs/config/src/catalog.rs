@@ -17,7 +17,6 @@ pub const CATALOG_VERSION: u64 = 1;
 
 #[derive(Deserialize)]
 struct File {
-    version: Option<u64>,
     servers: Option<Vec<Server>>,
     #[serde(rename = "mcpServers")]
     by_name: Option<Ordered<String, Server>>,
@@ -95,14 +94,12 @@ fn read(path: &Path) -> Result<Vec<Server>, String> {
         ));
     }
     let text = load_text(path).map_err(|error| error.to_string())?;
+    crate::check_version(path, &serde_json::from_str(&text).unwrap_or_default(), CATALOG_VERSION)?;
     match serde_json::from_str(&text)
         .map_err(|error| format!("{shown}:{}: {error}; correct the file", error.line()))?
     {
         File { by_name: Some(Ordered(servers)), .. } => {
             Ok(servers.into_iter().map(|(name, server)| Server { name, ..server }).collect())
-        }
-        File { version: Some(version), .. } if version > CATALOG_VERSION => {
-            Err(format!("a later version of fleet wrote {shown}; upgrade this one"))
         }
         File { servers: Some(servers), .. } => Ok(servers),
         _ => Err(format!(

@@ -12,8 +12,8 @@ use crate::access::{Oauth, OauthEntry, Tunnel, TunnelEntry, ngrok_domain};
 use crate::chain::{AgentId, Chains, Ipfs};
 use crate::file::{Checked, FleetFile, LimitsEntry, Metadata, RobotEntry, StopTool};
 use crate::launch::{Launch, REMOTE_HEADERS_VARIABLE, resolve};
-use crate::mistake::{ConfigError, Mistake, did_you_mean};
-use crate::text::read_text;
+use crate::mistake::{ConfigError, Mistake, no_robot_named};
+use crate::text::{read_fleet_file, read_text};
 use crate::values::{Name, Time};
 use crate::variables::{Variables, WALLET_KEY};
 use crate::yaml::{Node, Value};
@@ -115,7 +115,7 @@ impl Config {
     pub fn load(file: &Path, variables: Variables, overrides: &Overrides) -> Result<Self, ConfigError> {
         let variables = with_dotenv(file, variables)?;
         let load = || {
-            let root = yaml::parse(&read_text(file)?)?;
+            let root = yaml::parse(&read_fleet_file(file)?)?;
             let config = Self::read(&root, file, &variables, overrides)?;
             config.check_closed(&root)?;
             config.with(overrides)
@@ -126,7 +126,7 @@ impl Config {
     /// For the commands of the chain. They serve nothing, so they need no credential, nor even the file.
     pub fn load_unserved(file: &Path, variables: Variables) -> Result<(Self, Secrets), ConfigError> {
         let variables = with_dotenv(file, variables)?;
-        let text = if file.exists() { read_text(file) } else { Ok("robots:".to_owned()) };
+        let text = if file.exists() { read_fleet_file(file) } else { Ok("robots:".to_owned()) };
         let config =
             text.and_then(|text| Self::read(&yaml::parse(&text)?, file, &variables, &Overrides::default()));
         let [wallet_key, pinata_jwt] =
@@ -198,10 +198,7 @@ impl Config {
         self.listen.set_port(overrides.port.unwrap_or(self.listen.port()));
         let robots: Vec<&str> = self.robots().map(|member| member.name.as_str()).collect();
         if let Some(unknown) = overrides.robots.iter().find(|name| !robots.contains(&name.as_str())) {
-            return Err(Mistake::new(format!(
-                "no robot is named {unknown:?}; {}",
-                did_you_mean(unknown, &robots)
-            )));
+            return Err(Mistake::new(no_robot_named(unknown, &robots)));
         }
         let is_chosen = |name: &Name| overrides.robots.iter().any(|chosen| chosen == name.as_str());
         self.members.retain(|member| {

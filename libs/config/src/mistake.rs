@@ -82,6 +82,10 @@ impl fmt::Display for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
+pub fn no_robot_named(name: &str, known: &[impl AsRef<str>]) -> String {
+    format!("no robot is named {:?}; {}", format!("{name:.64}"), did_you_mean(name, known))
+}
+
 /// The next step after an unknown word: the nearest valid one if any is near, or else the choices.
 pub fn did_you_mean(word: &str, valid: &[impl AsRef<str>]) -> String {
     const NEAR: f64 = 0.78;

@@ -9,10 +9,28 @@ use serde::de::DeserializeOwned;
 use crate::mistake::{ConfigError, Mistake};
 use crate::{typed, yaml};
 
-const MAX_FILE: u64 = 1 << 20;
-
 pub fn load_text(path: &Path) -> Result<String, ConfigError> {
-    read_text(path).map_err(|mistake| mistake.in_file(path))
+    load_text_up_to(path, 1)
+}
+
+pub fn load_text_up_to(path: &Path, mebibytes: u64) -> Result<String, ConfigError> {
+    read_up_to(path, mebibytes).map_err(|mistake| mistake.in_file(path))
+}
+
+/// What a later fleet has stored must be neither misread nor replaced.
+pub fn check_version(path: &Path, stored: &serde_json::Value, known: u64) -> Result<(), String> {
+    match stored["version"].as_u64() {
+        Some(found) if found > known => {
+            Err(format!("a later version of fleet wrote {}; upgrade this one", path.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The same, for a JSON file that may also be missing or damaged.
+pub fn check_version_of(path: &Path, known: u64) -> Result<(), String> {
+    let stored = std::fs::read(path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    check_version(path, &stored.unwrap_or_default(), known)
 }
 
 /// Reads as `fleet.yaml` is read, but leaves `${VAR}` as it is.
@@ -25,19 +43,35 @@ pub fn parse_yaml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Con
     yaml::parse(text).and_then(|root| typed::read(&root, None)).map_err(|mistake| mistake.in_file(path))
 }
 
+pub(crate) fn read_fleet_file(path: &Path) -> Result<String, Mistake> {
+    match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(Mistake::new("no such file; create one with `fleet init`, or name yours with -f"))
+        }
+        Ok(found) if found.is_dir() => Err(Mistake::new("this is a folder; name the fleet.yaml in it")),
+        _ => read_text(path),
+    }
+}
+
 pub(crate) fn read_text(path: &Path) -> Result<String, Mistake> {
-    let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
+    read_up_to(path, 1)
+}
+
+fn read_up_to(path: &Path, mebibytes: u64) -> Result<String, Mistake> {
+    let (mut bytes, most) = (Vec::new(), mebibytes << 20);
+    let is_too_large = path.metadata().is_ok_and(|file| file.len() > most);
+    let allowed = if is_too_large { 0 } else { most + 1 };
+    File::open(path).and_then(|file| file.take(allowed).read_to_end(&mut bytes)).map_err(|error| {
         Mistake::new(match error.kind() {
-            ErrorKind::NotFound => {
-                "no such file; create one with `fleet init`, or name yours with -f".to_owned()
-            }
-            ErrorKind::IsADirectory => "this is a folder; name the fleet.yaml in it".to_owned(),
+            ErrorKind::NotFound => "no such file; check its name".to_owned(),
+            ErrorKind::IsADirectory => "this is a folder; name a file".to_owned(),
             _ => format!("cannot read it: {error}; check its permissions"),
         })
     })?;
-    if bytes.len() as u64 > MAX_FILE {
-        return Err(Mistake::new("the file is over the limit of 1 MiB; check that it is the right one"));
+    if is_too_large || bytes.len() as u64 > most {
+        return Err(Mistake::new(format!(
+            "the file is over the limit of {mebibytes} MiB; check that it is the right one"
+        )));
     }
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
     match text.lines().position(|line| line.contains('\0') || (is_damaged && line.contains('\u{fffd}'))) {

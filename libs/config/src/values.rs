@@ -160,11 +160,18 @@ impl FromStr for Time {
         const ALLOWED: std::ops::RangeInclusive<Duration> =
             Duration::from_millis(1)..=Duration::from_secs(365 * 86_400);
         let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        match seconds.or_else(|| humantime::parse_duration(text).ok()) {
+        match seconds.or_else(|| parse_duration(text)) {
             Some(time) if ALLOWED.contains(&time) => Ok(Self(time)),
             _ => Err(format!("{text:?} is not a time from 1ms to 365d; write it like 30s, 500ms or 2m")),
         }
     }
+}
+
+/// Numbers that are far too long make the parser overflow.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let is_sane =
+        text.len() <= 64 && text.split(|c: char| !c.is_ascii_digit() && c != ' ').all(|run| run.len() <= 10);
+    is_sane.then(|| humantime::parse_duration(text).ok()).flatten()
 }
 
 scalar!(Size(usize), {"type": ["string", "integer"], "examples": ["16MiB", "512kB", 4096]});

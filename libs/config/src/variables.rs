@@ -22,6 +22,12 @@ pub const SECRETS: [&str; 8] = [
     "MQTT_PASSWORD",
 ];
 
+/// Fleet's folder under the one that an XDG variable names, or under its `usual` place in the home folder.
+pub fn user_folder(variable: &str, usual: &str) -> Option<std::path::PathBuf> {
+    let named = std::env::var_os(variable).map(std::path::PathBuf::from).filter(|path| path.is_absolute());
+    Some(named.or_else(|| Some(std::env::home_dir()?.join(usual)))?.join("fleet"))
+}
+
 #[derive(Clone, Default)]
 pub struct Variables(BTreeMap<String, String>);
 

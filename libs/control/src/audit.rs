@@ -10,7 +10,7 @@ use std::time::{Instant, SystemTime};
 use serde_json::{Value, json};
 
 use crate::keys::Role;
-use crate::signer::random_word;
+use crate::random::new_id;
 use crate::state_dir::StateDir;
 
 pub const VERSION: u64 = 1;
@@ -181,11 +181,6 @@ pub fn append_act(state: &StateDir, line: &str) -> io::Result<()> {
 /// Of one width and in UTC, so that times sort as text.
 pub fn timestamp(time: SystemTime) -> humantime::Rfc3339Timestamp {
     humantime::format_rfc3339_micros(time.max(SystemTime::UNIX_EPOCH))
-}
-
-/// Short, and unlike any that another process makes.
-pub fn new_id() -> String {
-    random_word().unwrap_or_default().chars().filter(char::is_ascii_alphanumeric).take(8).collect()
 }
 
 #[cfg(test)]

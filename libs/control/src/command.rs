@@ -199,7 +199,7 @@ pub struct Changes {
     /// Changed in ways that need no restart.
     pub updated: Vec<Name>,
     /// Whether anything changed that is not a member's.
-    pub gateway: bool,
+    pub settings: bool,
     /// What was tried and went wrong.
     pub failures: Vec<String>,
 }

@@ -9,11 +9,14 @@ use fleet_config::Name;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::signer::{TOKEN_PREFIX, random_word};
+use crate::random::random_word;
+use crate::signer::TOKEN_PREFIX;
 use crate::state_dir::StateDir;
 
 const FILE: &str = "keys.json";
 const VERSION: u64 = 1;
+/// What keys' holders have let OAuth clients do.
+pub const GRANTS_FILE: &str = "grants.json";
 
 /// The names of callers that have no key. No key may have one.
 pub mod builtin {
@@ -129,7 +132,7 @@ pub fn new_token() -> io::Result<String> {
 }
 
 pub fn hash_of(token: impl AsRef<[u8]>) -> String {
-    data_encoding::HEXLOWER.encode(&Sha256::digest(token))
+    format!("{:x}", Sha256::digest(token))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -144,7 +147,7 @@ pub fn were_ever_made(state: &StateDir) -> bool {
 }
 
 pub fn load(state: &StateDir) -> Result<Vec<Key>, String> {
-    Ok(state.load_strictly(FILE, VERSION)?.map(|stored: Stored| stored.keys).unwrap_or_default())
+    Ok(state.load(FILE, VERSION)?.map(|stored: Stored| stored.keys).unwrap_or_default())
 }
 
 pub fn store(state: &StateDir, keys: Vec<Key>) -> Result<(), String> {

@@ -12,6 +12,8 @@ pub mod link;
 pub mod logs;
 pub mod os;
 pub mod processes;
+pub mod random;
+mod running;
 pub mod signer;
 pub mod state_dir;
 pub mod text;

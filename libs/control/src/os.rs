@@ -1,4 +1,4 @@
-//! All of fleet's `unsafe` code, and the calls that only Linux has.
+//! All of fleet's `unsafe` code, and the calls that only Linux has. `processes` reads `/proc`.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;

@@ -9,6 +9,8 @@ use hmac::{Hmac, Mac};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::random::random_word;
+
 const TAG_BYTES: usize = 16;
 /// Every credential that fleet makes starts with this, so that it can be kept out of logs.
 pub const TOKEN_PREFIX: &str = "fleet_";
@@ -50,13 +52,6 @@ pub enum Pass {
 pub struct Signer {
     version: u32,
     key: String,
-}
-
-/// 128 random bits, as text that is safe anywhere.
-pub fn random_word() -> io::Result<String> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(format!("no random numbers: {error}")))?;
-    Ok(BASE64.encode(bytes))
 }
 
 impl Signer {

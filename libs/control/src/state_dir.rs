@@ -1,19 +1,19 @@
-//! Where a fleet keeps its state, and how a user's running fleets are found.
+//! Where a fleet keeps its state.
 
 use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
+use fleet_config::check_version;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sha2::Digest;
 
 use crate::os;
 
+pub const VARIABLE: &str = "FLEET_STATE_DIR";
 pub const CONTROL: &str = "control.sock";
 pub const LIFELINE: &str = "lifeline.sock";
 
@@ -27,7 +27,7 @@ impl StateDir {
 
     /// The folder that `FLEET_STATE_DIR` names, if it is set.
     pub fn moved() -> Option<Self> {
-        std::env::var_os("FLEET_STATE_DIR").filter(|path| !path.is_empty()).map(Self::at)
+        std::env::var_os(VARIABLE).filter(|path| !path.is_empty()).map(Self::at)
     }
 
     pub fn of(file: &Path) -> Self {
@@ -93,12 +93,8 @@ impl StateDir {
         act(&os::path_of(&folder).unwrap_or_else(|| self.0.clone()).join(socket))
     }
 
-    pub fn load<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_slice(&fs::read(self.0.join(name)).ok()?).ok()
-    }
-
-    /// For a file that must not be taken for absent when it is damaged, or of a later version.
-    pub fn load_strictly<T: DeserializeOwned>(&self, name: &str, version: u64) -> Result<Option<T>, String> {
+    /// A file that is damaged, or of a later version, is not taken for absent.
+    pub fn load<T: DeserializeOwned>(&self, name: &str, version: u64) -> Result<Option<T>, String> {
         let path = self.0.join(name);
         let cannot = |why: &dyn Display| format!("cannot read {}: {why}", path.display());
         let damaged = |error| cannot(&format_args!("it is damaged ({error}); restore it from a backup"));
@@ -107,9 +103,7 @@ impl StateDir {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(cannot(&error)),
         };
-        if tree["version"].as_u64().is_some_and(|found| found > version) {
-            return Err(cannot(&"a later version of fleet wrote it; upgrade this one"));
-        }
+        check_version(&path, &tree, version)?;
         serde_json::from_value(tree).map(Some).map_err(damaged)
     }
 
@@ -140,39 +134,9 @@ impl StateDir {
     pub fn remove(&self, name: &str) {
         let _ = fs::remove_file(self.0.join(name));
     }
-
-    /// Lists this fleet among the user's, for commands that are run from another folder.
-    pub fn register(&self) -> io::Result<()> {
-        let link = self.registration().ok_or_else(|| io::Error::other("there is no home folder"))?;
-        private_folder(link.parent().unwrap_or(&link))?;
-        self.unregister();
-        std::os::unix::fs::symlink(&self.0, link)
-    }
-
-    pub fn unregister(&self) {
-        let _ = self.registration().map(fs::remove_file);
-    }
-
-    /// This user's running fleets. Those that were killed stay listed, but do not answer.
-    pub fn running() -> Vec<Self> {
-        let links = registry().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
-        let listed = links.filter_map(|link| fs::read_link(link.path()).ok()).map(Self);
-        listed.filter(|state| state.connect().is_ok()).collect()
-    }
-
-    fn registration(&self) -> Option<PathBuf> {
-        let path = self.0.canonicalize().unwrap_or_else(|_| self.0.clone());
-        Some(registry()?.join(format!("{:.16x}", sha2::Sha256::digest(path.as_os_str().as_bytes()))))
-    }
 }
 
-/// Under the home folder, which a login shell, cron and systemd agree on, and no cleaner empties.
-fn registry() -> Option<PathBuf> {
-    let base = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(base.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("fleet/running"))
-}
-
-fn private_folder(path: &Path) -> io::Result<()> {
+pub(crate) fn private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o700))
 }

@@ -33,7 +33,7 @@ pub mod key {
     pub const ROBOT: &str = "fleet/robot";
     /// On a tool: the arguments that make a call of it a stop.
     pub const STOP: &str = "fleet/stop";
-    /// On a tool: `admin`, if only an admin may see and call it.
+    /// On a tool: `admin`, if only an admin may see and call it. `viewer` opens one of fleet's own to all.
     pub const ROLE: &str = "fleet/role";
 }
 

@@ -29,7 +29,7 @@ pub fn function(robot: &str, tool: &Value) -> Value {
 
 /// A name that would be invalid, or could be split in two ways, is mended and ends in a digest. It
 /// depends on no other tool, so it is the same in every list.
-pub fn function_name(robot: &str, tool: &str) -> String {
+fn function_name(robot: &str, tool: &str) -> String {
     let mend = |part: &str| {
         let words =
             part.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter(|word| !word.is_empty());

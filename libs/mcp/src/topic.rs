@@ -20,7 +20,7 @@ pub mod method {
     pub const PROGRESS: &str = "notifications/progress";
 }
 
-/// One frame of a topic's socket.
+/// One frame of a topic's socket. The protocol's version fixes its fields.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Envelope<Payload = Value> {
     pub protocol: String,
@@ -29,7 +29,7 @@ pub struct Envelope<Payload = Value> {
     pub ts: String,
     pub from: String,
     /// Empty for everyone.
-    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub to: Vec<String>,
     pub kind: EnvelopeKind,
     /// The id of the envelope that this one answers.
@@ -54,16 +54,22 @@ impl<Payload> Envelope<Payload> {
     }
 }
 
-fn null_as_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+pub fn null_as_default<'de, T: Deserialize<'de> + Default, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum EnvelopeKind {
     Mcp,
     Presence,
     System,
+    /// Of a later gateway.
+    #[serde(other)]
+    Other,
 }
 
 /// A participant of a topic.
@@ -89,15 +95,20 @@ impl Peer {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum PeerKind {
     Human,
     Agent,
     Robot,
+    /// Of a later gateway.
+    #[serde(other)]
+    Other,
 }
 
 /// A role in a space. Each has the permissions of those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Role {
     None,
     Observer,
@@ -117,6 +128,9 @@ pub enum Permission {
     Narrate,
     SetState,
     Manage,
+    /// Of a later gateway.
+    #[serde(other)]
+    Other,
 }
 
 impl Permission {
@@ -136,7 +150,7 @@ impl Permission {
             Self::Read => Role::Observer,
             Self::Chat | Self::CallRobots | Self::CallPeers => Role::Participant,
             Self::Narrate | Self::SetState => Role::Space,
-            Self::Manage => Role::God,
+            Self::Manage | Self::Other => Role::God,
         }
     }
 }
@@ -161,6 +175,7 @@ impl fmt::Display for PeerKind {
 
 /// An entry of a space's log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct SpaceEvent {
     pub id: String,
     #[serde(rename = "type")]
@@ -171,4 +186,12 @@ pub struct SpaceEvent {
     pub data: Value,
     /// RFC 3339.
     pub timestamp: String,
+}
+
+impl SpaceEvent {
+    /// It has the id and the time of the envelope that will carry it.
+    pub fn new<Payload>(carrier: &Envelope<Payload>, kind: &str, space: &str, by: &str, data: Value) -> Self {
+        let (id, timestamp) = (carrier.id.clone(), carrier.ts.clone());
+        Self { id, kind: kind.to_owned(), space: space.to_owned(), by: by.to_owned(), data, timestamp }
+    }
 }

@@ -30,7 +30,7 @@ pub struct Identity {
 
 impl Identities {
     pub fn load(state: &StateDir) -> Result<Self> {
-        let stored = state.load_strictly(IDENTITIES_FILE, VERSION).map_err(|why| {
+        let stored = state.load(IDENTITIES_FILE, VERSION).map_err(|why| {
             Error::Failed(format!(
                 "{why}. Without this file, `fleet register` finds each robot by its endpoint"
             ))

@@ -11,7 +11,7 @@ use crate::rpc::Rpc;
 use crate::{Error, Progress, Result};
 
 const FILE: &str = "wallet.json";
-const VARIABLE: &str = "SIGNER_PVT_KEY";
+const VARIABLE: &str = fleet_config::WALLET_KEY;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -56,7 +56,7 @@ impl Wallet {
     fn find(state: &StateDir, variable: Option<&str>) -> Result<Option<Self>> {
         let (key, source) = match variable {
             Some(key) => (key.to_owned(), VARIABLE.to_owned()),
-            None => match state.load_strictly::<serde_json::Value>(FILE, 1).map_err(Error::Failed)? {
+            None => match state.load::<serde_json::Value>(FILE, 1).map_err(Error::Failed)? {
                 // Read loosely, since a complaint about its shape would quote it.
                 Some(stored) => (
                     stored["private_key"].as_str().unwrap_or_default().to_owned(),

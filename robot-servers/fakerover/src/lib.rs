@@ -30,15 +30,13 @@ pub struct SimFlags {
 }
 
 impl Robot for FakeRover {
-    const PROFILE: Profile = Profile {
-        key: "fakerover",
-        name: "FakeRover-Finland-01",
-        description: "A simulated differential-drive rover for development and testing.",
-        robot_type: "differential_drive",
-        fleet_provider: "yakrover",
-        fleet_domain: "yakrover.com/dev",
-        image: "",
-    };
+    const PROFILE: Profile = Profile::new(
+        "fakerover",
+        "FakeRover-Finland-01",
+        "differential_drive",
+        "A simulated differential-drive rover for development and testing.",
+    )
+    .with_provider("yakrover", "yakrover.com/dev");
     type Driver = Rover;
     type SimFlags = SimFlags;
 
@@ -51,7 +49,6 @@ impl Robot for FakeRover {
     }
 
     async fn drive_device(self) -> io::Result<Rover> {
-        sim::refuse_unless_default(&self.faults)?;
         Ok(Rover::new(self.url))
     }
 

@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::device_lock::DeviceLock;
@@ -88,10 +90,21 @@ pub fn run_to_exit(work: impl Future<Output = io::Result<()>>) -> ExitCode {
 }
 
 fn parse<R: Robot>() -> Cli<R> {
-    let command = Cli::<R>::command()
+    let mut command = Cli::<R>::command()
         .name(&*format!("{}-mcp", R::PROFILE.key).leak())
         .about(format!("{} Serves MCP on stdin and stdout.", R::PROFILE.description));
-    Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    let matches = command.get_matches_mut();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // Whoever sets a simulator's flags does not mean to move a real device.
+    let is_for_simulator = |flag: &clap::Arg| {
+        flag.get_long().is_some_and(|name| name.starts_with("sim-"))
+            && matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+    };
+    if !cli.simulate && command.get_arguments().any(is_for_simulator) {
+        let why = "the --sim-* flags describe a simulator; add --simulate, or leave them out";
+        command.error(ErrorKind::ArgumentConflict, why).exit();
+    }
+    cli
 }
 
 async fn run<R: Robot>(cli: Cli<R>) -> io::Result<()> {

@@ -7,6 +7,7 @@ pub type Outcome = Result<serde_json::Value, Failure>;
 
 /// What became of a failed command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Delivery {
     /// It certainly never reached the device.
     NotSent,
@@ -17,6 +18,7 @@ pub enum Delivery {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Failure {
     /// The cause and the next step, written for a model to act on.
     pub message: String,

@@ -24,10 +24,13 @@ mod parameters;
 mod progress;
 mod robot;
 mod server;
+#[doc(hidden)]
 pub mod still;
 mod tool;
 
-pub use cli::{DESCRIBE_HELP, Listen, main};
+#[doc(hidden)]
+pub use cli::DESCRIBE_HELP;
+pub use cli::{Listen, main};
 pub use failure::{Delivery, Failure, Outcome};
 pub use helm::Helm;
 pub use log::log;
@@ -38,5 +41,6 @@ pub use tool::Tool;
 
 /// This crate's manifest and sources, for `fleet new-robot` to copy.
 #[cfg(feature = "sources")]
+#[doc(hidden)]
 pub static SOURCES: (&str, include_dir::Dir) =
     (include_str!("../Cargo.toml"), include_dir::include_dir!("$CARGO_MANIFEST_DIR/src"));

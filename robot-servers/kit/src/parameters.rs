@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 type Object = Map<String, Value>;
 
 /// No parameter (`()`), one ([`Integer`], [`Choice`], [`Flag`]), or a pair of these. One whose
-/// schema has no `default` is required.
+/// schema has no `default` is required. Implement it for any other kind, such as text.
 pub trait Parameters: Send + Sync + 'static {
     type Values: Send;
 
@@ -44,11 +44,21 @@ impl<A: Parameters, B: Parameters> Parameters for (A, B) {
 
 /// A whole number within a range. Models often quote numbers, so `"50"` is as good as `50`.
 pub struct Integer {
-    pub name: &'static str,
-    pub description: &'static str,
-    pub range: RangeInclusive<i32>,
-    /// Follows the range in an error message. May be empty.
-    pub unit: &'static str,
+    name: &'static str,
+    description: &'static str,
+    range: RangeInclusive<i32>,
+    unit: &'static str,
+}
+
+impl Integer {
+    pub const fn new(name: &'static str, description: &'static str, range: RangeInclusive<i32>) -> Self {
+        Self { name, description, range, unit: "" }
+    }
+
+    /// It follows the range in an error message.
+    pub const fn with_unit(self, unit: &'static str) -> Self {
+        Self { unit, ..self }
+    }
 }
 
 impl Parameters for Integer {
@@ -66,7 +76,8 @@ impl Parameters for Integer {
 
     fn read(&self, arguments: &Object) -> Result<i32, String> {
         let Self { name, range, unit, .. } = self;
-        let allowed = || format!("{}-{} {unit}", range.start(), range.end()).trim_end().to_owned();
+        let to = if *range.start() < 0 { " to " } else { "-" };
+        let allowed = || format!("{}{to}{} {unit}", range.start(), range.end()).trim_end().to_owned();
         let number = match arguments.get(*name) {
             None => return Err(format!("{name} is missing; it must be {}", allowed())),
             Some(Value::String(text)) => text.trim().parse().ok(),
@@ -83,8 +94,14 @@ impl Parameters for Integer {
 
 /// True or false, and false when it is left out.
 pub struct Flag {
-    pub name: &'static str,
-    pub description: &'static str,
+    name: &'static str,
+    description: &'static str,
+}
+
+impl Flag {
+    pub const fn new(name: &'static str, description: &'static str) -> Self {
+        Self { name, description }
+    }
 }
 
 impl Parameters for Flag {
@@ -172,7 +189,8 @@ impl<W: Word> Parameters for Choice<W> {
 
     fn read(&self, arguments: &Object) -> Result<W, String> {
         let chosen = arguments.get(self.name).and_then(Value::as_str).and_then(W::from_word);
-        chosen.ok_or_else(|| format!("{} must be one of: {}", self.name, Self::words().join(", ")))
+        let missing = if arguments.contains_key(self.name) { "" } else { " is missing; it" };
+        chosen.ok_or_else(|| format!("{}{missing} must be one of: {}", self.name, Self::words().join(", ")))
     }
 }
 
@@ -180,7 +198,7 @@ impl<W: Word> Parameters for Choice<W> {
 mod tests {
     use super::*;
 
-    const REACH: Integer = Integer { name: "reach", description: "", range: 20..=500, unit: "cm" };
+    const REACH: Integer = Integer::new("reach", "", 20..=500).with_unit("cm");
 
     words! {
         enum Grip { Open = "open", Closed = "closed" }
@@ -202,6 +220,10 @@ mod tests {
         for reach in [json!(19), json!(501), json!(-50), json!(4_294_967_346_u64), json!("1e300")] {
             assert_eq!(read(REACH, json!({"reach": reach})).unwrap_err(), "reach must be 20-500 cm");
         }
+        assert_eq!(
+            read(Integer::new("tilt", "", -90..=90), json!({"tilt": 91})).unwrap_err(),
+            "tilt must be -90 to 90"
+        );
     }
 
     #[test]
@@ -214,7 +236,7 @@ mod tests {
 
     #[test]
     fn a_flag_is_false_unless_it_is_given() {
-        let wait = |arguments| read(Flag { name: "wait", description: "" }, arguments).ok();
+        let wait = |arguments| read(Flag::new("wait", ""), arguments).ok();
         let given = [json!({}), json!({"wait": true}), json!({"wait": "True"}), json!({"wait": 2})];
         assert_eq!(given.map(wait), [Some(false), Some(true), Some(true), None]);
     }

@@ -7,6 +7,7 @@ use crate::{Failure, Helm, Tool};
 
 /// How a robot describes itself to clients and registries.
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub struct Profile {
     /// Names the executable (`KEY-mcp`) and starts each tool's name (`KEY_`).
     pub key: &'static str,
@@ -19,6 +20,25 @@ pub struct Profile {
 }
 
 impl Profile {
+    pub const fn new(
+        key: &'static str,
+        name: &'static str,
+        robot_type: &'static str,
+        description: &'static str,
+    ) -> Self {
+        Self { key, name, description, robot_type, fleet_provider: "", fleet_domain: "", image: "" }
+    }
+
+    /// Who runs it, and where, as its registration on a chain says.
+    pub const fn with_provider(self, fleet_provider: &'static str, fleet_domain: &'static str) -> Self {
+        Self { fleet_provider, fleet_domain, ..self }
+    }
+
+    /// A URL.
+    pub const fn with_image(self, image: &'static str) -> Self {
+        Self { image, ..self }
+    }
+
     pub(crate) fn metadata(&self, prefix: &str, simulated: bool) -> rmcp::model::JsonObject {
         rmcp::model::object(serde_json::json!({
             "name": self.name,

@@ -89,14 +89,11 @@ impl Cli {
     }
 
     fn path(&self) -> Result<PathBuf> {
-        let data = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let usual =
-            || Some(data.or(std::env::home_dir().map(|home| home.join(".local/share")))?.join("fleet"));
         let name = if self.example { "example-site.db" } else { "site.db" };
         let path = self
             .db
             .clone()
-            .or_else(|| Some(usual()?.join(name)))
+            .or_else(|| Some(fleet_config::user_folder("XDG_DATA_HOME", ".local/share")?.join(name)))
             .ok_or("there is no home folder; name a file with --db")?;
         // SQLite gives some relative names a meaning of their own.
         std::path::absolute(path).map_err(|error| format!("--db: {error}").into())

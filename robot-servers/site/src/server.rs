@@ -25,15 +25,12 @@ use crate::tools::monitor::MonitorDevice;
 use crate::tools::{self, Arguments};
 use crate::{Mistake, Result};
 
-pub const PROFILE: Profile = Profile {
-    key: "site",
-    name: "Site map",
-    description: "The rooms of this site, how they connect, what is in them, and how things are done here. It moves nothing.",
-    robot_type: "site_map",
-    fleet_provider: "",
-    fleet_domain: "",
-    image: "",
-};
+pub const PROFILE: Profile = Profile::new(
+    "site",
+    "Site map",
+    "site_map",
+    "The rooms of this site, how they connect, what is in them, and how things are done here. It moves nothing.",
+);
 const URI_START: &str = "site://entity/";
 const JSON: &str = "application/json";
 /// Of each of robots, rooms and devices. Any other entity is found by search.

@@ -78,15 +78,13 @@ struct Ports {
 }
 
 impl Robot for Tello {
-    const PROFILE: Profile = Profile {
-        key: "tello",
-        name: "DJI Tello Drone",
-        description: "A DJI Tello quadrotor drone controllable via MCP.",
-        robot_type: "quadrotor",
-        fleet_provider: "yakrover",
-        fleet_domain: "yakrover.com/finland",
-        image: "",
-    };
+    const PROFILE: Profile = Profile::new(
+        "tello",
+        "DJI Tello Drone",
+        "quadrotor",
+        "A DJI Tello quadrotor drone controllable via MCP.",
+    )
+    .with_provider("yakrover", "yakrover.com/finland");
     type Driver = Drone;
     type SimFlags = SimFlags;
 

@@ -9,11 +9,9 @@ use tokio::time::Instant;
 use crate::Drone;
 use crate::protocol::{Command, Direction, Flip, Query, Turn};
 
-const DISTANCE: Integer =
-    Integer { name: "distance", description: "How far, in cm", range: 20..=500, unit: "cm" };
-const DEGREES: Integer =
-    Integer { name: "degrees", description: "How far to turn", range: 1..=360, unit: "" };
-const SPEED: Integer = Integer { name: "speed", description: "In cm/s", range: 10..=100, unit: "cm/s" };
+const DISTANCE: Integer = Integer::new("distance", "How far, in cm", 20..=500).with_unit("cm");
+const DEGREES: Integer = Integer::new("degrees", "How far to turn", 1..=360);
+const SPEED: Integer = Integer::new("speed", "In cm/s", 10..=100).with_unit("cm/s");
 
 pub fn all(allow_motor_cut: bool) -> Vec<Tool<Drone>> {
     let mut tools = vec![

@@ -35,15 +35,13 @@ pub struct Tumbller {
 }
 
 impl Robot for Tumbller {
-    const PROFILE: Profile = Profile {
-        key: "tumbller",
-        name: "Tumbller Self-Balancing Robot",
-        description: "A physical ESP32-S3 two-wheeled robot controllable via MCP.",
-        robot_type: "differential_drive",
-        fleet_provider: "yakrover",
-        fleet_domain: "yakrover.com/finland",
-        image: "",
-    };
+    const PROFILE: Profile = Profile::new(
+        "tumbller",
+        "Tumbller Self-Balancing Robot",
+        "differential_drive",
+        "A physical ESP32-S3 two-wheeled robot controllable via MCP.",
+    )
+    .with_provider("yakrover", "yakrover.com/finland");
     type Driver = Rover;
     type SimFlags = SimFlags;
 
@@ -57,7 +55,6 @@ impl Robot for Tumbller {
     }
 
     async fn drive_device(self) -> io::Result<Rover> {
-        sim::refuse_unless_default(&self.simulated)?;
         Ok(Rover::new(self.url).with_camera(self.camera_url))
     }
 

@@ -14,7 +14,7 @@ pub fn all() -> Vec<Tool<Rover>> {
              for this one; stop does not.",
             (
                 Choice::<Direction>::new("direction", "Where to go, or stop to halt at once"),
-                Flag { name: "wait", description: "Return only when the move has ended" },
+                Flag::new("wait", "Return only when the move has ended"),
             ),
             |rover, (direction, wait)| async move { rover.drive(direction, wait).await },
         )

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use fleet_control::audit::new_id;
+use fleet_control::random::new_id;
 use fleet_mcp::{Failure, key};
 use serde_json::{Value, json};
 
@@ -51,8 +51,13 @@ impl Switchboard {
     }
 
     pub(super) fn needs_approval(&self, ask: &Ask) -> bool {
-        ask.class != Class::Stop
-            && ask.tool.as_ref().is_some_and(|tool| self.robot.require_approval.contains(tool))
+        let guarded = &self.robot.require_approval;
+        // Whoever has seen a tool only at `/mcp` knows it by its name there.
+        let is_guarded = |tool: &String| {
+            guarded.contains(tool)
+                || self.profile.as_ref().is_some_and(|it| guarded.contains(&it.name_at_hub(&self.name, tool)))
+        };
+        ask.class != Class::Stop && !guarded.is_empty() && ask.tool.as_ref().is_some_and(is_guarded)
     }
 
     pub(super) fn hold_for_approval(&mut self, ticket: Ticket, now: Instant) {
@@ -113,7 +118,7 @@ impl Switchboard {
             "caller": call.ask.client.caller.name,
             "arguments": arguments.tree(),
             // A tree loses repeated keys and long numbers.
-            "arguments_text": format!("{arguments:?}"),
+            "arguments_text": arguments.to_string(),
             "seconds_left": (call.deadline - now).as_secs(),
         })
     }

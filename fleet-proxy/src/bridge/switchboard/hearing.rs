@@ -10,8 +10,9 @@ use fleet_mcp::key;
 use super::{Call, Stage, Switchboard, Ticket};
 use crate::bridge::health::Health;
 use crate::bridge::mailbox::Mail;
+use crate::bridge::photo::Photo;
 use crate::bridge::session::Level;
-use crate::bridge::telemetry::Photo;
+use crate::gate::Class;
 use crate::profile::List;
 use crate::record::Verdict;
 use crate::wire::{Json, Line, Message, Object, Outcome, Request, Response, recognisable_ids};
@@ -98,8 +99,15 @@ impl Switchboard {
         }
         let Some(call) = self.calls.remove(&ticket) else { return };
         if !call.ask.is_list() {
-            let (verdict, complaint) = Verdict::of_answer(&response.outcome);
-            self.record(ticket, &call.ask, verdict, &complaint, now - call.arrived);
+            let (verdict, mut detail) = Verdict::of_answer(&response.outcome);
+            // The record must show which robots an e-stop could not confirm.
+            if call.ask.class == Class::Stop && verdict == Verdict::Ok && self.name == crate::names::FLEET {
+                detail = response.outcome.to_json().tree()["structuredContent"]["message"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .to_owned();
+            }
+            self.record(ticket, &call.ask, verdict, &detail, now - call.arrived);
         }
         // A server that moves nothing has no camera, and its pictures may be for one caller alone.
         if let Some(photo) = Photo::in_answer(call.ask.tool.as_deref(), &response.outcome)

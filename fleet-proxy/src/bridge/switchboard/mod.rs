@@ -1,4 +1,5 @@
-//! Shares one robot among all of its clients. There is no I/O here, and the time is an argument.
+//! Shares one robot among all of its clients. It reaches the robot only through a `Pipe`, and deadlines go by
+//! the time that it is given.
 //!
 //! It promises that a client gets only its own replies and progress, whatever ids it chooses; that a
 //! call reaches the robot at most once, and not after its caller has given up; and that every call
@@ -32,8 +33,8 @@ use super::health::Health;
 use super::journal::{Journal, News};
 use super::mailbox::{Mail, Sender};
 use super::outbox::{Outbox, Pipe};
+use super::photo::Photo;
 use super::session::Session;
-use super::telemetry::Photo;
 use crate::gate::{Caller, Class, is_known_to_read};
 use crate::profile::{List, Profile};
 use crate::record::Verdict;
@@ -346,8 +347,10 @@ impl Switchboard {
     fn dispatch(&mut self, ticket: Ticket, now: Instant) {
         let (Some(link), Some(call)) = (&mut self.link, self.calls.get_mut(&ticket)) else { return };
         let Some(robot) = link.open else { return };
-        let stamp = (link.is_kit && call.ask.class == Class::Action)
-            .then(|| Stamp { deadline: unix_millis_in(call.deadline - now), estops: self.estops });
+        let stamp = (link.is_kit && call.ask.class == Class::Action).then(|| Stamp {
+            deadline: fleet_control::signer::unix_millis(SystemTime::now() + (call.deadline - now)),
+            estops: self.estops,
+        });
         let envelope = Envelope { id: Some(call.id), robot, stamp, continuation: &call.continuation };
         link.outbox.push(Some(call.id), dialect::for_robot(&call.ask, &envelope));
         call.stage = Stage::Sent(now);
@@ -423,9 +426,4 @@ impl Switchboard {
 
 fn cancellation(id: u64) -> Vec<u8> {
     Request::new(None, "notifications/cancelled", Object::of(&json!({"requestId": id}))).encode()
-}
-
-fn unix_millis_in(time: Duration) -> u64 {
-    let since_epoch = (SystemTime::now() + time).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    u64::try_from(since_epoch.as_millis()).unwrap_or(u64::MAX)
 }

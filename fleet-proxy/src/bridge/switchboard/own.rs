@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Switchboard, cancellation};
 use crate::bridge::mailbox::{self, Receiver};
-use crate::proxy::FLEET;
+use crate::names::FLEET;
 use crate::wire::{Json, Object, Request};
 
 /// Past this many, requests that nobody waits for any more are forgotten.

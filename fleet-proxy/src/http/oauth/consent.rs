@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use fleet_control::keys::hash_of;
-use fleet_control::signer::{random_word, unix_millis};
+use fleet_control::random::random_word;
+use fleet_control::signer::unix_millis;
 use html_escape::encode_quoted_attribute as escape;
 use hyper::StatusCode;
 use hyper::header::{CONTENT_SECURITY_POLICY, HeaderValue, LOCATION, REFERRER_POLICY};
@@ -17,7 +18,7 @@ use crate::gate::grants::Terms;
 use crate::http::doorstep;
 use crate::http::rejection::Rejection;
 use crate::http::reply::{self, HttpResponse};
-use crate::proxy::FLEET;
+use crate::names::FLEET;
 use crate::record::{Entry, Verdict};
 use crate::wire::Json;
 

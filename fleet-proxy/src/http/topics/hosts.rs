@@ -17,7 +17,8 @@ use crate::gate::Class;
 use crate::http::exchange;
 use crate::http::methods::Visit;
 use crate::http::reply::{Part, Parts};
-use crate::proxy::{FLEET, Proxy};
+use crate::names::FLEET;
+use crate::proxy::Proxy;
 use crate::topics::{Cause, Guest, Handover, Letter, Refusal, tools};
 use crate::wire::{Json, Message, Object, Outcome, Request, Response};
 
@@ -115,7 +116,7 @@ impl Hosts {
                 self.ask_robot(&asker.host.clone(), asker, request, objection);
             }
             Message::Request(request @ Request { id: Some(_), .. })
-                if tool_of(&request).as_deref() == Some(ESTOP) =>
+                if request.tool().as_deref() == Some(ESTOP) =>
             {
                 self.ask_robot(FLEET, asker, request, objection);
             }
@@ -136,7 +137,7 @@ impl Hosts {
         };
         if let Some(refusal) = objection {
             let mut ask = Ask {
-                tool: tool_of(&request),
+                tool: request.tool(),
                 request: request.clone(),
                 client: client.clone(),
                 class: Class::Action,
@@ -204,12 +205,8 @@ impl Hosts {
     }
 }
 
-fn tool_of(request: &Request) -> Option<String> {
-    request.params.text("name").filter(|_| request.method == "tools/call").map(String::from)
-}
-
 async fn ask_gateway(asker: Asker, request: Request, objection: Option<Refusal>) {
-    let (proxy, guest, tool) = (&*asker.proxy, &asker.guest, tool_of(&request));
+    let (proxy, guest, tool) = (&*asker.proxy, &asker.guest, request.tool());
     let arguments = request.params.get("arguments").cloned().unwrap_or(Json::NULL);
     if let Some(refusal) = objection {
         tool.iter()

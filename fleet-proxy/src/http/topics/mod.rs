@@ -153,7 +153,10 @@ fn join(
     let is_person = [builtin::COMMAND_LINE, builtin::CONSOLE].contains(&caller.name.as_str());
     let kind = kind.unwrap_or(if is_person { PeerKind::Human } else { PeerKind::Agent });
     let name = name.filter(|name| !name.trim().is_empty()).unwrap_or_else(|| caller.name.clone());
-    if kind == PeerKind::Robot || name.len() > MAX_NAME || name.contains(fleet_control::text::is_control) {
+    if !matches!(kind, PeerKind::Human | PeerKind::Agent)
+        || name.len() > MAX_NAME
+        || name.contains(fleet_control::text::is_control)
+    {
         return Err(bad_request(format!(
             "kind is human or agent, and a name is one line of up to {MAX_NAME} bytes"
         )));

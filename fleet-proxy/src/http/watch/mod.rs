@@ -19,7 +19,8 @@ use super::socket::{self, Socket};
 use super::{doorstep, exchange};
 use crate::bridge::Ask;
 use crate::gate::{Caller, Turned};
-use crate::proxy::{FLEET, Proxy};
+use crate::names::FLEET;
+use crate::proxy::Proxy;
 use crate::wire::Json;
 use view::View;
 

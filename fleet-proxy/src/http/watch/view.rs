@@ -14,8 +14,9 @@ use serde_json::json;
 use crate::bridge::{Bridge, Photo, Sample, Telemetry};
 use crate::directory;
 use crate::gate::{Caller, Gate};
+use crate::names::FLEET;
 use crate::profile::Profile;
-use crate::proxy::{FLEET, Proxy};
+use crate::proxy::Proxy;
 use crate::wire::{Json, Object};
 
 const LOG_LINES: usize = 200;
@@ -61,7 +62,7 @@ struct FollowedLog {
 }
 
 pub fn message(news: Object) -> String {
-    format!("{:?}", news.with("now", Json::of(&unix_millis(SystemTime::now()))).to_json())
+    news.with("now", Json::of(&unix_millis(SystemTime::now()))).to_json().to_string()
 }
 
 impl View {

@@ -16,8 +16,8 @@ use serde_json::json;
 
 pub use routing::Handover;
 
+use super::entry::Entry;
 use super::spaces::{Space, Spaces};
-use super::store::Entry;
 use super::{Cause, Farewell, Guest, Refusal};
 use crate::gate::Caller;
 use crate::wire::Json;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Utf8Bytes;
 
 use super::{Call, Rooms};
-use crate::topics::store::{Entry, Lane, MAX_PAGE};
+use crate::topics::entry::{Entry, Lane, MAX_PAGE};
 use crate::topics::{Guest, Refusal};
 use crate::wire::{Json, Outcome, Response};
 
@@ -149,15 +149,7 @@ impl Rooms {
         robot: Option<&str>,
     ) -> SpaceEvent {
         let mut stamped = self.compose(GATEWAY, None, EnvelopeKind::Mcp, Json::NULL);
-        let (id, timestamp) = (stamped.0.id.clone(), stamped.0.ts.clone());
-        let event = SpaceEvent {
-            id,
-            kind: kind.to_owned(),
-            space: space.to_owned(),
-            by: by.to_owned(),
-            data,
-            timestamp,
-        };
+        let event = SpaceEvent::new(&stamped.0, kind, space, by, data);
         stamped.0.payload = notification(method::SPACE_EVENT, json!(event));
         let frame = stamped.frame();
         self.deliver(space, &[], robot, &frame);

@@ -104,12 +104,12 @@ impl Rooms {
         let (caller, callee) = (&guest.caller, letter.only_addressee().unwrap_or_default());
         let present =
             self.member(topic, callee).filter(|member| !member.guest.is_dismissed()).ok_or_else(|| {
-                Refusal::new(Cause::Absent, format!("{callee:?} is not in this topic; presence says who is"))
+                Refusal::new(Cause::Absent, format!("{callee:?} is not in this topic; see who is"))
             })?;
         if !self.spaces.rights(&present.guest.caller, topic).allow(Permission::CallPeers) {
             return Err(Refusal::forbidden(format!("{callee} only observes here, and cannot answer")));
         }
-        let tool = request.params.text("name").filter(|_| request.method == "tools/call");
+        let tool = request.tool();
         let is_harmless = is_opening(request) || crate::gate::is_known_to_read(&request.method);
         if !tool.map_or(is_harmless || caller.has_all_tools(), |tool| caller.has_tool(&tool)) {
             return Err(Refusal::forbidden("this is not among the tools of your key; ask an admin"));

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use rusqlite::{Connection, Result, named_params, params};
-use tokio_tungstenite::tungstenite::Utf8Bytes;
 
 use crate::gate::Caller;
+use crate::topics::entry::{Entry, Lane};
 use crate::topics::spaces::lineage;
 use crate::wire::{Json, Object};
 
-pub const MAX_PAGE: usize = 1000;
 const MAX_PAGE_BYTES: usize = 4 << 20;
 /// Events are parsed on the thread of the bridge.
 const MAX_EVENTS_BYTES: usize = 256 << 10;
@@ -18,35 +17,6 @@ const MAX_LANE_BYTES: i64 = 8 << 20;
 const MAX_BYTES: i64 = 128 << 20;
 /// Past this many, the longest silent goes.
 const MAX_LANES: usize = 10_000;
-/// About what a row takes beside its frame.
-const OVERHEAD: usize = 200;
-
-/// Each is bounded by itself, so that a flood of calls pushes out no talk.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Lane {
-    Addressed,
-    Broadcasts,
-    Events,
-}
-
-pub struct Entry {
-    pub time: i64,
-    pub topic: String,
-    pub lane: Lane,
-    pub id: String,
-    pub ts: String,
-    /// Who may read it; empty for everyone.
-    pub parties: Vec<String>,
-    pub robot: Option<String>,
-    pub frame: Utf8Bytes,
-}
-
-impl Entry {
-    pub fn weight(&self) -> usize {
-        self.frame.len() + OVERHEAD
-    }
-}
-
 fn spaced(names: &[impl AsRef<str>]) -> String {
     names.iter().fold(" ".to_owned(), |all, name| all + name.as_ref() + " ")
 }
@@ -108,7 +78,7 @@ impl History {
             // Pages are told apart by ids, so one that is used again is made another.
             let (id, envelope) =
                 (format!("{id}~{time}"), Object::parse(entry.frame.as_ref()).unwrap_or_default());
-            if insert_as(&id, &format!("{:?}", envelope.with("id", Json::of(&id)).to_json()))? == 0 {
+            if insert_as(&id, &envelope.with("id", Json::of(&id)).to_json().to_string())? == 0 {
                 return Ok(());
             }
         }

@@ -10,8 +10,9 @@ use fleet_control::state_dir::StateDir;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-pub use history::{Entry, Lane, MAX_PAGE, Mark, Query};
+pub use history::{Mark, Query};
 
+use super::entry::Entry;
 use super::spaces::{Space, Spaces};
 use history::History;
 

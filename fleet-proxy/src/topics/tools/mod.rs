@@ -11,11 +11,12 @@ use rmcp::schemars::{self, JsonSchema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::MAX_PAGE;
 use super::spaces::{lineage, parent};
-use super::store::MAX_PAGE;
 use super::{Guest, Query, Refusal, Rooms, check_name};
 use crate::gate::{Caller, Class};
-use crate::proxy::{FLEET, Proxy};
+use crate::names::FLEET;
+use crate::proxy::Proxy;
 use crate::record::{Entry, Verdict};
 use crate::wire::{Json, Outcome};
 use change::Change;
@@ -129,6 +130,11 @@ fn read(guest: &Guest, tool: &str, arguments: &Json) -> Result<(Order, String), 
         definitions().iter().filter_map(|it| it["name"].as_str().map(str::to_owned)).collect();
     let Some(name) = tool.strip_prefix(PREFIX).filter(|_| known.iter().any(|name| name == tool)) else {
         let tool = format!("{tool:.100}");
+        if tool.starts_with("fleet_") {
+            return Err(Refusal::invalid(format!(
+                "of the fleet's own tools only fleet_estop is here; call {tool} at /fleet/mcp"
+            )));
+        }
         return Err(Refusal::invalid(format!(
             "no tool is named {tool:?}; {}",
             fleet_config::did_you_mean(&tool, &known)
@@ -162,6 +168,9 @@ async fn run(proxy: &Proxy, guest: &Rc<Guest>, (order, space): (Order, String)) 
     let (topics, caller) = (&proxy.topics, &*guest.caller);
     match order {
         Order::Get {} => topics.with(|rooms| describe(proxy, rooms, caller, &space)),
+        Order::GetPermissions { permission: Some(Permission::Other) } => {
+            Err(Refusal::invalid("there is no such permission; see this tool's schema"))
+        }
         Order::GetPermissions { permission } => {
             let rights = topics.with(|rooms| rooms.spaces.rights(caller, &space));
             let permissions: Vec<_> = Permission::ALL.iter().filter(|it| rights.allow(**it)).collect();
@@ -186,7 +195,7 @@ async fn run(proxy: &Proxy, guest: &Rc<Guest>, (order, space): (Order, String)) 
             enter(
                 rooms,
                 guest,
-                next.ok_or(Refusal::forbidden("you may enter nothing above; close the socket to leave"))?,
+                next.ok_or(Refusal::forbidden("there is no space above this one that you may enter"))?,
             )
         }),
         order => {

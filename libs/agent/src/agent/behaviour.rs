@@ -1,6 +1,7 @@
 //! What an agent's author writes.
 
 use std::future::ready;
+use std::io::Write;
 
 use fleet_mcp::code;
 use serde_json::{Value, json};
@@ -11,11 +12,12 @@ use crate::{Agent, Chat, Error, Event, Output, Peer, Result, Tool, ToolCall};
 /// beside them and each other, and are dropped when their caller cancels or leaves.
 #[allow(unused_variables)]
 pub trait Behaviour: Send + Sync + 'static {
-    /// Before any other hook. An error ends the agent.
+    /// Before any other hook, and any call of a tool. An error ends the agent.
     fn on_start(&self, agent: &Agent) -> impl Future<Output = Result> + Send {
         ready(Ok(()))
     }
 
+    /// Stopping cuts short a hook that is running, and then waits for this one.
     fn on_stop(&self, agent: &Agent) -> impl Future<Output = Result> + Send {
         ready(Ok(()))
     }
@@ -71,7 +73,7 @@ pub trait Behaviour: Send + Sync + 'static {
 
     /// A hook has failed, or the gateway has refused a message. The agent goes on.
     fn on_error(&self, error: &Error) {
-        eprintln!("agent: {}", error.to_string().escape_debug());
+        let _ = writeln!(std::io::stderr(), "agent: {}", error.to_string().escape_debug());
     }
 }
 

@@ -36,6 +36,7 @@ struct Shared {
     tokens: AtomicUsize,
     running: AtomicUsize,
     has_failed: AtomicBool,
+    has_started: SetOnce<()>,
     stopping: CancellationToken,
     ending: SetOnce<Result>,
 }
@@ -43,6 +44,7 @@ struct Shared {
 type Handshake = (u64, Arc<OnceCell<()>>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Status {
     Idle,
     /// It is serving a request.
@@ -82,6 +84,7 @@ impl Agent {
             tokens: AtomicUsize::default(),
             running: AtomicUsize::default(),
             has_failed: AtomicBool::default(),
+            has_started: SetOnce::new(),
             stopping: CancellationToken::new(),
             ending: SetOnce::new(),
         }));

@@ -28,11 +28,15 @@ pub async fn start<B: Behaviour>(agent: Agent, events: Events, behaviour: Arc<B>
         let (mut started, stopping) = (Some(started), &agent.0.stopping);
         let hooks = async {
             guarded(behaviour.on_start(&agent)).await?;
-            started.take().map(|started| started.send(Ok(())));
+            agent.0.has_started.set(()).ok();
+            // Whoever has stopped waiting has no handle to stop it with.
+            if started.take().is_some_and(|started| started.send(Ok(())).is_err()) {
+                return Ok(());
+            }
             while let Some(event) = waiting.recv().await {
                 let outcome = guarded(run_hooks(&*behaviour, &agent, &event, hook)).await;
                 agent.0.has_failed.store(outcome.is_err(), Ordering::Relaxed);
-                outcome.unwrap_or_else(|error| behaviour.on_error(&error));
+                outcome.unwrap_or_else(|error| complain(&*behaviour, &error));
             }
             agent.closed().await
         };
@@ -54,7 +58,11 @@ pub async fn start<B: Behaviour>(agent: Agent, events: Events, behaviour: Arc<B>
 
 /// A panic in one tool or hook leaves the others running, and no caller waiting.
 async fn guarded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or(Err("the agent's code panicked".into()))
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or(Err(Error::unknown("the agent's code panicked")))
+}
+
+fn complain(behaviour: &impl Behaviour, error: &Error) {
+    let _ = std::panic::catch_unwind(AssertUnwindSafe(|| behaviour.on_error(error)));
 }
 
 async fn run_hooks<B: Behaviour>(behaviour: &B, agent: &Agent, event: &Event, hook: Hook<B>) -> Result {
@@ -106,7 +114,7 @@ async fn serve<B: Behaviour>(
             Some(event) => {
                 running.values().filter(|call| ends(&event, call)).for_each(|call| call.task.abort());
                 if let Err(mpsc::error::TrySendError::Full(_)) = for_hooks.try_send(event) {
-                    behaviour.on_error(&"an event is lost, since the hooks are too slow".into());
+                    complain(&**behaviour, &"an event is lost, since the hooks are too slow".into());
                 }
             }
         }
@@ -116,7 +124,7 @@ async fn serve<B: Behaviour>(
 /// Whether nobody waits for this call any more.
 fn ends(event: &Event, call: &Running) -> bool {
     match event {
-        Event::Welcome(_) | Event::Disconnected(_) => true,
+        Event::Welcome { .. } | Event::Disconnected(_) => true,
         Event::PeerLeft(peer) => peer.id == call.caller,
         Event::Notification(Envelope { from, payload, .. }) => {
             payload["method"] == method::CANCELLED
@@ -130,7 +138,8 @@ fn ends(event: &Event, call: &Running) -> bool {
 async fn respond<B: Behaviour>(agent: Agent, behaviour: Arc<B>, request: Envelope) {
     let outcome = guarded(answer(&agent, &*behaviour, &request)).await;
     if let Err(error) = agent.respond(&request, outcome) {
-        let _ = agent.respond(&request, Err(format!("it has run, but its answer was {error}").into()));
+        let _ =
+            agent.respond(&request, Err(Error::unknown(format!("it has run, but its answer was {error}"))));
     }
 }
 
@@ -149,6 +158,7 @@ async fn answer(
         "ping" => Ok(json!({})),
         "tools/list" => Ok(json!({"tools": tools().collect::<Vec<_>>()})),
         "tools/call" => {
+            agent.0.has_started.wait().await;
             let call = ToolCall::new(agent, from, &payload["params"]);
             if !tools().any(|tool| tool.name == call.name) {
                 let message =
@@ -161,6 +171,9 @@ async fn answer(
                 .unwrap_or_else(|error| Output::of_error(&error))
                 .into_result())
         }
-        method => behaviour.on_request(agent, from, method, &payload["params"]).await,
+        method => {
+            agent.0.has_started.wait().await;
+            behaviour.on_request(agent, from, method, &payload["params"]).await
+        }
     }
 }

@@ -27,7 +27,7 @@ impl Behaviour for Lamp {
     async fn execute(&self, _: &Agent, call: ToolCall) -> Result<Output> {
         match call.name.as_str() {
             "on" => Ok(json!({"by": call.from}).into()),
-            "jam" => Err("jammed".into()),
+            "jam" => Err(Error::Unknown("jammed".into())),
             "hold" => {
                 let _guard = OnDrop(self);
                 self.0.send("holding").unwrap();
@@ -72,6 +72,7 @@ async fn it_serves_its_tools_although_a_hook_hangs_and_stops_when_told() {
     for (request, place, expected) in [
         (call("on"), "/result/structuredContent/by", json!("bo")),
         (call("jam"), "/result/isError", json!(true)),
+        (call("jam"), "/result/_meta/fleet~1delivery", json!("unknown")),
         (call("panic"), "/error/code", json!(-32603)),
         (call("secret"), "/error/code", json!(-32602)),
         (other("tools/list"), "/result/tools/3/name", json!("panic")),
@@ -136,4 +137,31 @@ async fn calls_share_one_handshake_for_each_visit_of_a_peer() {
             tokio::join!(agent.call_tool("bo", "a", json!({})), agent.call_tool("bo", "b", json!({})), peer);
         assert_eq!((a.unwrap().data(), b), (json!(7), Err(Error::NotSent("busy".into()))));
     }
+}
+
+struct Stillborn;
+
+impl Behaviour for Stillborn {
+    async fn on_start(&self, _: &Agent) -> Result {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        Err("the arm is not homed".into())
+    }
+
+    fn tools(&self) -> Vec<Tool> {
+        vec![Tool::new("on", "")]
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_tool_runs_before_the_start_has_succeeded() {
+    let (transport, mut gateway) = mock::pair();
+    let peer = async {
+        let mut socket = gateway.accept("me", &["bo"]).await;
+        socket.send(&call("on"));
+        socket.send(&Envelope::new("bo", &["me"], json!({"id": "marker", "method": "ping"})));
+        assert_eq!(socket.next().await.payload["id"], "marker");
+        socket
+    };
+    let (started, _socket) = tokio::join!(Agent::start(transport, "lab", Stillborn), peer);
+    assert_eq!(started.unwrap_err().to_string(), "the arm is not homed");
 }

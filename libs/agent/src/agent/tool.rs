@@ -11,16 +11,24 @@ use crate::{Client, Error, Result};
 #[non_exhaustive]
 pub struct Tool {
     pub name: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "fleet_mcp::topic::null_as_default")]
     pub description: String,
     #[serde(default)]
     pub input_schema: Value,
+    /// MCP's, such as `readOnlyHint`.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub annotations: Value,
 }
 
 impl Tool {
     pub fn new(name: &str, description: &str) -> Self {
         let input_schema = json!({"type": "object", "properties": {}});
-        Self { name: name.to_owned(), description: description.to_owned(), input_schema }
+        Self {
+            name: name.to_owned(),
+            description: description.to_owned(),
+            input_schema,
+            annotations: Value::Null,
+        }
     }
 
     /// A JSON Schema of its arguments, for callers to read. Checking them is up to the tool.
@@ -52,9 +60,10 @@ impl ToolCall {
     }
 
     /// Reaches a caller who has asked for progress.
-    pub fn progress(&self, done: f64, total: f64, message: &str) {
+    pub fn progress(&self, done: f64, total: Option<f64>, message: &str) {
         let Some(token) = &self.progress_token else { return };
-        let params = json!({"progressToken": token, "progress": done, "total": total, "message": message});
+        let mut params = json!({"progressToken": token, "progress": done, "message": message});
+        total.into_iter().for_each(|total| params["total"] = total.into());
         let _ = self.client.notify(&[&self.from], method::PROGRESS, params);
     }
 }
@@ -78,8 +87,8 @@ impl Output {
     }
 
     pub(super) fn of_error(error: &Error) -> Self {
-        let mut output = Self::from(error.to_string());
-        output.0["isError"] = true.into();
+        let mut output = Self::from(error.as_answer());
+        (output.0["isError"], output.0["_meta"]) = (true.into(), error.marks());
         output
     }
 

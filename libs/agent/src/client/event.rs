@@ -10,8 +10,11 @@ const MAX_WAITING: usize = 4096;
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Event {
-    /// With the topic: at the start, after a lost connection, and on entering another.
-    Welcome(String),
+    /// At the start, after a lost connection, and on entering another topic.
+    #[non_exhaustive]
+    Welcome {
+        topic: String,
+    },
     /// Another's; your own does not come back.
     Chat(Chat),
     PeerJoined(Peer),
@@ -36,17 +39,25 @@ pub struct Chat {
     pub from: String,
     pub text: String,
     pub is_markdown: bool,
+    /// RFC 3339, by the sender's clock.
+    pub time: String,
+    /// It was addressed, and not for everyone.
+    pub is_private: bool,
+    /// It was said while this client was away, so it may be too late to act on it.
+    pub is_missed: bool,
 }
 
 impl Event {
     /// What an envelope of the history would have been; `None` unless it is a notification.
-    pub fn of_notification(envelope: Envelope) -> Option<Self> {
+    #[doc(hidden)]
+    pub fn of_notification(envelope: Envelope, is_missed: bool) -> Option<Self> {
         let (method, params) = (envelope.payload["method"].as_str()?, &envelope.payload["params"]);
         if envelope.payload.get("id").is_some() {
             None
         } else if method == method::CHAT {
             let (text, is_markdown) = (params["text"].as_str()?.to_owned(), params["format"] == "markdown");
-            Some(Self::Chat(Chat { from: envelope.from, text, is_markdown }))
+            let Envelope { from, ts: time, to, .. } = envelope;
+            Some(Self::Chat(Chat { from, text, is_markdown, time, is_private: !to.is_empty(), is_missed }))
         } else {
             Some(Self::Notification(envelope))
         }

@@ -28,9 +28,9 @@ struct Link {
 
 /// Returns once the client is welcomed, and leaves a task behind.
 pub async fn start(shared: Arc<Shared>, reporter: Reporter) -> Result {
-    let deadline = Instant::now() + shared.options.connect_timeout;
+    let deadline = Instant::now().checked_add(shared.options.connect_timeout);
     let mut link = Link { shared, reporter, backoff: FIRST_BACKOFF };
-    let (connection, welcome) = link.connect(Some(deadline)).await?;
+    let (connection, welcome) = link.connect(deadline).await?;
     let outbox = link.sit_down(welcome);
     tokio::spawn(async move {
         let ending = link.keep(connection, outbox).await;
@@ -69,7 +69,7 @@ impl Link {
         self.reporter
             .report(trouble.map(|why| Event::Error(format!("some missed messages are lost: {why}").into())));
         for envelope in missed.into_iter().rev() {
-            self.reporter.report(self.shared.state().hear(envelope));
+            self.reporter.report(self.shared.state().notification(envelope, true));
         }
         self.reporter.report([Event::Reconnected]);
         Ok((connection, outbox))
@@ -85,7 +85,7 @@ impl Link {
     /// With jitter, so that a topic's agents do not all come back at once.
     async fn pause(&mut self) {
         sleep(self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        self.backoff = (self.backoff * 2).min(self.shared.options.max_backoff);
+        self.backoff = (self.backoff * 2).min(self.shared.options.max_backoff.max(FIRST_BACKOFF));
     }
 
     async fn connect(&mut self, deadline: Option<Instant>) -> Result<(Connection, Envelope)> {

@@ -62,7 +62,11 @@ impl Shared {
 
     async fn list<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Vec<T>> {
         let key = path.last().copied().unwrap_or_default();
-        let mut answer = self.transport.get(path, query).await?;
+        // The client goes on, whatever it may not read.
+        let mut answer = self.transport.get(path, query).await.map_err(|error| match error {
+            Error::Refused(why) => Error::not_sent(why),
+            other => other,
+        })?;
         Ok(serde_json::from_value(answer.get_mut(key).map(Value::take).unwrap_or_default())?)
     }
 }
@@ -111,6 +115,11 @@ impl Client {
         self.shared.state().topic.clone()
     }
 
+    /// RFC 3339, by the gateway's clock. What was said before is in the history, and what after in the events.
+    pub fn welcomed_at(&self) -> String {
+        self.shared.state().welcomed_at.clone()
+    }
+
     pub fn is_connected(&self) -> bool {
         self.shared.state().is_connected()
     }
@@ -125,7 +134,7 @@ impl Client {
     }
 
     /// A number that changes whenever this peer, or this client, has been away.
-    pub fn visit_of(&self, id: &str) -> Option<u64> {
+    pub(crate) fn visit_of(&self, id: &str) -> Option<u64> {
         self.shared.state().visit_of(id)
     }
 

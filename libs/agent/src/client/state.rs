@@ -56,7 +56,10 @@ struct Welcome {
 }
 
 pub fn is_welcome(envelope: &Envelope) -> bool {
-    envelope.kind == EnvelopeKind::System && envelope.from == GATEWAY && envelope.payload["type"] == "welcome"
+    envelope.kind == EnvelopeKind::System
+        && envelope.from == GATEWAY
+        && envelope.payload["type"] == "welcome"
+        && Welcome::deserialize(&envelope.payload).is_ok()
 }
 
 impl State {
@@ -144,7 +147,7 @@ impl State {
             EnvelopeKind::Mcp if is_for_me => match (payload.get("method"), payload.get("id")) {
                 (None, _) => self.settle(envelope).and(None),
                 (Some(_), Some(_)) => (envelope.to.len() == 1).then_some(Event::Request(envelope)),
-                (Some(_), None) => self.notification(envelope),
+                (Some(_), None) => self.notification(envelope, false),
             },
             _ => None,
         };
@@ -161,7 +164,7 @@ impl State {
             missing.map(|(_, (peer, _))| event(peer.clone())).collect::<Vec<_>>()
         };
         let events = [
-            vec![Event::Welcome(topic.clone())],
+            vec![Event::Welcome { topic: topic.clone() }],
             only_in(&before, &self.peers, Event::PeerLeft),
             only_in(&self.peers, &before, Event::PeerJoined),
         ];
@@ -195,7 +198,7 @@ impl State {
         self.waiting.remove(&envelope)?.answer.send(answer).ok()
     }
 
-    fn notification(&mut self, envelope: Envelope) -> Option<Event> {
+    pub fn notification(&mut self, envelope: Envelope, is_missed: bool) -> Option<Event> {
         if envelope.payload["method"] == method::PROGRESS {
             let token = envelope.payload["params"].get("progressToken");
             let is_about =
@@ -208,6 +211,8 @@ impl State {
             self.last_notifications.push_front(envelope.id.clone());
             self.last_notifications.truncate(REMEMBERED);
         }
-        (envelope.from != self.id).then_some(envelope).and_then(Event::of_notification)
+        (envelope.from != self.id)
+            .then_some(envelope)
+            .and_then(|envelope| Event::of_notification(envelope, is_missed))
     }
 }

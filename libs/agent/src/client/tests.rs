@@ -7,7 +7,7 @@ async fn connected() -> (Client, Events, MockGateway, MockSocket) {
     let (client, socket) =
         tokio::join!(Client::connect(transport, "lab"), gateway.accept("me", &["bo", "cy"]));
     let (client, mut events) = client.unwrap();
-    assert_eq!(events.next().await, Some(Event::Welcome("lab".into())));
+    assert_eq!(events.next().await, Some(Event::Welcome { topic: "lab".into() }));
     (client, events, gateway, socket)
 }
 
@@ -19,10 +19,10 @@ async fn next_few<const N: usize>(events: &mut Events) -> [String; N] {
     let mut words = Vec::new();
     for _ in 0..N {
         words.push(match events.next().await.unwrap() {
-            Event::Chat(chat) => chat.text,
+            Event::Chat(chat) => chat.text + if chat.is_missed { "?" } else { "" },
             Event::PeerJoined(peer) => format!("+{}", peer.id),
             Event::PeerLeft(peer) => format!("-{}", peer.id),
-            other => format!("{other:?}").split('(').next().unwrap().to_owned(),
+            other => format!("{other:?}").split(['(', ' ']).next().unwrap().to_owned(),
         });
     }
     words.try_into().unwrap()
@@ -85,7 +85,7 @@ async fn after_a_cut_it_backs_off_catches_up_and_repeats_no_request() {
     assert!((70..145).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
     let mut socket = gateway.accept("me", &["bo", "di"]).await;
     socket.send(&chat("live"));
-    let expected = ["seen", "Disconnected", "Welcome", "-cy", "+di", "one", "two", "Reconnected", "live"];
+    let expected = ["seen", "Disconnected", "Welcome", "-cy", "+di", "one?", "two?", "Reconnected", "live"];
     assert_eq!(next_few(&mut events).await, expected);
     client.chat("first").unwrap();
     assert_eq!(socket.next().await.payload["params"]["text"], "first");

@@ -52,6 +52,5 @@ fn file_for(path: &IpfsPath) -> Option<PathBuf> {
 }
 
 fn folder() -> Option<PathBuf> {
-    let base = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(base.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("fleet/ipfs"))
+    Some(fleet_config::user_folder("XDG_CACHE_HOME", ".cache")?.join("ipfs"))
 }

@@ -8,7 +8,6 @@ mod lanes;
 mod rmf;
 
 use std::fmt;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -19,7 +18,7 @@ use crate::{Mistake, Result};
 use archive::Archive;
 use draft::Draft;
 
-const MAX_FILE: u64 = 1 << 30;
+const MAX_FILE_MIB: u64 = 1024;
 
 pub struct File {
     path: PathBuf,
@@ -107,16 +106,7 @@ pub fn add_example(visit: &Visit) -> Result<()> {
 }
 
 fn text_of(path: &Path) -> Result<String> {
-    let (shown, mut bytes) = (path.display(), Vec::new());
-    if path.metadata().is_ok_and(|file| file.len() > MAX_FILE) {
-        return Err(format!("{shown} is over the limit of 1 GiB").into());
-    }
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut bytes));
-    read.map_err(|error| format!("cannot read {shown}: {error}"))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(format!("{shown} is not UTF-8 text; save it as UTF-8").into()),
-    }
+    fleet_config::load_text_up_to(path, MAX_FILE_MIB).map_err(|error| error.to_string().into())
 }
 
 fn json_of<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {

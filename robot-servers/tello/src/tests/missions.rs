@@ -86,7 +86,7 @@ async fn fly_mission(seed: u64, tally: &Mutex<Tally>) {
             }
             Ok(Err(Delivery::NotSent)) => tally.not_sent += 1,
             Ok(Err(Delivery::Refused)) => tally.refused += 1,
-            Ok(Err(Delivery::Unknown)) => tally.unknown += 1,
+            Ok(Err(_)) => tally.unknown += 1,
             Err(_) => (tally.interrupted, next) = (tally.interrupted + 1, Some(Command::Hover)),
         }
         motions_asked += u32::from(command.is_motion() && outcome != Ok(Err(Delivery::NotSent)));

@@ -83,11 +83,3 @@ impl Hardware {
 pub async fn free_port() -> io::Result<TcpListener> {
     TcpListener::bind((LOOPBACK, 0)).await
 }
-
-/// Whoever sets a simulator's flags does not mean to move a real rover.
-pub fn refuse_unless_default<F: Default + PartialEq>(flags: &F) -> io::Result<()> {
-    if *flags == F::default() {
-        return Ok(());
-    }
-    Err(io::Error::other("the --sim-* flags describe a simulator; add --simulate, or leave them out"))
-}

@@ -1,0 +1,81 @@
+//! How `fleet chat` reaches its fleet: for the topic, and past it for a stop.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fleet_agent::{Connection, Gateway, PeerKind, Transport};
+use fleet_control::keys::Role;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use serde_json::{Value, json};
+
+use crate::error::Error;
+use crate::estop::{self, Report};
+use crate::reach::Access;
+use crate::target::Target;
+use crate::way;
+
+/// A stop is safe to repeat, and a proxy that does not answer is soon replaced.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const STOP_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub enum Route {
+    /// Asked anew for each connection, since a pass is short and a port may change.
+    Local(Arc<Target>),
+    Url(String),
+}
+
+impl Route {
+    pub async fn access(&self) -> Result<Access, Error> {
+        let access = match self {
+            Self::Local(target) => Access::ask(target, Role::Admin).await?,
+            Self::Url(url) => Access::at(url),
+        };
+        Ok(access.with_key(way::key()))
+    }
+
+    async fn gateway(&self) -> fleet_agent::Result<Gateway> {
+        let access = self.access().await.map_err(|error| fleet_agent::Error::NotSent(error.message))?;
+        Ok(access.gateway()?.with_kind(PeerKind::Human))
+    }
+
+    /// It does not use the topic's socket, which may be down.
+    pub async fn estop(&self, robot: Option<String>, json: bool) -> Result<(), Error> {
+        if let (Self::Local(target), None) = (self, way::key()) {
+            return estop::estop(std::slice::from_ref(target), robot, json).await;
+        }
+        let (began, arguments) = (Instant::now(), json!({"robot": robot}));
+        loop {
+            match async { self.access().await?.ask_the_fleet("fleet_estop", arguments.clone()).await }.await {
+                Ok(result) => {
+                    let report: Report =
+                        serde_json::from_value(result).map_err(|it| Error::failed(it.to_string()))?;
+                    return report.show(Vec::new(), json);
+                }
+                Err(_) if began.elapsed() < STOP_PATIENCE => tokio::time::sleep(STOP_PAUSE).await,
+                Err(error) => {
+                    let why = format!(
+                        "NO STOP IS CONFIRMED: {}; run `fleet estop` on the fleet's machine",
+                        error.message
+                    );
+                    return Err(Error::new(error.status, why));
+                }
+            }
+        }
+    }
+}
+
+impl Transport for Route {
+    fn connect<'a>(&'a self, topic: &'a str) -> BoxFuture<'a, fleet_agent::Result<Connection>> {
+        async move { self.gateway().await?.connect(topic).await }.boxed()
+    }
+
+    fn get<'a>(
+        &'a self,
+        path: &'a [&'a str],
+        query: &'a [(&'a str, &'a str)],
+    ) -> BoxFuture<'a, fleet_agent::Result<Value>> {
+        async move { self.gateway().await?.get(path, query).await }.boxed()
+    }
+}

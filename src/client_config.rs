@@ -1,0 +1,60 @@
+//! `client-config`: tells a client how to run `fleet connect`.
+
+use clap::ValueEnum;
+use fleet_config::{Config, Variables, no_robot_named};
+use fleet_control::state_dir::{self, StateDir};
+use serde_json::{Map, json};
+
+use crate::error::Error;
+use crate::output::{print, warn};
+use crate::target::Target;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Client {
+    ClaudeDesktop,
+    ClaudeCode,
+    Cursor,
+    Vscode,
+}
+
+/// Clients start their servers from any folder and with a bare environment, so all is spelled out.
+pub fn show(target: &Target, client: Client, names: &[String]) -> Result<(), Error> {
+    if !target.file().is_file() {
+        return Err(Error::usage(format!(
+            "there is no {}; name yours with -f, or run `fleet init`",
+            target.file().display()
+        )));
+    }
+    let (config, _) = Config::load_unserved(target.file(), Variables::of_this_process())?;
+    let known: Vec<_> = config.robots().map(|robot| robot.name.as_str()).chain(["fleet", "mcp"]).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        return Err(Error::usage(no_robot_named(unknown, &known)));
+    }
+    let command = std::env::current_exe()?.display().to_string();
+    let server = |name: &str| {
+        let mut server =
+            json!({"command": command, "args": ["connect", name, "-f", config.file.display().to_string()]});
+        if let Some(state) = StateDir::moved() {
+            server["env"] = json!({state_dir::VARIABLE: state.path().display().to_string()});
+        }
+        if client != Client::ClaudeDesktop {
+            server["type"] = json!("stdio");
+        }
+        server
+    };
+    let servers: Map<_, _> = match names {
+        [] => [("fleet".to_owned(), server("mcp"))].into_iter().collect(),
+        names => names.iter().map(|name| (name.clone(), server(name))).collect(),
+    };
+    let (key, place) = match client {
+        Client::ClaudeDesktop => {
+            ("mcpServers", "claude_desktop_config.json (Settings, Developer, Edit Config)")
+        }
+        Client::ClaudeCode => ("mcpServers", ".mcp.json in your project"),
+        Client::Cursor => ("mcpServers", ".cursor/mcp.json, in your project or your home folder"),
+        Client::Vscode => ("servers", ".vscode/mcp.json in your project"),
+    };
+    print(format_args!("{:#}", json!({key: servers})))?;
+    warn(&format!("add this to {place}, and run `fleet up` before you start the client"));
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! Claims. The supervisor holds them, so that they outlive a proxy.
+
+use std::time::Instant;
+
+use fleet_control::claim::{Claim, Tenure};
+use fleet_control::command::{Refusal, Reply};
+use fleet_control::link::ToProxy;
+
+use crate::commands::{Later, at_once};
+use crate::fleet::{Context, Fleet};
+use crate::member::Member;
+
+impl Fleet {
+    pub fn claim(&mut self, robot: &str, claim: Claim) -> Result<Later, Refusal> {
+        let index = self.find(robot)?;
+        let member = &mut self.members[index];
+        if let Some(held) = member.claim.against(&claim.holder, Instant::now()) {
+            return Err(Refusal::Failed(format!("{robot} is {held}; wait, or ask them to release it")));
+        }
+        let done = format!("{robot} is {claim}");
+        member.set_claim(Some(claim), &self.context);
+        Ok(at_once(Reply::Done(done)))
+    }
+
+    pub fn release(&mut self, robot: &str, caller: &str, is_admin: bool) -> Result<Later, Refusal> {
+        let index = self.find(robot)?;
+        let member = &mut self.members[index];
+        let done = match member.claim.at(Instant::now()) {
+            None => format!("{robot} was not claimed"),
+            Some(held) if held.holder == caller => format!("{robot} is released"),
+            Some(held) if is_admin => format!("{robot} is released; the claim of {} is broken", held.holder),
+            Some(held) => {
+                return Err(Refusal::Failed(format!(
+                    "{robot} is {held}; only they or an admin can release it"
+                )));
+            }
+        };
+        member.set_claim(None, &self.context);
+        Ok(at_once(Reply::Done(done)))
+    }
+}
+
+impl Member {
+    pub fn set_claim(&mut self, claim: Option<Claim>, context: &Context) {
+        self.claim = Tenure::new(claim, Instant::now());
+        self.tell_claim(context);
+    }
+
+    pub fn tell_claim(&self, context: &Context) {
+        context
+            .proxy
+            .send(&ToProxy::Claim { name: self.name().clone(), claim: self.claim.at(Instant::now()) });
+    }
+}
