@@ -28,7 +28,10 @@ pub enum Verb {
     List,
     /// Withdraw a key, and end its calls, streams, claims and OAuth tokens
     #[command(after_help = "Example:\n  fleet key revoke ada")]
-    Revoke { name: String },
+    Revoke {
+        /// As `fleet key list` shows it
+        name: String,
+    },
 }
 
 #[derive(Args)]

@@ -97,8 +97,8 @@ pub async fn call(
             Error::usage(format!("{name} lists no tool named {tool:?}; {hint}"))
         });
     let status = if delivery == Some("unknown") { Status::Unknown } else { Status::Failed };
-    // A refusal says why the tool is not listed; a robot's own error only that it is not there.
-    let is_said = hint.is_some() && delivery.is_none();
+    // Fleet's refusal says why the tool is not listed; a robot's JSON only that it is not there.
+    let is_said = hint.is_some() && reply.as_ref().is_ok_and(|result| readable(result).starts_with('{'));
     let result = match reply {
         Ok(result) => result,
         Err(error) => return Err(hint.unwrap_or(error)),

@@ -1,5 +1,6 @@
 //! Many agents in one topic: the round trip of their calls, and what they cost the bridge.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use fleet_agent::{Agent, Behaviour, Gateway, Output, Tool, ToolCall};
@@ -13,6 +14,8 @@ use crate::report::{figure, median, millis, percentile, print_table};
 use crate::{Result, Workbench, block_on, seconds};
 
 const BRIDGE_CLIENTS: usize = 32;
+/// How many of the next agents each one knows.
+const KNOWN: usize = 8;
 const COLUMNS: [&str; 6] =
     ["Agents call", "Topic, calls/s", "p50, ms", "p99, ms", "Maximum, ms", "Bridge, calls/s"];
 
@@ -33,13 +36,17 @@ pub struct Options {
 #[derive(Clone, Copy, PartialEq)]
 enum Callee {
     Nobody,
+    /// One of a few, with whom the handshake is done.
     Agent,
+    /// One that it has never called, so the handshake comes first.
+    Stranger,
     Robot,
 }
 
 /// Its title, whom agents call, whether they pause between calls, and whether the bridge is under full load.
-const ROWS: [(&str, Callee, bool, bool); 5] = [
+const ROWS: [(&str, Callee, bool, bool); 6] = [
     ("Each other", Callee::Agent, true, false),
+    ("A stranger, handshake included", Callee::Stranger, true, false),
     ("A robot", Callee::Robot, true, false),
     ("Each other, with no pause", Callee::Agent, false, false),
     ("Nobody", Callee::Nobody, true, true),
@@ -70,6 +77,12 @@ async fn measure(fleet: &Fleet, endpoints: &[Endpoint], options: &Options) -> Re
     for token in (0..options.agents).map(add_key).collect::<Result<Vec<_>>>()? {
         agents.push(Agent::start(gateway.clone().with_key(&String::from_utf8(token)?), "fleet", Echo).await?);
     }
+    for (number, agent) in agents.iter().enumerate() {
+        for step in 1..=KNOWN {
+            agent.tools_of(&agents[(number + step) % agents.len()].id()).await?;
+        }
+    }
+    let acquainted = vec![Cell::new(KNOWN); agents.len()];
     let mut crowd = Crowd::open(endpoints, BRIDGE_CLIENTS).await?;
     let mut results = ROWS.map(|_| (Vec::new(), Vec::new()));
     for round in 0..options.rounds {
@@ -77,7 +90,9 @@ async fn measure(fleet: &Fleet, endpoints: &[Endpoint], options: &Options) -> Re
         for ((_, callee, pauses, is_loaded), (times, bridge)) in ROWS.into_iter().zip(&mut results) {
             let (end, rate) = (Instant::now() + options.seconds, pauses.then_some(options.rate));
             let callers = (0..agents.len()).filter(|_| callee != Callee::Nobody);
-            let in_topic = try_join_all(callers.map(|number| call_until(&agents, number, callee, rate, end)));
+            let in_topic = try_join_all(
+                callers.map(|number| call_until(&agents, number, &acquainted[number], callee, rate, end)),
+            );
             let over_http =
                 async { if is_loaded { crowd.call_for(options.seconds).await.map(Some) } else { Ok(None) } };
             let (latencies, load) = tokio::try_join!(in_topic, over_http)?;
@@ -95,10 +110,11 @@ async fn measure(fleet: &Fleet, endpoints: &[Endpoint], options: &Options) -> Re
     Ok(())
 }
 
-/// Each call goes to a random peer, so some include a handshake. One wrong reply fails the run.
+/// Pauses are random, as if the agents knew nothing of each other. One wrong reply fails the run.
 async fn call_until(
     agents: &[Agent],
     number: usize,
+    acquainted: &Cell<usize>,
     callee: Callee,
     rate: Option<f64>,
     end: Instant,
@@ -112,10 +128,11 @@ async fn call_until(
         } else if rate.is_some() {
             tokio::time::sleep_until(next.into()).await;
         }
-        let peer = if callee == Callee::Robot {
-            "bot0".to_owned()
-        } else {
-            agents[fastrand::usize(..agents.len())].id()
+        let next_by = |steps: usize| agents[(number + steps) % agents.len()].id();
+        let peer = match callee {
+            Callee::Robot => "bot0".to_owned(),
+            Callee::Stranger => next_by(acquainted.replace(acquainted.get() + 1) + 1),
+            Callee::Agent | Callee::Nobody => next_by(fastrand::usize(1..=KNOWN)),
         };
         let (text, began) = (text_of(number, times.len() as u64), Instant::now());
         let answer = agents[number].call_tool(&peer, "echo", json!({"text": text})).await?.text();

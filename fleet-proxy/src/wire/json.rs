@@ -126,7 +126,7 @@ impl Object {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object, A::Error> {
-                let mut members = Vec::new();
+                let mut members = Vec::with_capacity(6);
                 while let Some((Text(key), value)) = map.next_entry::<_, &RawValue>()? {
                     let key = match key {
                         Cow::Borrowed(key) => {

@@ -5,6 +5,11 @@ use super::Json;
 /// Writes one object as exactly one line, whatever line breaks its values came with.
 pub struct Writer(Vec<u8>);
 
+/// Whether it needs no escaping. With no early exit, the loop takes many bytes at a time.
+fn is_plain(text: &[u8]) -> bool {
+    text.iter().fold(true, |all, byte| all & matches!(byte, b' '..=b'~') & !matches!(byte, b'"' | b'\\'))
+}
+
 impl Writer {
     pub fn new(size: usize) -> Self {
         let mut bytes = Vec::with_capacity(size + 2);
@@ -20,17 +25,21 @@ impl Writer {
     }
 
     fn key(&mut self, key: &[u8]) {
-        if self.0.last() != Some(&b'{') {
-            self.0.push(b',');
+        if is_plain(key) {
+            return self.plain_key(key);
         }
-        if key.iter().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\')) {
-            self.0.push(b'"');
-            self.0.extend_from_slice(key);
-            self.0.push(b'"');
-        } else {
-            self.one_line(Json::of(&String::from_utf8_lossy(key)).as_bytes());
-        }
+        self.0.extend((self.0.last() != Some(&b'{')).then_some(b','));
+        self.one_line(Json::of(&String::from_utf8_lossy(key)).as_bytes());
         self.0.push(b':');
+    }
+
+    /// Inlined, a key that is a constant is copied in a few instructions.
+    #[inline]
+    fn plain_key(&mut self, key: &[u8]) {
+        debug_assert!(is_plain(key));
+        self.0.extend_from_slice(if self.0.last() == Some(&b'{') { b"\"" } else { b",\"" });
+        self.0.extend_from_slice(key);
+        self.0.extend_from_slice(b"\":");
     }
 
     /// CR and LF can only be white space. U+2028 and U+2029, at which Node also ends a line, can only
@@ -50,8 +59,11 @@ impl Writer {
         self.0.extend_from_slice(json);
     }
 
-    pub fn member(&mut self, key: &str, value: &Json) -> &mut Self {
-        self.members([(key.as_bytes(), value)])
+    #[inline]
+    pub fn member(&mut self, key: &'static str, value: &Json) -> &mut Self {
+        self.plain_key(key.as_bytes());
+        self.one_line(value.as_bytes());
+        self
     }
 
     pub fn members<'a>(&mut self, members: impl IntoIterator<Item = (&'a [u8], &'a Json)>) -> &mut Self {
@@ -62,23 +74,31 @@ impl Writer {
         self
     }
 
-    pub fn number(&mut self, key: &str, number: impl serde::Serialize) -> &mut Self {
-        self.key(key.as_bytes());
+    #[inline]
+    pub fn number(&mut self, key: &'static str, number: impl serde::Serialize) -> &mut Self {
+        self.plain_key(key.as_bytes());
         let _ = serde_json::to_writer(&mut self.0, &number);
         self
     }
 
-    pub fn text(&mut self, key: &str, text: &str) -> &mut Self {
-        if !text.is_ascii() {
-            return self.member(key, &Json::of(text));
-        }
-        self.key(key.as_bytes());
-        let _ = serde_json::to_writer(&mut self.0, text);
+    #[inline]
+    pub fn text(&mut self, key: &'static str, text: &str) -> &mut Self {
+        self.plain_key(key.as_bytes());
+        self.quote(text);
         self
     }
 
-    pub fn object(&mut self, key: &str, fill: impl FnOnce(&mut Self)) -> &mut Self {
-        self.key(key.as_bytes());
+    fn quote(&mut self, text: &str) {
+        if !is_plain(text.as_bytes()) {
+            return self.one_line(Json::of(text).as_bytes());
+        }
+        self.0.push(b'"');
+        self.0.extend_from_slice(text.as_bytes());
+        self.0.push(b'"');
+    }
+
+    pub fn object(&mut self, key: &'static str, fill: impl FnOnce(&mut Self)) -> &mut Self {
+        self.plain_key(key.as_bytes());
         self.0.push(b'{');
         fill(self);
         self.0.push(b'}');

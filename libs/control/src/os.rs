@@ -49,6 +49,15 @@ fn keep_only_stdio() {
     }
 }
 
+/// Lets this thread wait while others want the cores. Only Linux has a priority for each thread.
+pub fn yield_to_other_threads() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: it takes no pointer.
+    unsafe {
+        libc::nice(10);
+    }
+}
+
 /// Gives the system back what mimalloc has kept from a busier moment.
 pub fn release_free_memory() {
     // SAFETY: it takes no pointer, and touches only memory that has been freed.

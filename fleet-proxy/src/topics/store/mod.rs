@@ -61,6 +61,7 @@ impl Store {
         let work = move || match open(&file) {
             Ok((database, history, spaces)) => {
                 let _ = opened.send(Ok((spaces, history.last_time)));
+                fleet_control::os::yield_to_other_threads();
                 serve(database, history, &queue, &shared);
             }
             Err(error) => drop(opened.send(Err(error.to_string()))),
