@@ -50,7 +50,7 @@ const UNCONFIRMED = "NOT confirmed. Stop the robots another way.";
 /** @param {Answer} answer */
 function describe(answer) {
   if (answer.outcome !== "ok") return `${UNCONFIRMED} ${complaint(answer)}`;
-  /** @type {{robots: {name: string, result: string}[], warning: string | null}} */
+  /** @type {{robots: {name: string, result: string}[], warnings: string[]}} */
   const { robots, warnings } = JSON.parse(answer.content[0]?.text ?? "");
   return [...robots.map(({ name, result }) => `${name} ${result.replaceAll("_", " ")}`), ...warnings]
     .filter(Boolean)
