@@ -222,8 +222,7 @@ async fn ask_gateway(asker: Asker, request: Request, objection: Option<Refusal>)
             "serverInfo": crate::identity(),
         }))),
         ("tools/list", _) => {
-            let mut listed = tools::definitions();
-            listed.retain(|tool| tools::is_for(&guest.caller, tool["name"].as_str().unwrap_or_default()));
+            let mut listed = tools::listed_for(&guest.caller);
             listed.extend(estop_definition(proxy).await);
             Outcome::Result(Object::of(&json!({"tools": listed})))
         }

@@ -4,6 +4,7 @@ mod change;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use fleet_mcp::topic::{self, Permission, Role};
@@ -83,7 +84,9 @@ const PREFIX: &str = "space_";
 const READS: [&str; 3] = ["get", "get_permissions", "get_events"];
 const NEED_A_SPACE: [&str; 2] = ["enter", "remove"];
 
-pub fn definitions() -> Vec<Value> {
+static DEFINITIONS: LazyLock<Vec<Value>> = LazyLock::new(definitions);
+
+fn definitions() -> Vec<Value> {
     let settings = schemars::generate::SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
     let orders = settings.into_generator().into_root_schema_for::<Order>().to_value();
     let definition = |order: &Value| {
@@ -107,8 +110,16 @@ pub fn definitions() -> Vec<Value> {
     orders["oneOf"].as_array().into_iter().flatten().map(definition).collect()
 }
 
+pub fn listed_for(caller: &Caller) -> Vec<Value> {
+    DEFINITIONS
+        .iter()
+        .filter(|tool| is_for(caller, tool["name"].as_str().unwrap_or_default()))
+        .cloned()
+        .collect()
+}
+
 /// Looking and moving about are for every key, whatever its tools.
-pub fn is_for(caller: &Caller, tool: &str) -> bool {
+fn is_for(caller: &Caller, tool: &str) -> bool {
     let name = tool.strip_prefix(PREFIX).unwrap_or(tool);
     READS.contains(&name) || ["enter", "leave"].contains(&name) || caller.has_tool(tool)
 }
@@ -126,9 +137,8 @@ pub async fn call(proxy: &Proxy, guest: &Rc<Guest>, tool: &str, arguments: &Json
 
 /// The order, and the space that it is about.
 fn read(guest: &Guest, tool: &str, arguments: &Json) -> Result<(Order, String), Refusal> {
-    let known: Vec<_> =
-        definitions().iter().filter_map(|it| it["name"].as_str().map(str::to_owned)).collect();
-    let Some(name) = tool.strip_prefix(PREFIX).filter(|_| known.iter().any(|name| name == tool)) else {
+    let known: Vec<_> = DEFINITIONS.iter().filter_map(|it| it["name"].as_str()).collect();
+    let Some(name) = tool.strip_prefix(PREFIX).filter(|_| known.contains(&tool)) else {
         let tool = format!("{tool:.100}");
         if tool.starts_with("fleet_") {
             return Err(Refusal::invalid(format!(
