@@ -58,7 +58,7 @@ impl Offers {
             let gate = Gate { robot: &bridge.robot(), profile: &profile, caller };
             let start = if bridge.name == FLEET { String::new() } else { format!("{}_", bridge.name) };
             for tool in profile.tools() {
-                let rest = tool.name.strip_prefix(profile.prefix()).unwrap_or(&tool.name);
+                let rest = profile.without_prefix(&tool.name);
                 if only.is_none_or(|name| name.strip_prefix(&start) == Some(rest)) {
                     let offer = Offer {
                         bridge: Rc::clone(bridge),

@@ -158,9 +158,13 @@ impl Profile {
         self.capabilities["experimental"][key::ROBOT]["prefix"].as_str().unwrap_or_default()
     }
 
+    pub fn without_prefix<'a>(&self, tool: &'a str) -> &'a str {
+        tool.strip_prefix(self.prefix()).unwrap_or(tool)
+    }
+
     /// The name that this robot's tool has at `/mcp`.
     pub fn name_at_hub(&self, robot: &str, tool: &str) -> String {
-        format!("{robot}_{}", tool.strip_prefix(self.prefix()).unwrap_or(tool))
+        format!("{robot}_{}", self.without_prefix(tool))
     }
 
     pub fn moves(&self) -> bool {
