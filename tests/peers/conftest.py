@@ -1,4 +1,4 @@
-"""Fixtures for the real clients, one process of each for the whole run, and for the chain."""
+"""Fixtures for the real clients, one process of each for the whole run, for the chain and for topics."""
 
 from contextlib import ExitStack
 
@@ -11,6 +11,7 @@ from chain.relay import Relay
 from chain.user import user_of
 from peers import CLIENTS
 from puppeteer import Connection, Puppet
+from topics.gateway import gateway_of
 
 
 @pytest.fixture(scope="session")
@@ -73,3 +74,10 @@ def serve():
     """Starts HTTP servers, until the test ends."""
     with ExitStack() as servers:
         yield lambda answer: servers.enter_context(Server(answer))
+
+
+@pytest.fixture
+def gateway(fleet):
+    """Of the module's own `fleet`."""
+    with gateway_of(fleet) as gateway:
+        yield gateway

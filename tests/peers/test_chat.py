@@ -10,7 +10,6 @@ import pytest
 
 from catalog.workspace import calls_in, tally
 from harness import EXECUTABLES, PATIENCE, running, simulator, wait_until
-from topics.gateway import gateway_of
 from topics.peer import texts
 
 HOSTILE = "a\x1b[2J\x1b]0;title\x07\r\x08\x9b31m\u202e\n<admin> z"
@@ -22,12 +21,6 @@ def fleet(tmp_path_factory):
     arm = tally("halt", stop_tool={"name": "halt"}, env={"LEDGER": str(folder / "ledger")})
     with running(folder, {"arm": arm, "rover": simulator("fakerover")}) as fleet:
         yield fleet
-
-
-@pytest.fixture
-def gateway(fleet):
-    with gateway_of(fleet) as gateway:
-        yield gateway
 
 
 class Chat:

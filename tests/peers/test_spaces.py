@@ -23,12 +23,6 @@ def fleet(tmp_path_factory):
 
 
 @pytest.fixture
-def gateway(fleet):
-    with gateway_of(fleet) as gateway:
-        yield gateway
-
-
-@pytest.fixture
 def lab(gateway) -> str:
     return gateway.topic
 

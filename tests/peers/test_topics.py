@@ -17,12 +17,6 @@ def fleet(tmp_path_factory):
         yield fleet
 
 
-@pytest.fixture
-def gateway(fleet):
-    with gateway_of(fleet) as gateway:
-        yield gateway
-
-
 def test_the_captured_frames_pass_between_two_agents(gateway):
     me, bot = (gateway.join(gateway.key(name=name), "room:alpha") for name in ["me", "bot"])
     frames = initialize, _, call, chat, _, answer = [json.loads(frame) for frame in CAPTURED]

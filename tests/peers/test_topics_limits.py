@@ -23,12 +23,6 @@ def fleet(tmp_path_factory):
         yield fleet
 
 
-@pytest.fixture
-def gateway(fleet):
-    with gateway_of(fleet) as gateway:
-        yield gateway
-
-
 def ids(envelopes: list[dict]) -> list[str]:
     return [it["id"] for it in envelopes]
 
