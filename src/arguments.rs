@@ -184,12 +184,18 @@ MQTT_USERNAME and MQTT_PASSWORD sign in to the broker.")]
     /// Talk in a topic, see who is there, and call their tools
     #[command(after_help = "Example:\n  fleet chat fleet\n\nFLEET_KEY may hold a key's token.")]
     Chat(crate::chat::Options),
-    /// Write a crate for a new robot, in a folder of that name
-    #[command(after_help = "Example:\n  fleet new-robot arm")]
+    /// Write a project for a new robot, in a folder of that name
+    #[command(after_help = "Examples:\n  fleet new-robot arm\n  fleet new-robot arm --python")]
     NewRobot {
         /// The robot's name, and its folder's
         name: String,
+        /// Write it in Python instead of Rust
+        #[arg(long)]
+        python: bool,
     },
+    /// Try each of a robot's guarantees on its driver, which moves the robot
+    #[command(after_help = "Example:\n  fleet verify -- tello-mcp --simulate")]
+    Verify(crate::verify::Options),
     /// Print the JSON Schema of fleet.yaml, for editors
     #[command(after_help = "Example:\n  fleet schema > fleet.schema.json")]
     Schema,

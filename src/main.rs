@@ -27,6 +27,7 @@ mod reload;
 mod status;
 mod tools;
 mod up;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -106,7 +107,8 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Catalog(verb) => block_on(catalog::run(verb, &target, json)),
         Verb::Mqtt(options) => block_on(async { Ok(fleet_mqtt::run(options, target).await?) }),
         Verb::Chat(options) => block_on(chat::run(options, target, json)),
-        Verb::NewRobot { name } => new_robot::create(name, json),
+        Verb::NewRobot { name, python } => new_robot::create(name, python, json),
+        Verb::Verify(options) => block_on(verify::verify(options, json)),
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "fleet", &mut script);

@@ -8,6 +8,7 @@ use fleet_config::{RestCheck, StopTool};
 use fleet_ipc::command::HaltResult;
 use fleet_ipc::link::{Fault, FromProxy};
 use fleet_mcp::Revision;
+use fleet_mcp::declaration::Capability;
 use fleet_mcp::wire::{Json, Object, Outcome};
 use fleet_os::processes::Group;
 use fleet_text::printable;
@@ -46,7 +47,9 @@ impl Bridge {
             Some(stop) => match self.send_stop(&stop, group, timeout).await {
                 Err(_) if !self.dispatcher().is_open() => return None,
                 Err(why) => return Some(HaltResult::Unconfirmed(format!("{} failed: {why}", stop.name))),
-                Ok(_) if profile.is_kit() && robot.stop_tool.is_none() => HaltResult::Stopped,
+                Ok(_) if profile.can(Capability::ConfirmedStop) && robot.stop_tool.is_none() => {
+                    HaltResult::Stopped
+                }
                 Ok(reply) => HaltResult::Answered { tool: stop.name, reply: self.quote(&reply) },
             },
         };

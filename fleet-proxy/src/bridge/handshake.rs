@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fleet_ipc::link::{FromProxy, Opening};
+use fleet_mcp::declaration::Capability;
 use fleet_mcp::wire::{Json, Object, Outcome};
 use fleet_mcp::{Revision, code};
 use fleet_text::excerpt;
@@ -74,15 +75,14 @@ impl Bridge {
         if let Some(tools) = self.fetch(List::Tools, revision, timeout).await {
             profile.set_list(List::Tools, tools);
         }
-        // A kit robot learns from its environment that the last process did not end cleanly.
-        let declared = profile.declared_stop().filter(|_| !profile.is_kit());
-        if let Some(stop) = declared.as_ref().filter(|_| stop_first && robot.stop_tool.is_none()) {
+        let declared = profile.declared_stop();
+        let is_owed = stop_first && robot.stop_tool.is_none() && !profile.can(Capability::UncleanStart);
+        if let Some(stop) = declared.as_ref().filter(|_| is_owed) {
             let _ = self.call_stop(stop, revision, robot.start_timeout).await;
         }
         for warning in crate::policy::warnings::about(&self.name, &robot, &profile) {
             self.dispatcher().call_log.warn(&format!("warning: {warning}"));
         }
-        let declares_stop = declared.is_some();
         if revision.has_sessions() && !profile.capabilities["logging"].is_null() {
             // Each client's own level is applied by the bridge.
             self.dispatcher().request("logging/setLevel", Object::of(&json!({"level": "debug"})), revision);
@@ -91,7 +91,9 @@ impl Bridge {
             return Err("ended during the MCP handshake".to_owned());
         }
 
-        let (rests_itself, moves) = (profile.is_kit(), profile.moves());
+        let (rests_itself, moves) = (profile.can(Capability::RestOnExit), profile.moves());
+        let (declares_stop, rest_timeout) =
+            (declared.is_some() && !rests_itself, profile.declaration().rest_timeout());
         self.dispatcher().stale = vec![List::Prompts, List::Resources, List::Templates];
         let announced: Vec<_> =
             List::ANNOUNCED.into_iter().filter(|list| is_known && profile.offers(*list)).collect();
@@ -100,7 +102,14 @@ impl Bridge {
         self.dispatcher().open(Instant::now());
         announced.into_iter().for_each(|list| self.dispatcher().announce_change(list));
         if let Some(group) = attachment.group {
-            self.tell(|name| FromProxy::Ready { name, group, rests_itself, moves, declares_stop });
+            self.tell(|name| FromProxy::Ready {
+                name,
+                group,
+                rests_itself,
+                moves,
+                declares_stop,
+                rest_timeout,
+            });
         }
         Ok(())
     }

@@ -53,7 +53,9 @@ impl Offer {
                 self.portable(original.clone(), &|tool| self.profile.name_at_hub(&self.bridge.name, tool));
             tree["name"] = self.name_at_hub().into();
             // The map's examples would add a twelfth to the shipped fleet's list, which a model reads at each turn.
-            if let Some(Value::String(text)) = tree.get_mut("description").filter(|_| self.profile.is_kit()) {
+            if let Some(Value::String(text)) =
+                tree.get_mut("description").filter(|_| self.profile.has_declaration())
+            {
                 text.truncate(text.find(" Example: {").filter(|_| text.ends_with('}')).unwrap_or(text.len()));
             }
             let mut definition = self.tool().definition.object().unwrap_or_default();

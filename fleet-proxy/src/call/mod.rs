@@ -225,8 +225,8 @@ fn admit(
         _ if profile.is_fleets_own && incoming.request.size() > MAX_OWN_REQUEST => {
             Err(Failure::denied("a request to the fleet's own tools may have 64 KiB; send less"))
         }
-        // A kit robot parses a request whole, on the thread that also hears its e-stop.
-        _ if profile.is_kit() && incoming.request.has_many_values => Err(too_many_values()),
+        // A kit parses a request whole, and reads no stop meanwhile.
+        _ if profile.has_declaration() && incoming.request.has_many_values => Err(too_many_values()),
         _ => Ok(()),
     }
 }

@@ -68,7 +68,7 @@ fn route(
     incoming.request.params.set("name", Json::of(&own_name));
     let is_renamed = own_name != tool;
     let events = send(path, &bridge, Some(own_name), incoming);
-    match bridge.profile().filter(|profile| is_renamed && profile.is_kit()) {
+    match bridge.profile().filter(|profile| is_renamed && profile.has_declaration()) {
         Some(profile) => {
             events.map(move |event| with_names_at_hub(event, &bridge.name, &profile)).boxed_local()
         }

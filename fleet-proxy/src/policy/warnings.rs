@@ -2,6 +2,7 @@
 //! or a robot without a stop, and nobody would know until it mattered.
 
 use fleet_config::{Robot, did_you_mean};
+use fleet_mcp::declaration::Capability;
 
 use crate::wire::{List, Profile};
 
@@ -41,7 +42,7 @@ pub fn about(name: &str, robot: &Robot, profile: &Profile) -> Vec<String> {
         ));
     }
     let has_stop_call = robot.stop_tool.is_some() || profile.declared_stop().is_some();
-    if robot.moves.unwrap_or(profile.moves()) && !has_stop_call && !profile.is_kit() {
+    if robot.moves.unwrap_or(profile.moves()) && !has_stop_call && !profile.can(Capability::Lifeline) {
         warnings.push(format!(
             "{name} has no stop, so an e-stop can only cancel its calls; give it a stop_tool, or moves: false if it moves nothing"
         ));

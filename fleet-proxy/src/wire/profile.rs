@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use fleet_config::{Metadata, StopTool};
+use fleet_mcp::declaration::{Capability, Declaration};
 use fleet_mcp::tool::{may_be_fitted, rename_mentions};
 use fleet_mcp::wire::{Json, Object};
 use fleet_mcp::{Revision, key};
@@ -150,15 +151,24 @@ impl Profile {
         !self.capabilities[list.capability()].is_null() || (list == List::Tools && !self.tools.is_empty())
     }
 
-    /// Whether the robot is built on `fleet-kit`. Such a robot answers while it is busy, heeds deadlines, and
-    /// comes to rest when its input ends.
-    pub fn is_kit(&self) -> bool {
-        self.capabilities["experimental"][key::ROBOT].is_object()
+    pub fn declaration(&self) -> Declaration<'_> {
+        Declaration(&self.capabilities["experimental"][key::ROBOT])
+    }
+
+    /// Whether the robot knows of fleet, so that fleet's keys and names mean something to it.
+    pub fn has_declaration(&self) -> bool {
+        self.declaration().0.is_object()
+    }
+
+    pub fn can(&self, capability: Capability) -> bool {
+        let declaration = self.declaration();
+        declaration.lists(capability)
+            || declaration.is_first_kit(&self.server_info.tree()["version"], self.instructions.as_deref())
     }
 
     /// The prefix that the robot declares for its tools' names, or an empty string.
     pub fn prefix(&self) -> &str {
-        self.capabilities["experimental"][key::ROBOT]["prefix"].as_str().unwrap_or_default()
+        self.declaration().0["prefix"].as_str().unwrap_or_default()
     }
 
     /// The name under which `/mcp` lists this robot's tool.
@@ -195,11 +205,11 @@ impl Profile {
     }
 
     pub fn moves(&self) -> bool {
-        self.capabilities["experimental"][key::ROBOT]["moves"] != false
+        self.declaration().moves()
     }
 
     pub fn is_simulated(&self) -> bool {
-        self.capabilities["experimental"][key::ROBOT]["simulated"] == true
+        self.declaration().0["simulated"] == true
     }
 
     /// The capabilities that hold through the bridge, for a client of this revision.
@@ -230,7 +240,7 @@ pub fn hide_tasks(capabilities: &mut Map<String, Value>) {
 /// The robot's own metadata, overridden by what `fleet.yaml` gives.
 pub fn metadata(profile: Option<&Profile>, overrides: &Metadata) -> Value {
     let mut metadata = json!(overrides);
-    let own = profile.map_or(&Value::Null, |profile| &profile.capabilities["experimental"][key::ROBOT]);
+    let own = profile.map_or(&Value::Null, |profile| profile.declaration().0);
     let info = profile.map(|profile| profile.server_info.tree()).unwrap_or_default();
     for (key, value) in metadata.as_object_mut().into_iter().flatten().filter(|(_, value)| value.is_null()) {
         *value = own[key].as_str().or(info[key].as_str()).unwrap_or_default().into();

@@ -141,15 +141,17 @@ pub enum FromProxy {
         name: Name,
         profile: String,
     },
-    /// `rests_itself` is true of a kit robot, which comes to rest when its input ends.
     Ready {
         name: Name,
         group: Group,
+        /// Whether the robot declares that it comes to rest when its input ends.
         rests_itself: bool,
         /// False if the robot declares that it moves nothing.
         moves: bool,
-        /// Whether the robot marks one of its tools as a stop.
+        /// Whether the robot marks one of its tools as a stop, and needs it called before its input ends.
         declares_stop: bool,
+        /// How long the robot may take to come to rest.
+        rest_timeout: Duration,
     },
     /// The process failed its handshake, stopped answering, or closed a pipe.
     Unusable {

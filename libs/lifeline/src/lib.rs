@@ -1,10 +1,12 @@
-//! The lifeline: a Unix socket from a kit robot back to its supervisor, with one JSON value a line.
+//! The lifeline: a Unix socket from a robot back to its supervisor, with one JSON value a line.
 //!
 //! An e-stop travels here, past the proxy and past whatever waits in the robot's stdin. The robot comes
 //! to rest when the socket closes. It is found by path because wrappers such as `npx` drop descriptors.
 //!
 //! A robot is built apart from its supervisor, so these messages never change; each side skips those
 //! that it does not know.
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +17,20 @@ pub const TOKEN_VARIABLE: &str = "FLEET_LIFELINE_TOKEN";
 /// Set for a robot whose last process did not confirm that the device is at rest.
 pub const UNCLEAN_VARIABLE: &str = "FLEET_UNCLEAN";
 
+/// The robot's `stop_timeout`, in milliseconds.
+pub const STOP_TIMEOUT_VARIABLE: &str = "FLEET_STOP_TIMEOUT_MS";
+
+/// Names a device lock for a simulated robot, which otherwise takes none. `fleet verify` sets it.
+pub const SIMULATED_DEVICE_VARIABLE: &str = "FLEET_SIMULATED_DEVICE";
+
+/// Starts the line on stderr that gives a robot's state as it exits.
+pub const LAST_STATE_PREFIX: &str = "last state: ";
+
 /// On an action's `_meta`: how many e-stops there had been when the proxy let it pass.
 pub const ESTOPS_KEY: &str = "fleet/estops";
+
+/// How long `Halted` may take, for a robot that declares no time of its own.
+pub const DEFAULT_REST_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// From the supervisor. It answers `Hello` with `Estop` or `Resume`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 //! and mirrored headers.
 
 mod asked;
+pub mod declaration;
 pub mod endpoint;
 mod failure;
 pub mod mirror;
@@ -47,13 +48,13 @@ pub mod key {
     pub const FLEET_PREFIX: &str = "fleet/";
     /// On a request: `{name, role}`.
     pub const CALLER: &str = "fleet/caller";
-    /// On an action for a kit robot: the Unix time in milliseconds after which it must not begin.
+    /// On an action for a robot with [`ROBOT`]: the Unix time in milliseconds after which it must not begin.
     pub const DEADLINE: &str = "fleet/deadline";
-    /// On an action for a kit robot: `true`, if `allowed_in_estop` lets it run during an e-stop.
+    /// On such an action: `true`, if `allowed_in_estop` lets it run during an e-stop.
     pub const ALLOWED_IN_ESTOP: &str = "fleet/allowed_in_estop";
     /// On a failure: `not_sent` or `unknown`.
     pub const DELIVERY: &str = "fleet/delivery";
-    /// In a kit robot's experimental capabilities: its metadata.
+    /// In a robot's experimental capabilities: its [declaration](crate::declaration).
     pub const ROBOT: &str = "fleet/robot";
     /// On a tool: the arguments that make a call of it a stop. On a request: `true`, if it is one.
     pub const STOP: &str = "fleet/stop";

@@ -122,14 +122,17 @@ async fn run<R: Robot>(cli: Cli<R>) -> io::Result<()> {
     }
     let (lock, driver) = if cli.simulate {
         log("simulated: no real device will move");
-        (DeviceLock::none(), cli.robot.drive_simulator().await?)
+        let shared = std::env::var(fleet_lifeline::SIMULATED_DEVICE_VARIABLE);
+        (shared.map_or_else(|_| DeviceLock::none(), DeviceLock::on), cli.robot.drive_simulator().await?)
     } else {
         (DeviceLock::on(cli.robot.device()), cli.robot.drive_device().await?)
     };
     if !cli.simulate && std::env::var_os(fleet_lifeline::UNCLEAN_VARIABLE).is_some() {
         driver.inherit();
     }
-    lifecycle::serve(manifest, GuardedDriver::start(R::PROFILE.key, driver, lock)).await
+    let guarded = GuardedDriver::start(R::PROFILE.key, driver, lock)?;
+    tokio::spawn(guarded.driver.clone().find_tools(manifest.toolbox()));
+    lifecycle::serve(manifest, guarded).await
 }
 
 async fn run_simulator<R: Robot>(flags: R::SimFlags) -> io::Result<()> {

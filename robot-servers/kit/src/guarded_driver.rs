@@ -1,14 +1,17 @@
 //! A driver behind everything that decides whether it may act: the helm, the device lock and the lifeline.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
+use fleet_lifeline::LAST_STATE_PREFIX;
 use rmcp::model::JsonObject;
 
 use crate::device_lock::DeviceLock;
 use crate::lifeline::Lifeline;
-use crate::{Driver, Failure, Helm, log};
+use crate::state::standard_part;
+use crate::{Driver, Failure, Helm, estop, log};
 
 pub(crate) struct GuardedDriver<D> {
     pub driver: Arc<D>,
@@ -20,16 +23,16 @@ pub(crate) struct GuardedDriver<D> {
 }
 
 impl<D: Driver> GuardedDriver<D> {
-    pub fn start(key: &'static str, driver: D, lock: DeviceLock) -> Self {
+    pub fn start(key: &'static str, driver: D, lock: DeviceLock) -> io::Result<Self> {
         let (driver, helm, lifeline) = (Arc::new(driver), Arc::<Helm>::default(), Lifeline::connect());
         let guarded = Self { driver, helm, key, lock, has_device: AtomicBool::new(false), lifeline };
         if let Err(refusal) = guarded.claim_device() {
             log(refusal);
         }
         if let Some(lifeline) = &guarded.lifeline {
-            tokio::spawn(lifeline.clone().run(guarded.driver.clone(), guarded.helm.clone()));
+            estop::start(lifeline.clone(), guarded.driver.clone(), guarded.helm.clone())?;
         }
-        guarded
+        Ok(guarded)
     }
 
     /// Takes the device lock. Tried at startup and for each action, but never in the background: a process
@@ -69,9 +72,14 @@ impl<D: Driver> GuardedDriver<D> {
     /// Brings the device to rest before the process exits. A device that another process drives is left
     /// alone.
     pub async fn rest(&self) -> Result<(), Failure> {
-        let rest = self
-            .helm
-            .preempt(async { if self.has_device.load(Relaxed) { self.driver.rest().await } else { Ok(()) } });
+        let rest = self.helm.preempt(async {
+            if !self.has_device.load(Relaxed) {
+                return Ok(());
+            }
+            let outcome = self.driver.rest().await;
+            log(format_args!("{LAST_STATE_PREFIX}{}", standard_part(self.driver.state())));
+            outcome
+        });
         match &self.lifeline {
             Some(lifeline) => lifeline.report_rest(rest).await,
             None => rest.await,
@@ -89,7 +97,7 @@ pub fn check_deadline(request_meta: &JsonObject) -> Result<(), Failure> {
     }
 }
 
-fn deadline(request_meta: &JsonObject) -> Result<Option<SystemTime>, Failure> {
+pub fn deadline(request_meta: &JsonObject) -> Result<Option<SystemTime>, Failure> {
     let Some(stamp) = request_meta.get("fleet/deadline") else { return Ok(None) };
     let milliseconds = stamp.as_f64().ok_or_else(|| {
         Failure::not_sent("_meta[\"fleet/deadline\"] must be a number: Unix time in milliseconds")

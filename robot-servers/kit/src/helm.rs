@@ -11,6 +11,17 @@ use crate::{Driver, Failure, log};
 /// How long an action waits for the running one. Raising it lets a robot act on an older decision.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(3);
 
+tokio::task_local! {
+    /// Cancelled by the stop that overtakes the running action.
+    static OVERTAKEN: CancellationToken;
+}
+
+/// Whether an e-stop has overtaken the running action. An action ends at its next `await` anyway, so this is for
+/// one that makes several blocking calls in a row.
+pub fn is_cancelled() -> bool {
+    OVERTAKEN.try_with(CancellationToken::is_cancelled).unwrap_or(false)
+}
+
 #[derive(Default)]
 pub struct Helm {
     exclusive: tokio::sync::Mutex<()>,
@@ -54,6 +65,10 @@ impl Helm {
         std::mem::take(&mut *locked(&self.next_stop)).cancel();
     }
 
+    pub(crate) fn next_stop(&self) -> CancellationToken {
+        locked(&self.next_stop).clone()
+    }
+
     /// Runs `action` once no other is running, unless it is cancelled or overtaken by then, or `admit`
     /// refuses it.
     pub(crate) async fn act<T>(
@@ -63,7 +78,18 @@ impl Helm {
         cancelled: &CancellationToken,
         admit: impl Fn() -> Result<(), Failure>,
     ) -> Result<T, Failure> {
-        let overtaken = locked(&self.next_stop).clone();
+        self.act_unless(self.next_stop(), driver, action, cancelled, admit).await
+    }
+
+    /// Like [`Helm::act`], for an action that arrived when `overtaken` was the [`Helm::next_stop`].
+    pub(crate) async fn act_unless<T>(
+        &self,
+        overtaken: CancellationToken,
+        driver: &impl Driver,
+        action: impl Future<Output = Result<T, Failure>>,
+        cancelled: &CancellationToken,
+        admit: impl Fn() -> Result<(), Failure>,
+    ) -> Result<T, Failure> {
         let acquire = async {
             admit()?;
             let guard = timeout(QUEUE_TIMEOUT, self.exclusive.lock()).await.map_err(|_| {
@@ -81,6 +107,7 @@ impl Helm {
         };
 
         let run_or_halt = async {
+            let action = OVERTAKEN.scope(overtaken.clone(), action);
             if let Some(outcome) = cancelled.run_until_cancelled(action).await {
                 return outcome;
             }
@@ -89,13 +116,15 @@ impl Helm {
             }
             Err(Failure::unknown("cancelled while running; check the robot's state before going on"))
         };
-        tokio::select! {
+        let outcome = tokio::select! {
             biased;
-            () = overtaken.cancelled() => {
-                Err(Failure::unknown("interrupted by a stop; check the robot's state before going on"))
-            }
-            outcome = run_or_halt => outcome,
-        }
+            () = overtaken.cancelled() => None,
+            outcome = run_or_halt => Some(outcome),
+        };
+        // An e-stop may have come while the action blocked the thread.
+        outcome.filter(|_| !overtaken.is_cancelled()).unwrap_or_else(|| {
+            Err(Failure::unknown("interrupted by a stop; check the robot's state before going on"))
+        })
     }
 
     /// Refuses every action from now on. Stops still run.

@@ -9,10 +9,12 @@
 //! - A cancelled action is followed by [`Driver::halt`].
 //! - End of input, SIGTERM, SIGINT, SIGHUP and a lost lifeline are followed by [`Driver::rest`], and the
 //!   exit status says whether that worked.
+//! - An e-stop is heard, and [`Driver::stop_now`] begins, even while the driver blocks its thread.
 //! - A panic ends the process, so that no call is left waiting.
 
 mod cli;
 mod device_lock;
+mod estop;
 mod failure;
 mod guarded_driver;
 mod helm;
@@ -25,19 +27,28 @@ mod parameters;
 pub mod passive;
 mod progress;
 mod robot;
+mod schema;
 mod server;
+mod setpoints;
+mod state;
+mod streams;
 mod tool;
+mod toolbox;
 
 #[doc(hidden)]
 pub use cli::DESCRIBE_HELP;
 pub use cli::{Listen, main};
 pub use failure::{Delivery, Failure, Outcome};
-pub use helm::Helm;
+pub use helm::{Helm, is_cancelled};
 pub use log::log;
 pub use parameters::{Choice, Flag, Integer, Parameters, Word};
 pub use progress::progress;
 pub use robot::{Driver, Profile, Robot};
+pub use schema::{Schema, Typed};
+pub use setpoints::{Cadence, Setpoints, stream_setpoints};
+pub use state::{Pose, PoseSource, State};
 pub use tool::Tool;
+pub use toolbox::Toolbox;
 
 /// [`passive`] under its released names, for servers that were written against them.
 #[doc(hidden)]

@@ -13,7 +13,7 @@ use tokio::io::Interest;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::{Driver, Failure, Helm, log};
+use crate::{Failure, Helm, log};
 
 const RESTING_INTERVAL: Duration = Duration::from_millis(250);
 const BYE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -21,8 +21,14 @@ const BYE_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) struct Lifeline {
     /// Read synchronously, so that an action sees an order that the runtime has not yet noticed.
     orders: Mutex<(BufReader<UnixStream>, Vec<u8>)>,
-    socket: tokio::net::UnixStream,
     status: watch::Sender<Status>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct EstopOrder {
+    /// Its place among the orders to stop, from 1.
+    pub number: u64,
+    pub count: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -31,6 +37,7 @@ struct Status {
     is_latched: bool,
     /// Rises with each order to stop, even one that repeats a count.
     orders_to_stop: u64,
+    is_resting: bool,
     /// Whether the supervisor has answered, which shows that it knows this process.
     is_known: bool,
     is_closed: bool,
@@ -51,7 +58,6 @@ impl Lifeline {
     fn from_socket(socket: UnixStream, token: String) -> io::Result<Arc<Self>> {
         socket.set_nonblocking(true)?;
         let lifeline = Self {
-            socket: tokio::net::UnixStream::from_std(socket.try_clone()?)?,
             orders: Mutex::new((BufReader::new(socket), Vec::new())),
             status: watch::Sender::default(),
         };
@@ -59,27 +65,32 @@ impl Lifeline {
         Ok(Arc::new(lifeline))
     }
 
-    /// Carries out e-stops, and closes the helm when the supervisor is gone.
-    pub async fn run(self: Arc<Self>, driver: Arc<impl Driver>, helm: Arc<Helm>) {
-        let listen = async {
-            let _ = self.socket.async_io(Interest::READABLE, || self.read_orders()).await;
-            if self.status.borrow().is_known {
-                helm.close("the lifeline is lost");
-            }
-        };
-        let run_estops = async {
-            let (mut status, mut handled) = (self.status.subscribe(), 0);
-            while let Ok(order) =
-                status.wait_for(|status| status.orders_to_stop > handled).await.map(|status| *status)
-            {
-                handled = order.orders_to_stop;
-                log("e-stop");
-                let failure = helm.preempt(driver.stop_now()).await.err().map(|failure| failure.message);
-                log(format_args!("e-stop: {}", failure.as_deref().unwrap_or("at rest")));
-                self.report(&Report::Halted { count: order.estops, failure });
-            }
-        };
-        tokio::join!(listen, run_estops);
+    /// Reads orders, and closes the helm when the supervisor is gone. It must run on a thread that no driver
+    /// can block.
+    pub async fn listen(&self, helm: &Helm) {
+        let socket = self.orders.lock().unwrap_or_else(PoisonError::into_inner).0.get_ref().try_clone();
+        if let Ok(socket) = socket.and_then(tokio::net::UnixStream::from_std) {
+            _ = socket.async_io(Interest::READABLE, || self.read_orders()).await;
+        }
+        if self.status.borrow().is_known {
+            helm.close("the lifeline is lost");
+            helm.abandon_actions();
+        }
+    }
+
+    /// Asks the supervisor for time while the device is brought to rest. It runs beside [`Lifeline::listen`].
+    pub async fn ask_for_time(&self) {
+        while self.status.subscribe().wait_for(|status| status.is_resting).await.is_ok() {
+            self.report(&Report::Resting);
+            sleep(RESTING_INTERVAL).await;
+        }
+    }
+
+    /// Waits for an order to stop whose number is above `handled`, and gives the latest.
+    pub async fn next_estop(&self, handled: u64) -> EstopOrder {
+        _ = self.status.subscribe().wait_for(|status| status.orders_to_stop > handled).await;
+        let status = *self.status.borrow();
+        EstopOrder { number: status.orders_to_stop, count: status.estops }
     }
 
     /// Refuses an action during an e-stop, or one that was sent before the latest e-stop.
@@ -102,14 +113,9 @@ impl Lifeline {
     /// Asks the supervisor for time while `rest` runs, then reports the outcome, which a wrapper's exit
     /// status might hide.
     pub async fn report_rest(&self, rest: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-        let mut rest = std::pin::pin!(rest);
-        let outcome = loop {
-            self.report(&Report::Resting);
-            tokio::select! {
-                outcome = &mut rest => break outcome,
-                () = sleep(RESTING_INTERVAL) => {}
-            }
-        };
+        self.status.send_modify(|status| status.is_resting = true);
+        let outcome = rest.await;
+        self.status.send_modify(|status| status.is_resting = false);
         self.report(&Report::Rested { failure: outcome.clone().err().map(|failure| failure.message) });
         _ = timeout(BYE_TIMEOUT, self.status.subscribe().wait_for(|status| status.is_closed)).await;
         outcome
@@ -135,7 +141,7 @@ impl Lifeline {
         Ok(())
     }
 
-    fn report(&self, report: &Report) {
+    pub fn report(&self, report: &Report) {
         write_report(self.orders.lock().unwrap_or_else(PoisonError::into_inner).0.get_ref(), report);
     }
 }
@@ -173,8 +179,8 @@ fn connect(path: &Path) -> io::Result<UnixStream> {
 mod tests {
     use super::*;
 
-    #[tokio::test]
-    async fn an_order_holds_as_soon_as_it_is_in_the_socket() {
+    #[test]
+    fn an_order_holds_as_soon_as_it_is_in_the_socket() {
         let (near, mut supervisor) = UnixStream::pair().unwrap();
         let lifeline = Lifeline::from_socket(near, "token".into()).unwrap();
         let mut order =

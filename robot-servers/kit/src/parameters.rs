@@ -7,8 +7,8 @@ use serde_json::{Map, Value, json};
 
 type Object = Map<String, Value>;
 
-/// No parameter (`()`), one ([`Integer`], [`Choice`], [`Flag`]), or a pair of these. One whose
-/// schema has no `default` is required. Implement it for any other kind, such as text.
+/// No parameter (`()`), one ([`Integer`], [`Choice`], [`Flag`]), the fields of a type
+/// ([`Typed`](crate::Typed)), those of a JSON Schema ([`Schema`](crate::Schema)), or a pair of these.
 pub trait Parameters: Send + Sync + 'static {
     type Values: Send;
 
@@ -17,6 +17,11 @@ pub trait Parameters: Send + Sync + 'static {
 
     /// Takes the values from a call's arguments, or says what is wrong with them.
     fn read(&self, arguments: &Object) -> Result<Self::Values, String>;
+
+    /// Whether a call may leave this parameter out. One whose schema has a `default` always may.
+    fn is_optional(&self, _name: &str) -> bool {
+        false
+    }
 }
 
 impl Parameters for () {
@@ -39,6 +44,10 @@ impl<A: Parameters, B: Parameters> Parameters for (A, B) {
 
     fn read(&self, arguments: &Object) -> Result<Self::Values, String> {
         Ok((self.0.read(arguments)?, self.1.read(arguments)?))
+    }
+
+    fn is_optional(&self, name: &str) -> bool {
+        self.0.is_optional(name) || self.1.is_optional(name)
     }
 }
 

@@ -17,6 +17,7 @@ use crate::{Failure, Helm, Profile};
 pub fn metadata(profile: &Profile) -> JsonObject {
     let mut metadata = profile.metadata("", false);
     metadata.insert("moves".to_owned(), false.into());
+    metadata.insert("capabilities".to_owned(), serde_json::json!(["responsive", "rest_on_exit"]));
     metadata
 }
 

@@ -2,8 +2,9 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Failure, Helm, Tool};
+use crate::{Failure, Helm, Tool, Toolbox};
 
 /// How a robot describes itself to clients and registries.
 #[derive(Debug, Clone, Copy)]
@@ -17,6 +18,7 @@ pub struct Profile {
     pub fleet_provider: &'static str,
     pub fleet_domain: &'static str,
     pub image: &'static str,
+    pub rest_timeout: Option<Duration>,
 }
 
 impl Profile {
@@ -26,7 +28,16 @@ impl Profile {
         robot_type: &'static str,
         description: &'static str,
     ) -> Self {
-        Self { key, name, description, robot_type, fleet_provider: "", fleet_domain: "", image: "" }
+        Self {
+            key,
+            name,
+            description,
+            robot_type,
+            fleet_provider: "",
+            fleet_domain: "",
+            image: "",
+            rest_timeout: None,
+        }
     }
 
     /// Sets who operates the robot and where, for its registration on a chain.
@@ -37,6 +48,12 @@ impl Profile {
     /// Sets the URL of the robot's picture.
     pub const fn with_image(self, image: &'static str) -> Self {
         Self { image, ..self }
+    }
+
+    /// Sets the longest that [`Driver::rest`] or [`Driver::stop_now`] may take. The supervisor waits that long
+    /// for a report, and 25 s if this is not set.
+    pub const fn with_rest_timeout(self, timeout: Duration) -> Self {
+        Self { rest_timeout: Some(timeout), ..self }
     }
 
     pub(crate) fn metadata(&self, prefix: &str, simulated: bool) -> rmcp::model::JsonObject {
@@ -78,7 +95,8 @@ pub trait Robot: clap::Args {
     fn start_simulator(flags: Self::SimFlags) -> impl Future<Output = io::Result<String>>;
 }
 
-/// A device client. Each of its futures must end within a bounded time, except [`Driver::watch`].
+/// A device client. Each of its futures must end within a bounded time, except [`Driver::watch`] and
+/// [`Driver::find_tools`].
 pub trait Driver: Sized + Send + Sync + 'static {
     /// Waits until the device can take an action, and moves nothing. The action's deadline is checked
     /// afterwards, so any waiting belongs here and not in the tool.
@@ -96,14 +114,21 @@ pub trait Driver: Sized + Send + Sync + 'static {
     fn inherit(&self) {}
 
     /// The e-stop: brings the device to rest whatever it is believed to be doing. Its first command
-    /// must leave at once.
+    /// must leave at once. While other code blocks the kit's thread, it is called on a second thread, and again
+    /// when the first is free.
     fn stop_now(&self) -> impl Future<Output = Result<(), Failure>> + Send {
         self.rest()
     }
 
     /// What is known of the device, without asking it. Subscribers are told whenever this changes.
+    /// [`State`](crate::State) has the standard keys.
     fn state(&self) -> serde_json::Value {
         serde_json::json!({})
+    }
+
+    /// Offers the tools that only the running device can tell. It is started with the process, and need not end.
+    fn find_tools(self: Arc<Self>, _toolbox: Toolbox<Self>) -> impl Future<Output = ()> + Send {
+        async {}
     }
 
     /// Looks after the device between calls, from when this process has the lock on it.

@@ -6,21 +6,27 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, JsonObject,
-    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams,
-    ReadResourceResponse, ReadResourceResult, Resource, ResourceContents, ResourceUpdatedNotificationParam,
-    ServerCapabilities, ServerConfig, SubscribeRequestParams, SubscriptionFilter, UnsubscribeRequestParams,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
+    ErrorCode, Implementation, JsonObject, ListResourcesResult, ListToolsResult, PaginatedRequestParams,
+    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, Resource, ResourceContents,
+    ResourceUpdatedNotificationParam, ServerCapabilities, ServerConfig, SubscribeRequestParams,
+    SubscriptionFilter, UnsubscribeRequestParams,
 };
-use rmcp::service::{RequestContext, SubscriptionContext};
+use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use crate::guarded_driver::GuardedDriver;
+use crate::guarded_driver::{GuardedDriver, deadline};
 use crate::manifest::Manifest;
+use crate::setpoints::DEADLINE;
+use crate::state::without_time;
+use crate::streams::Streams;
 use crate::tool::{Class, Output, meta};
 use crate::{Delivery, Driver, Failure, Tool, log, progress};
 
+/// Judges the params of a `tools/call`, and runs nothing.
+const CHECK_METHOD: &str = "fleet/check";
 const JSON: &str = "application/json";
 /// How often the state is checked for changes while a client is subscribed.
 const STATE_INTERVAL: Duration = Duration::from_millis(200);
@@ -30,18 +36,19 @@ type Context = RequestContext<RoleServer>;
 pub(crate) struct Server<D> {
     guarded: Arc<GuardedDriver<D>>,
     manifest: Manifest<D>,
+    streams: Streams,
     /// The task that notifies a session-protocol client of state changes.
     subscription: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl<D: Driver> Server<D> {
     pub fn new(manifest: Manifest<D>, guarded: Arc<GuardedDriver<D>>) -> Self {
-        Self { guarded, manifest, subscription: Mutex::default() }
+        Self { guarded, manifest, streams: Streams::default(), subscription: Mutex::default() }
     }
 
     async fn run(
         &self,
-        tool: &Tool<D>,
+        tool: &Arc<Tool<D>>,
         arguments: &JsonObject,
         context: &Context,
     ) -> Result<Output, Failure> {
@@ -51,6 +58,10 @@ impl<D: Driver> Server<D> {
             Class::Stop => tool.bind_stop(driver, arguments)?,
             _ => tool.bind(driver.clone(), arguments)?,
         };
+        if let Some(cadence) = tool.cadence.filter(|_| class == Class::Action) {
+            let setpoint = (arguments.clone(), JsonObject::clone(&context.meta));
+            return self.streams.call(&self.guarded, (tool, cadence), setpoint, &context.ct).await;
+        }
         let call = async {
             if class != Class::Read {
                 log(format_args!("{}{} {}: started", self.manifest.prefix, tool.name, json!(arguments)));
@@ -61,12 +72,22 @@ impl<D: Driver> Server<D> {
         match class {
             Class::Read => call.await,
             Class::Stop => helm.stop(call).await,
-            Class::Action => helm.act(&**driver, call, &context.ct, admit).await,
+            Class::Action => {
+                helm.act(&**driver, DEADLINE.scope(deadline(&context.meta)?, call), &context.ct, admit).await
+            }
             Class::Overtaking => {
                 admit()?;
                 helm.abandon_actions();
                 call.await
             }
+        }
+    }
+
+    fn check(&self, request: CallToolRequestParams) -> Result<(), Failure> {
+        let (tool, arguments) = (self.manifest.find(&request.name)?, request.arguments.unwrap_or_default());
+        match tool.class(&arguments) {
+            Class::Stop => Ok(()),
+            _ => tool.bind(self.guarded.driver.clone(), &arguments).map(drop),
         }
     }
 
@@ -88,6 +109,7 @@ impl<D: Driver> ServerHandler for Server<D> {
         let name = self.manifest.profile.name;
         let mut capabilities = ServerCapabilities::builder()
             .enable_tools()
+            .enable_tool_list_changed()
             .enable_resources()
             .enable_resources_subscribe()
             .build();
@@ -116,9 +138,9 @@ impl<D: Driver> ServerHandler for Server<D> {
         };
         let arguments = request.arguments.unwrap_or_default();
         let class = tool.class(&arguments);
-        let result = match self.run(tool, &arguments, &context).await {
+        let result = match self.run(&tool, &arguments, &context).await {
             Ok(Output::Object(value)) => {
-                if class != Class::Read {
+                if class != Class::Read && (tool.cadence.is_none() || class == Class::Stop) {
                     log(format_args!("{}: ok", request.name));
                 }
                 CallToolResult::structured(value)
@@ -134,6 +156,27 @@ impl<D: Driver> ServerHandler for Server<D> {
             }
         };
         Ok(result.into())
+    }
+
+    async fn on_custom_request(&self, request: CustomRequest, _: Context) -> Result<CustomResult, ErrorData> {
+        if request.method != CHECK_METHOD {
+            return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None));
+        }
+        let call = serde_json::from_value(request.params.unwrap_or_default())
+            .map_err(|error| ErrorData::invalid_params(error.to_string(), None))?;
+        Ok(CustomResult::new(match self.check(call) {
+            Ok(()) => json!({"resultType": "complete", "ok": true}),
+            Err(failure) => json!({"resultType": "complete", "ok": false, "message": failure.message}),
+        }))
+    }
+
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        let mut changes = self.manifest.tool_changes();
+        tokio::spawn(async move {
+            while changes.changed().await.is_ok() {
+                _ = context.peer.notify_tool_list_changed().await;
+            }
+        });
     }
 
     async fn list_resources(
@@ -161,15 +204,19 @@ impl<D: Driver> ServerHandler for Server<D> {
         let uri = self.manifest.state_uri();
         accepted.resource_subscriptions =
             requested.resource_subscriptions.iter().flatten().any(|it| *it == uri).then(|| vec![uri]);
+        accepted.tools_list_changed = requested.tools_list_changed;
         Some(accepted)
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
-        let mut changes = Changes::of(&self.guarded.driver);
+        let (mut changes, mut tools) = (Changes::of(&self.guarded.driver), self.manifest.tool_changes());
         loop {
             tokio::select! {
                 () = context.cancelled() => return Ok(()),
                 () = self.guarded.helm.closed() => return Ok(()),
+                Ok(()) = tools.changed(), if context.accepted().tools_list_changed == Some(true) => {
+                    _ = context.sink().notify_tool_list_changed().await;
+                }
                 () = changes.next(), if context.accepted().resource_subscriptions.is_some() => {
                     _ = context.sink().notify_resource_updated(self.manifest.state_uri()).await;
                 }
@@ -204,13 +251,13 @@ struct Changes<D> {
 
 impl<D: Driver> Changes<D> {
     fn of(driver: &Arc<D>) -> Self {
-        Self { driver: driver.clone(), last: driver.state() }
+        Self { driver: driver.clone(), last: without_time(driver.state()) }
     }
 
     async fn next(&mut self) {
         loop {
             tokio::time::sleep(STATE_INTERVAL).await;
-            if std::mem::replace(&mut self.last, self.driver.state()) != self.last {
+            if std::mem::replace(&mut self.last, without_time(self.driver.state())) != self.last {
                 return;
             }
         }

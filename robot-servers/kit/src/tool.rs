@@ -6,11 +6,12 @@ use std::sync::Arc;
 use rmcp::model::{JsonObject, MetaObject, ToolAnnotations};
 use serde_json::{Value, json};
 
-use crate::{Failure, Outcome, Parameters};
+use crate::{Cadence, Failure, Outcome, Parameters};
 
 /// A call whose arguments have been checked. It does nothing until it is awaited.
 pub(crate) type Call = Pin<Box<dyn Future<Output = Result<Output, Failure>> + Send>>;
 type Binder<D> = Box<dyn Fn(Arc<D>, &JsonObject) -> Result<Call, String> + Send + Sync>;
+type Check<D> = Box<dyn Fn(&D, &JsonObject) -> Result<(), String> + Send + Sync>;
 
 pub(crate) enum Output {
     Object(Value),
@@ -28,13 +29,17 @@ pub(crate) enum Class {
 }
 
 pub struct Tool<D> {
-    pub(crate) name: &'static str,
+    pub(crate) name: String,
     description: String,
     /// The class of every call that does not match `stop_arguments`.
     class: Class,
     stop_arguments: Option<JsonObject>,
     properties: JsonObject,
+    required: Vec<String>,
     binder: Binder<D>,
+    checks: Vec<Check<D>>,
+    pub(crate) cadence: Option<Cadence>,
+    pub(crate) example: Option<Value>,
 }
 
 impl<D: Send + Sync + 'static> Tool<D> {
@@ -50,19 +55,47 @@ impl<D: Send + Sync + 'static> Tool<D> {
         P: Parameters,
         F: Future<Output = Outcome> + Send + 'static,
     {
+        Self::new(name, description, parameters, run)
+    }
+
+    /// An action whose name or code is known only at run time. [`Tool::read_only`] makes it a read.
+    pub fn new<P, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        parameters: P,
+        run: impl Fn(Arc<D>, P::Values) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        P: Parameters,
+        F: Future<Output = Outcome> + Send + 'static,
+    {
         let mut properties = JsonObject::new();
         parameters.describe(&mut properties);
+        let required = properties
+            .iter()
+            .filter(|(name, schema)| schema.get("default").is_none() && !parameters.is_optional(name))
+            .map(|(name, _)| name.clone())
+            .collect();
+        let run = Arc::new(run);
         let binder: Binder<D> = Box::new(move |driver, arguments| {
-            let values = parameters.read(arguments)?;
+            let (values, run) = (parameters.read(arguments)?, run.clone());
             Ok(Box::pin(async move { run(driver, values).await.map(Output::Object) }))
         });
+        Self { properties, required, ..Self::without_parameters(name.into(), description.into(), binder) }
+    }
+
+    fn without_parameters(name: String, description: String, binder: Binder<D>) -> Self {
         Self {
             name,
-            description: description.into(),
+            description,
             class: Class::Action,
             stop_arguments: None,
-            properties,
+            properties: JsonObject::new(),
+            required: Vec::new(),
             binder,
+            checks: Vec::new(),
+            cadence: None,
+            example: None,
         }
     }
 
@@ -77,7 +110,7 @@ impl<D: Send + Sync + 'static> Tool<D> {
         P: Parameters,
         F: Future<Output = Outcome> + Send + 'static,
     {
-        Self { class: Class::Read, ..Self::action(name, description, parameters, run) }
+        Self::new(name, description, parameters, run).read_only()
     }
 
     /// A read that returns a JPEG, as image content.
@@ -87,14 +120,38 @@ impl<D: Send + Sync + 'static> Tool<D> {
     {
         let binder: Binder<D> =
             Box::new(move |driver, _| Ok(Box::pin(async move { take(driver).await.map(Output::Jpeg) })));
-        Self {
-            name,
-            description: description.into(),
-            class: Class::Read,
-            stop_arguments: None,
-            properties: JsonObject::new(),
-            binder,
-        }
+        Self::without_parameters(name.into(), description.into(), binder).read_only()
+    }
+
+    /// Makes the tool a read.
+    pub fn read_only(self) -> Self {
+        Self { class: Class::Read, ..self }
+    }
+
+    /// Adds a rule about the arguments that a schema cannot state. It judges each call before it runs, and
+    /// answers `fleet/check`, which runs nothing. So it must not act, and should refuse only what is wrong
+    /// wherever the robot may be by then. A stop is never refused.
+    pub fn with_check<P: Parameters>(
+        mut self,
+        parameters: P,
+        check: impl Fn(&D, P::Values) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        self.checks.push(Box::new(move |driver, arguments| check(driver, parameters.read(arguments)?)));
+        self
+    }
+
+    /// Makes each call of an action a setpoint, as from a joystick. The tool's function sends it once and
+    /// returns, which answers the call. The kit then repeats it until the next call replaces it.
+    ///
+    /// The calls count as one action. It ends with [`Driver::halt`](crate::Driver::halt) when no call has come
+    /// for the dead-man's time, the latest one's deadline passes, or an open one is cancelled. A stop ends it too.
+    pub fn streamed(self, cadence: Cadence) -> Self {
+        Self { cadence: Some(cadence), ..self }
+    }
+
+    /// Gives the arguments with which `fleet verify` calls this action. The motion should last a second or more.
+    pub fn with_example(self, arguments: Value) -> Self {
+        Self { example: Some(arguments), ..self }
     }
 
     /// Replaces the description with one that is known only at run time, such as one that states limits.
@@ -125,7 +182,9 @@ impl<D: Send + Sync + 'static> Tool<D> {
     /// Binds a stop. Invalid extra arguments are ignored, since a mistake must not block a stop.
     pub(crate) fn bind_stop(&self, driver: &Arc<D>, arguments: &JsonObject) -> Result<Call, Failure> {
         let bare = self.stop_arguments.clone().unwrap_or_default();
-        (self.binder)(driver.clone(), arguments).or_else(|_| self.bind(driver.clone(), &bare))
+        (self.binder)(driver.clone(), arguments)
+            .or_else(|_| (self.binder)(driver.clone(), &bare))
+            .map_err(Failure::not_sent)
     }
 
     pub(crate) fn bind(&self, driver: Arc<D>, arguments: &JsonObject) -> Result<Call, Failure> {
@@ -136,19 +195,17 @@ impl<D: Send + Sync + 'static> Tool<D> {
                 "unknown argument '{extra:.64}'; this tool takes {known}"
             )));
         }
-        (self.binder)(driver, arguments).map_err(Failure::not_sent)
+        let call = (self.binder)(driver.clone(), arguments).map_err(Failure::not_sent)?;
+        self.checks.iter().try_for_each(|check| check(&driver, arguments)).map_err(Failure::not_sent)?;
+        Ok(call)
     }
 
     pub(crate) fn definition(&self, prefix: &str, simulated: bool) -> rmcp::model::Tool {
-        let required: Vec<_> = self
-            .properties
-            .iter()
-            .filter(|(_, schema)| schema.get("default").is_none())
-            .map(|(name, _)| name)
-            .collect();
         let mut schema = rmcp::model::object(json!({"type": "object", "properties": self.properties}));
         if !self.properties.is_empty() {
-            schema.extend(rmcp::model::object(json!({"required": required, "additionalProperties": false})));
+            schema.extend(rmcp::model::object(
+                json!({"required": self.required, "additionalProperties": false}),
+            ));
         }
         let class = self.class(&JsonObject::new());
         let mut annotations = ToolAnnotations::new()

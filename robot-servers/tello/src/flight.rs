@@ -173,6 +173,15 @@ impl Flight {
         self.last_motion.is_some_and(|last_motion| last_motion >= then)
     }
 
+    /// Whether the latest packet shows motion. A drone that hovers is not moving.
+    pub fn is_moving(&self) -> bool {
+        self.latest.is_some_and(|(_, heard)| self.has_moved_since(heard))
+    }
+
+    pub fn was_launched_here(&self) -> bool {
+        self.last_action.is_some()
+    }
+
     /// How long the packets have shown no motion. Time without packets does not count.
     pub fn stillness(&self) -> Duration {
         match (self.latest, self.last_motion.max(self.online_since)) {

@@ -84,7 +84,8 @@ impl Robot for Tello {
         "quadrotor",
         "A DJI Tello quadrotor drone controllable via MCP.",
     )
-    .with_provider("yakrover", "yakrover.com/finland");
+    .with_provider("yakrover", "yakrover.com/finland")
+    .with_rest_timeout(drone::REST_TIMEOUT);
     type Driver = Drone;
     type SimFlags = SimFlags;
 

@@ -1,6 +1,7 @@
 //! What the operator allows, checked before anything is sent. No I/O.
 
 use clap::value_parser;
+use fleet_kit::{Pose, PoseSource};
 
 use crate::protocol::{Command, Direction};
 use crate::state::State;
@@ -63,6 +64,21 @@ impl Limits {
     /// The longest move that these limits could allow, in cm: across the circle, or from floor to ceiling.
     pub fn longest_move(&self) -> i32 {
         self.radius.map_or(i32::MAX, |radius| self.ceiling.max(2 * radius))
+    }
+
+    /// Refuses a move that no position would allow.
+    pub fn check_length(&self, motion: Command) -> Result<(), String> {
+        match (motion, self.radius) {
+            (Command::Move(Direction::Up, climb), _) if climb >= self.ceiling => Err(format!(
+                "a climb of {climb} cm cannot stay below the ceiling of {} cm; climb less",
+                self.ceiling
+            )),
+            (Command::Move(Direction::Up | Direction::Down, _), _) => Ok(()),
+            (Command::Move(_, distance), Some(radius)) if distance > 2 * radius => Err(format!(
+                "a move of {distance} cm cannot stay within the radius of {radius} cm; fly less far"
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Says why `motion` may not be flown, and what to do instead.
@@ -129,10 +145,31 @@ impl Position {
         Self { x: self.x + ahead, y: self.y + right, uncertainty: self.uncertainty + ahead.hypot(right) }
     }
 
+    /// The pose from the last takeoff point. The x axis is where the drone faced when it was switched on.
+    pub fn pose(self, state: &State, is_flying: bool) -> Pose {
+        Pose {
+            frame: "takeoff".to_owned(),
+            x_m: metres(self.x),
+            y_m: metres(-self.y),
+            z_m: if is_flying { metres(state.altitude().into()) } else { 0.0 },
+            yaw_deg: state.yaw.saturating_neg().into(),
+            source: PoseSource::DeadReckoning,
+        }
+    }
+
+    pub fn uncertainty_m(self) -> f64 {
+        metres(self.uncertainty)
+    }
+
     /// The furthest that the drone can be from the takeoff point.
     pub fn max_distance(self) -> f64 {
         self.x.hypot(self.y) + self.uncertainty
     }
+}
+
+/// Adding 0 turns -0 into 0.
+fn metres(cm: f64) -> f64 {
+    cm.round() / 100.0 + 0.0
 }
 
 fn displacement(motion: Command, yaw: i32) -> [f64; 2] {
@@ -156,6 +193,23 @@ mod tests {
 
     fn allows(motion: Command, state: State) -> bool {
         DEFAULT.check(motion, &state, Position::default()).is_ok()
+    }
+
+    #[test]
+    fn the_pose_has_y_to_the_left_and_yaw_counter_clockwise() {
+        let turned_right = State { yaw: 90, tof_cm: 80, height_cm: 60, ..State::default() };
+        let position = Position::default().after(Command::Move(Direction::Forward, 150), turned_right.yaw);
+        let Pose { x_m, y_m, z_m, yaw_deg, .. } = position.pose(&turned_right, true);
+        assert_eq!([x_m, y_m, z_m, yaw_deg], [0.0, -1.5, 0.8, -90.0]);
+    }
+
+    #[test]
+    fn only_a_move_that_fits_nowhere_is_too_long() {
+        let fits = |direction, cm| {
+            Limits { radius: Some(100), ..DEFAULT }.check_length(Command::Move(direction, cm)).is_ok()
+        };
+        assert_eq!([fits(Direction::Up, 299), fits(Direction::Up, 300)], [true, false]);
+        assert_eq!([fits(Direction::Left, 200), fits(Direction::Left, 201)], [true, false]);
     }
 
     #[test]

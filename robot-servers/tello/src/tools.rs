@@ -51,7 +51,10 @@ pub fn all(limits: Limits, allow_motor_cut: bool) -> Vec<Tool<Drone>> {
             .with_description(format!(
                 "In flight, fly straight; returns on arrival. It avoids no obstacles. It must stay below \
                  {ceiling} cm{radius}."
-            )),
+            ))
+            .with_check((Choice::new("direction", ""), DISTANCE), |drone, (direction, distance)| {
+                drone.check_length(Command::Move(direction, distance))
+            }),
         Tool::action(
             "rotate",
             "In flight, turn on the spot; returns when done.",

@@ -16,7 +16,8 @@ pub fn all() -> Vec<Tool<Rover>> {
             ),
             |rover, (direction, wait)| async move { rover.drive(direction, wait).await },
         )
-        .stops_with(&[("direction", "stop")]),
+        .stops_with(&[("direction", "stop")])
+        .with_example(json!({"direction": "forward", "wait": true})),
         Tool::<Rover>::read("is_online", "Check whether the rover answers.", (), |rover, ()| async move {
             Ok(json!({"online": rover.is_online().await}))
         }),

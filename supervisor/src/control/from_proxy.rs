@@ -8,16 +8,16 @@ use tokio::sync::oneshot;
 
 use super::fleet::Fleet;
 use crate::lifecycle::Event;
-use crate::process::member::Member;
+use crate::process::member::{Declared, Member};
 
 impl Fleet {
     pub fn on_proxy_message(&mut self, message: FromProxy) {
         let Self { members, context, latch, .. } = self;
         match message {
-            FromProxy::Ready { name, group, rests_itself, moves, declares_stop } => {
+            FromProxy::Ready { name, group, rests_itself, moves, declares_stop, rest_timeout } => {
                 if let Some(member) = running(members, &name, group) {
                     member.estop.is_passive = !moves;
-                    member.set_declares_stop(declares_stop);
+                    member.set_declared(Declared { has_stop: declares_stop, rest_timeout }, context);
                     member.follow_latch(latch, context);
                     member.handle(Event::Ready { rests_itself }, context);
                 }

@@ -1,7 +1,7 @@
 //! One member's life as a state machine: events and the time go in, actions come out.
 //!
 //! It promises that a process is spawned only when the group before it is empty, and that every stop
-//! reaches SIGKILL within `stop_timeout` for each process, or [`LANDING_ALLOWANCE`] later for a
+//! reaches SIGKILL within `stop_timeout` for each process, or [`Policy::landing_allowance`] later for a
 //! robot that is landing.
 
 pub mod backoff;
@@ -20,7 +20,8 @@ use nix::sys::signal::Signal;
 use backoff::Backoff;
 use stopping::{Cause, ReadyRun, Stopping, Then};
 
-pub use stopping::LANDING_ALLOWANCE;
+/// What a landing robot is allowed beyond the time that it has declared.
+const LANDING_MARGIN: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Policy {
@@ -29,6 +30,15 @@ pub struct Policy {
     pub start_timeout: Option<Duration>,
     pub stop_timeout: Duration,
     pub has_stop_tool: bool,
+    /// How long the robot says that it may take to come to rest.
+    pub rest_timeout: Duration,
+}
+
+impl Policy {
+    /// How far past `stop_timeout` a robot may go on landing, if it keeps asking for time.
+    pub fn landing_allowance(&self) -> Duration {
+        self.rest_timeout + LANDING_MARGIN
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -109,7 +119,7 @@ enum Phase {
     Backoff { until: Instant },
     Starting { deadline: Instant },
     Ready { since: Instant, rests_itself: bool },
-    Stopping(Stopping),
+    Stopping(Box<Stopping>),
 }
 
 #[derive(Debug)]
@@ -312,7 +322,7 @@ impl Lifecycle {
             _ => None,
         };
         let (stopping, actions) = Stopping::begin(cause, then, past, self.policy, now);
-        self.phase = Phase::Stopping(stopping);
+        self.phase = Phase::Stopping(Box::new(stopping));
         actions
     }
 

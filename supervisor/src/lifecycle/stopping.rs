@@ -10,8 +10,6 @@ use super::{Action, Event, Exit, Policy};
 
 /// How long a server may take to exit once its stdin is closed, before it gets SIGTERM.
 const LEAVE_AFTER_INPUT: Duration = Duration::from_secs(2);
-/// How far past `stop_timeout` a kit robot may go on landing, if it keeps asking for time.
-pub const LANDING_ALLOWANCE: Duration = Duration::from_secs(40);
 const EXTENSION: Duration = Duration::from_secs(2);
 const KILL_AGAIN: Duration = Duration::from_secs(1);
 
@@ -99,8 +97,8 @@ impl Stopping {
             (_, Event::Exited(exit)) => self.exit = Some(exit),
             (_, Event::Rested(failure)) => self.rested = Some(failure.map_or(Ok(()), Err)),
             (_, Event::Resting) => {
-                self.spared_until =
-                    (now + EXTENSION).min(self.began + self.policy.stop_timeout + LANDING_ALLOWANCE);
+                self.spared_until = (now + EXTENSION)
+                    .min(self.began + self.policy.stop_timeout + self.policy.landing_allowance());
             }
 
             (Step::Releasing, Event::Detached(release)) => return self.end_input(release, now),

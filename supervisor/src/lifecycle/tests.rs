@@ -9,6 +9,7 @@ const POLICY: Policy = Policy {
     start_timeout: Some(Duration::from_secs(30)),
     stop_timeout: Duration::from_secs(20),
     has_stop_tool: false,
+    rest_timeout: Duration::from_secs(90),
 };
 const READY: Event = Event::Ready { rests_itself: false };
 const TERM: Action = Action::Signal(Signal::SIGTERM);
@@ -113,7 +114,7 @@ fn a_landing_robot_is_given_time_up_to_a_cap() {
         robot.now += Duration::from_millis(250);
         robot.on([Event::Resting]);
     }
-    assert_eq!((robot.now - began).as_secs(), (POLICY.stop_timeout + LANDING_ALLOWANCE).as_secs());
+    assert_eq!((robot.now - began).as_secs(), 20 + 90 + 15);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use fleet_config::{Member, Tunnel};
 use fleet_ipc::channel::Sender;
-use fleet_lifeline::{PATH_VARIABLE, TOKEN_VARIABLE, UNCLEAN_VARIABLE};
+use fleet_lifeline::{PATH_VARIABLE, STOP_TIMEOUT_VARIABLE, TOKEN_VARIABLE, UNCLEAN_VARIABLE};
 use fleet_os::input::Input;
 use fleet_os::processes::{Group, Kind, MARK_VARIABLE};
 use fleet_os::random::random_word;
@@ -54,6 +54,7 @@ impl Child {
         let pipes = if member.robot.is_some() {
             let ((its_stdin, stdin), (stdout, its_stdout)) = (io::pipe()?, io::pipe()?);
             command.env(PATH_VARIABLE, &context.lifeline).env(TOKEN_VARIABLE, &token);
+            command.env(STOP_TIMEOUT_VARIABLE, launch.stop_timeout.as_millis().to_string());
             command.envs(is_unclean.then_some((UNCLEAN_VARIABLE, "1")));
             command.stdin(its_stdin).stdout(its_stdout);
             Some((Input::new(stdin.into())?, stdout))

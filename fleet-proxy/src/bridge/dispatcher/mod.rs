@@ -27,6 +27,7 @@ use std::time::Instant;
 use fleet_config::{Limits, Robot, StopTool};
 use fleet_ipc::claim::Lease;
 use fleet_ipc::link::AllowedAction;
+use fleet_mcp::declaration::Capability;
 use fleet_mcp::wire::{Json, Object, Request};
 use fleet_mcp::{Failure, Revision};
 use serde_json::json;
@@ -114,7 +115,9 @@ struct Connection {
     outbox: Outbox,
     /// The robot's revision, set while clients' calls may pass.
     open: Option<Revision>,
-    is_kit: bool,
+    /// Whether it has declared that it answers while it acts.
+    is_responsive: bool,
+    takes_stamps: bool,
     health: Health,
     /// Who waits for each of the bridge's own requests, by id.
     own: HashMap<u64, Sender>,
@@ -191,7 +194,8 @@ impl Dispatcher {
         self.link = Some(Connection {
             outbox: Outbox::new(pipe),
             open: None,
-            is_kit: false,
+            is_responsive: false,
+            takes_stamps: false,
             health: Health::heard_at(now),
             own: HashMap::new(),
             listening: None,
@@ -204,8 +208,9 @@ impl Dispatcher {
     /// Lets calls through, now that the robot's profile is known.
     pub fn open(&mut self, now: Instant) {
         let (Some(link), Some(profile)) = (&mut self.link, &self.profile) else { return };
-        (link.open, link.is_kit, link.health) =
-            (Some(profile.revision), profile.is_kit(), Health::heard_at(now));
+        (link.open, link.health) = (Some(profile.revision), Health::heard_at(now));
+        (link.is_responsive, link.takes_stamps) =
+            (profile.can(Capability::Responsive), profile.has_declaration());
         self.wakers.tick.notify_one();
         self.dispatch_waiting(now);
     }

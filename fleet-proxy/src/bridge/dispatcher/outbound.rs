@@ -87,8 +87,8 @@ impl Dispatcher {
         else {
             return;
         };
-        let is_kit = self.link.as_ref().is_some_and(|link| link.is_kit);
-        let stamp = (is_kit && call.is_action()).then(|| Stamp {
+        let takes_stamps = self.link.as_ref().is_some_and(|link| link.takes_stamps);
+        let stamp = (takes_stamps && call.is_action()).then(|| Stamp {
             deadline: fleet_os::time::unix_millis(SystemTime::now() + (call.deadline - now)),
             estops: self.estops,
             is_allowed_in_estop: self.is_named_in(&self.robot.allowed_in_estop, &call.request),

@@ -57,7 +57,7 @@ impl Dispatcher {
             matches!(call.stage, Stage::Sent(at) if at <= listed) && !link.outbox.is_unread(call.id)
         };
         let may_be_at_work = link.inherited.is_some_and(|since| now - since < self.robot.call_timeout);
-        let is_explained = !link.is_kit && (may_be_at_work || self.calls.values().any(is_at_work));
+        let is_explained = !link.is_responsive && (may_be_at_work || self.calls.values().any(is_at_work));
         Some(if is_explained { Silence::Explained } else { Silence::Unexplained })
     }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use fleet_config::Name;
 use fleet_credentials::Caller;
 use fleet_ipc::command::{Answer, Command, HaltResult, Reply};
+use fleet_lifeline::DEFAULT_REST_TIMEOUT;
 use futures_util::FutureExt;
 use futures_util::future::{Shared, join_all};
 use tokio::task::spawn_local;
@@ -25,7 +26,6 @@ pub use tool::{NAME, definition};
 const HEAD_START: Duration = Duration::from_millis(20);
 /// How long to wait for the supervisor before the caller gets the proxy's own report.
 const SUPERVISOR_TIMEOUT: Duration = Duration::from_secs(1);
-const OWN_STOP_TIMEOUT: Duration = Duration::from_secs(25);
 
 pub struct Report {
     pub robots: Vec<(Name, HaltResult)>,
@@ -79,7 +79,9 @@ async fn stop_without_supervisor(
     timeout(HEAD_START, taken.clone()).await.err()?;
     let halts = robots.iter().map(async |bridge| {
         let absent = || HaltResult::Unconfirmed(bridge.absence().why);
-        let halt = bridge.halt(false, OWN_STOP_TIMEOUT).await.unwrap_or_else(absent);
+        let timeout =
+            bridge.profile().map_or(DEFAULT_REST_TIMEOUT, |profile| profile.declaration().rest_timeout());
+        let halt = bridge.halt(false, timeout).await.unwrap_or_else(absent);
         bridge.halted.replace(Some(halt.clone()));
         Some((Name::try_from(bridge.name.clone()).ok()?, halt))
     });

@@ -20,9 +20,9 @@ impl Robot for Flags {
 
     fn tools(&self) -> Vec<Tool<Device>> {
         let angle = Integer::new("angle", "Where to", 0..=180).with_unit("degrees");
-        vec![Tool::<Device>::action("turn", "Turn the joint.", angle, |device, angle| async move {
-            Ok(serde_json::json!({"reply": device.send(&format!("turn {angle}")).await?}))
-        })]
+        let turn = Tool::action("turn", "Turn it.", angle, |it, to| Device::run(it, format!("turn {to}")));
+        let stop = Tool::action("stop", "Stop it.", (), |it, ()| Device::run(it, "stop".into()));
+        vec![turn, stop.stops_with(&[])]
     }
 
     fn device(&self) -> String {
@@ -30,11 +30,11 @@ impl Robot for Flags {
     }
 
     async fn drive_device(self) -> io::Result<Device> {
-        Ok(Device(self.address))
+        Ok(Device(self.address, false.into()))
     }
 
     async fn drive_simulator(self) -> io::Result<Device> {
-        sim::start(tokio::net::UdpSocket::bind("127.0.0.1:0").await?).map(Device)
+        Ok(Device(sim::start(tokio::net::UdpSocket::bind("127.0.0.1:0").await?)?, false.into()))
     }
 
     async fn start_simulator(listen: Listen<9000>) -> io::Result<String> {

@@ -7,7 +7,7 @@ mod photo;
 mod stopping;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fleet_kit::{Driver, Failure, Helm, log};
 use serde_json::{Value, json};
@@ -23,6 +23,8 @@ use crate::telemetry::Telemetry;
 
 /// How long a call waits for the state stream to show what it needs.
 const STATE_TIMEOUT: Duration = Duration::from_millis(1500);
+/// The longest that a landing takes, with its retries.
+pub(crate) const REST_TIMEOUT: Duration = Duration::from_secs(25);
 /// How many times a command that is harmless to repeat is sent.
 const TRIES: usize = 4;
 
@@ -195,17 +197,24 @@ impl Driver for Drone {
 
     fn state(&self) -> Value {
         let Some(state) = self.telemetry.state() else { return json!({"online": false}) };
-        let flight = self.flight();
-        json!({
-            "online": true,
-            "is_flying": self.is_flying(),
-            "battery": state.battery,
+        let (flight, position, is_flying) = (self.flight(), self.position(), self.is_flying());
+        let standard = fleet_kit::State {
+            online: Some(true),
+            moving: Some(flight.is_moving()),
+            battery: state.battery.try_into().ok(),
+            // Only this process's own flight has a known takeoff point.
+            pose: (!is_flying || flight.was_launched_here()).then(|| position.pose(&state, is_flying)),
+            at_ms: None,
+        };
+        standard.read_at(SystemTime::now() - flight.age(Instant::now()).unwrap_or_default()).with(json!({
+            "is_flying": is_flying,
+            "position_uncertainty_m": position.uncertainty_m(),
             "height_cm": state.height_cm,
             "temperature_c": state.temperature_c,
             "yaw": state.yaw,
             "flight_time_s": state.motor_seconds,
             "landed_because": flight.landed_because.map(Reason::description),
-        })
+        }))
     }
 
     async fn watch(self: Arc<Self>, helm: Arc<Helm>) {

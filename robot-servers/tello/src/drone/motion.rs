@@ -27,8 +27,17 @@ impl Drone {
         if !self.is_flying() {
             return Err(Failure::not_sent(format!("{}; call tello_takeoff first", self.state_summary())));
         }
-        let position = *self.position.lock().unwrap_or_else(PoisonError::into_inner);
-        self.perform(motion, position).await
+        self.perform(motion, self.position()).await
+    }
+
+    /// Refuses a move that the limits allow from nowhere. In flight, it says how far the drone may go.
+    pub(crate) fn check_length(&self, motion: Command) -> Result<(), String> {
+        self.limits.check_length(motion).map_err(|too_long| {
+            let state = self.telemetry.state().filter(|_| self.is_flying());
+            state
+                .and_then(|state| self.limits.check(motion, &state, self.position()).err())
+                .unwrap_or(too_long)
+        })
     }
 
     async fn perform(&self, motion: Command, from: Position) -> Result<(), Failure> {
@@ -90,6 +99,10 @@ impl Drone {
             (_, Some(reply)) => Err(self.cut_short(motion, &reply)),
             (_, None) => Err(self.unconfirmed_motion(motion, verdict, check.acknowledged)),
         }
+    }
+
+    pub(super) fn position(&self) -> Position {
+        *self.position.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn set_position(&self, position: Position) {

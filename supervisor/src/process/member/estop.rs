@@ -14,13 +14,11 @@ use tokio::sync::oneshot;
 
 use super::Member;
 use crate::estop::{Latch, Pending};
-use crate::lifecycle::{Event, LANDING_ALLOWANCE};
+use crate::lifecycle::Event;
 use crate::process::Context;
 
 /// How long a kit robot has to acknowledge an e-stop. It does so at once, even in the middle of a move.
 const ACK_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long a kit robot has to report its rest: enough for a landing, whatever `stop_timeout` says.
-const KIT_TIMEOUT: Duration = Duration::from_secs(25);
 /// How long past the proxy's timeout the supervisor waits, since the proxy's report has more detail.
 const REPORT_MARGIN: Duration = Duration::from_millis(250);
 /// How long a repeated stop waits for its answer.
@@ -105,13 +103,28 @@ impl Member {
     pub fn on_lifeline(&mut self, sender: Sender, context: &mut Context) {
         let Some(child) = self.child.as_mut().filter(|child| child.lifeline.is_none()) else { return };
         child.lifeline = Some(sender);
-        // If the supervisor is killed, whoever ends this group cannot hear that it is landing, so the
-        // recorded timeout allows for that.
+        self.record_landing_allowance(context);
+        self.tell_lifeline();
+    }
+
+    /// Applies the robot's `rest_timeout`, also to an e-stop that its lifeline took before it had declared one.
+    pub(super) fn follow_rest_timeout(&mut self, context: &mut Context) {
+        if self.lifeline().is_some() {
+            self.record_landing_allowance(context);
+            if let Some(pending) = &mut self.estop.pending {
+                pending.deadline = pending.deadline.max(Instant::now() + self.life.policy.rest_timeout);
+            }
+        }
+    }
+
+    /// If the supervisor is killed, whoever ends this group cannot hear that it is landing, so the recorded
+    /// timeout allows for that.
+    fn record_landing_allowance(&mut self, context: &mut Context) {
+        let Some(child) = &mut self.child else { return };
         context.forget(child.group);
-        child.group.stop_timeout += LANDING_ALLOWANCE;
+        child.group.stop_timeout = self.config.launch.stop_timeout + self.life.policy.landing_allowance();
         context.record(child.group);
         self.have_watched(context);
-        self.tell_lifeline();
     }
 
     pub fn on_report(&mut self, report: Report, context: &mut Context) {
@@ -179,7 +192,7 @@ impl Member {
         match self.life.state() {
             State::Ready if is_estop && self.lifeline().is_some() => {
                 self.tell_lifeline();
-                return KIT_TIMEOUT;
+                return self.life.policy.rest_timeout;
             }
             State::Ready if self.needs_follow_up() => {
                 self.ask_proxy_to_halt(context);
@@ -279,7 +292,7 @@ impl Member {
         }
         lifeline.send(&Order::Estop { count });
         if let Some(pending) = &mut self.estop.pending {
-            pending.deadline = pending.deadline.max(now + KIT_TIMEOUT);
+            pending.deadline = pending.deadline.max(now + self.life.policy.rest_timeout);
             self.estop.ack_deadline.get_or_insert(now + ACK_TIMEOUT);
         }
     }

@@ -10,6 +10,7 @@ use fleet_config::Name;
 use fleet_ipc::claim::{Claim, Lease};
 use fleet_ipc::command::State;
 use fleet_ipc::link::{Detachment, Fault, Opening, ToProxy, Unfinished};
+use fleet_lifeline::DEFAULT_REST_TIMEOUT;
 use fleet_os::processes::Group;
 use tokio::sync::oneshot;
 
@@ -21,6 +22,15 @@ use crate::lifecycle::{Action, Event, Exit, Lifecycle, Policy};
 /// How a start or a stop turned out.
 pub type Outcome = oneshot::Receiver<Result<(), String>>;
 type Waiters = Vec<oneshot::Sender<Result<(), String>>>;
+
+/// What a robot's last process that was ready said about stopping.
+#[derive(Clone, Copy)]
+pub struct Declared {
+    pub has_stop: bool,
+    pub rest_timeout: Duration,
+}
+
+const UNDECLARED: Declared = Declared { has_stop: false, rest_timeout: DEFAULT_REST_TIMEOUT };
 
 pub struct Member {
     pub config: fleet_config::Member,
@@ -38,8 +48,7 @@ pub struct Member {
     pub is_leaving: bool,
     /// Whether its first start has succeeded or failed.
     pub has_settled: bool,
-    /// Whether its last process that was ready marked one of its tools as a stop.
-    declares_stop: bool,
+    declared: Declared,
     /// New settings that wait for the running process to stop, which it does under its old settings.
     next_config: Option<fleet_config::Member>,
     /// A handshake that is put off until a proxy runs.
@@ -53,7 +62,7 @@ pub struct Member {
 impl Member {
     pub fn new(config: fleet_config::Member, unclean: bool, latch: &Latch) -> Self {
         Self {
-            life: Lifecycle::new(policy(&config, false), unclean, fastrand::u64(..)),
+            life: Lifecycle::new(policy(&config, UNDECLARED), unclean, fastrand::u64(..)),
             estop: Estop::latched(
                 config.robot.as_ref().is_some_and(|robot| robot.moves != Some(false))
                     && latch.holds(&config.name),
@@ -64,7 +73,7 @@ impl Member {
             claim: Lease::default(),
             profile: None,
             unfinished: Unfinished::default(),
-            declares_stop: false,
+            declared: UNDECLARED,
             last_exit: None,
             last_stderr: Vec::new(),
             is_leaving: false,
@@ -121,14 +130,17 @@ impl Member {
         if self.is_robot() && config.robot.is_none() {
             context.proxy.send(&ToProxy::Remove(config.name.clone()));
         }
-        self.life.policy = policy(&config, self.declares_stop);
+        self.life.policy = policy(&config, self.declared);
         self.config = config;
         self.declare(context);
     }
 
-    pub fn set_declares_stop(&mut self, declares_stop: bool) {
-        self.declares_stop = declares_stop;
-        self.life.policy = policy(&self.config, declares_stop);
+    pub fn set_declared(&mut self, declared: Declared, context: &mut Context) {
+        let before = std::mem::replace(&mut self.declared, declared);
+        self.life.policy = policy(&self.config, declared);
+        if before.rest_timeout != declared.rest_timeout {
+            self.follow_rest_timeout(context);
+        }
     }
 
     /// Tells a new proxy all that it needs to take over.
@@ -343,12 +355,16 @@ impl Member {
     }
 }
 
-fn policy(config: &fleet_config::Member, declares_stop: bool) -> Policy {
+fn policy(config: &fleet_config::Member, declared: Declared) -> Policy {
     Policy {
         restart: config.launch.restart,
         start_timeout: config.robot.as_ref().map(|robot| robot.start_timeout),
         stop_timeout: config.launch.stop_timeout,
-        has_stop_tool: config.robot.as_ref().is_some_and(|robot| robot.stop_tool.is_some() || declares_stop),
+        has_stop_tool: config
+            .robot
+            .as_ref()
+            .is_some_and(|robot| robot.stop_tool.is_some() || declared.has_stop),
+        rest_timeout: declared.rest_timeout,
     }
 }
 
