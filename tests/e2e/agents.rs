@@ -27,11 +27,20 @@ fn chat(event: Event) -> Option<String> {
 
 #[tokio::test]
 async fn the_example_narrates_the_rovers_temperature_and_greets() {
+    narrates_and_greets("examples/representative").await;
+}
+
+#[tokio::test]
+async fn the_released_example_works_unedited() {
+    narrates_and_greets("examples/released-representative").await;
+}
+
+async fn narrates_and_greets(example: &str) {
     let fleet = TestFleet::up("robots: {tumbller: {command: tumbller-mcp --simulate}}");
     let token = fleet.ok("key add host --role operator --topics lab.*");
     let boss = SpaceAgent::start(gateway(&fleet, "boss --role admin"), "lab.bay2", ()).await.unwrap();
     boss.place_robot("tumbller").await.unwrap();
-    let mut example = Command::new(fleet.executable.with_file_name("examples/representative"));
+    let mut example = Command::new(fleet.executable.with_file_name(example));
     example.args(["lab.bay2", "tumbller", "10"]).current_dir(fleet.path(""));
     example.env("FLEET_URL", format!("http://{}", fleet.address)).env("FLEET_KEY", token);
     assert_has(&Folder::finish(&mut example).stderr, &["host may not narrate"]);

@@ -53,7 +53,13 @@ impl Process {
         stdin.write_all(format!("{message}\n").as_bytes()).expect("the robot reads");
     }
 
-    fn send(&mut self, method: &str, params: Value) -> u64 {
+    pub fn cancel(&mut self, id: u64) {
+        self.write(
+            json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}}),
+        );
+    }
+
+    pub fn send(&mut self, method: &str, params: Value) -> u64 {
         self.next_id += 1;
         self.write(json!({"jsonrpc": "2.0", "id": self.next_id, "method": method, "params": params}));
         self.next_id

@@ -16,7 +16,8 @@ from playwright.sync_api import expect
 import test_console
 from access.web import call
 from harness import Fleet, running, simulator, wait_until
-from peers import ROOT, installed
+from manual import example
+from peers import installed
 from puppeteer import text_of
 from test_console import card, open_by_link
 
@@ -28,12 +29,6 @@ LONG = 50
 @pytest.fixture
 def client() -> str:
     return "py-mcp2"
-
-
-def example(file: str, language: str, word: str) -> str:
-    blocks = re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / "docs" / file).read_text())
-    [block] = [block for block in blocks if word in block]
-    return block
 
 
 def changed(robot: dict, changes: dict) -> dict:

@@ -55,6 +55,10 @@ class Fleet:
             timeout=3 * PATIENCE,
         )
 
+    def spawn(self, *arguments: str) -> subprocess.Popen:
+        command, nowhere = [EXECUTABLES / "fleet", *arguments], subprocess.DEVNULL
+        return subprocess.Popen(command, cwd=self.folder, env=self.environment, stdin=nowhere, stdout=nowhere)
+
     def run(self, *arguments: str, check=True) -> str:
         done = self.attempt(*arguments)
         assert done.returncode == 0 or not check, f"fleet {arguments}: {done.stdout}{done.stderr}"

@@ -9,6 +9,7 @@ import pytest
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 CACHE = ROOT / ".cache" / "peers"
+PYTHON_KIT = ROOT / "robot-servers" / "kit-python"
 
 
 def installed(name: str) -> Path:

@@ -29,7 +29,9 @@ PROFILE_KEYS = ("name", "description", "robot_type", "fleet_provider", "fleet_do
 class Robot(Generic[D]):
     """A robot's definition. Give it tools with the decorators, and then call `run`.
 
-    `name` starts each tool's name. `connect` opens the device at an address, and is called again after the
+    Each tool's name starts with `name` and `_`, or with `prefix` if that is given.
+
+    `connect` opens the device at an address, and is called again after the
     link has failed. `simulator` runs for `--simulate`: it returns a stand-in for the device, or starts a
     simulator and returns its address. `simulated` is for a robot that never has a real device. `rest_timeout`
     is the longest that a stop may take, in seconds. `profile` may set `robot_type`, `fleet_provider`,
@@ -41,6 +43,7 @@ class Robot(Generic[D]):
         name: str,
         description: str = "",
         *,
+        prefix: str | None = None,
         address: str = "",
         connect: Callable[[str], D] | None = None,
         simulator: Callable[[], object] | None = None,
@@ -49,6 +52,7 @@ class Robot(Generic[D]):
         **profile: str,
     ) -> None:
         self._key, self._connect, self._simulator = name, connect, simulator
+        self._prefix = f"{name}_" if prefix is None else prefix
         self._is_simulated, self._rest_timeout = simulated, rest_timeout
         self._profile = dict.fromkeys(PROFILE_KEYS, "") | {"name": name, "description": description} | profile
         self._tools: list[Tool] = []
@@ -186,9 +190,9 @@ class Robot(Generic[D]):
         Process(manifest, stdio, self._device, bound, self._read_state, self._rest_timeout).run(self._server)
 
     def _add(self, kind: Kind, function: F, **settings: Any) -> F:
-        name = getattr(function, "__name__", "").removeprefix(f"{self._key}_")
+        name = getattr(function, "__name__", "").removeprefix(self._prefix)
         description = " ".join((inspect.getdoc(function) or "").split())
-        self._tools.append(Tool(f"{self._key}_{name}", kind, function, description, **settings))
+        self._tools.append(Tool(self._prefix + name, kind, function, description, **settings))
         return function
 
     def _parse(self, arguments: Sequence[str] | None) -> None:

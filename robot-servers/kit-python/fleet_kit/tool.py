@@ -96,7 +96,8 @@ class Tool:
         if self.kind != "photo":
             value = to_jsonable_python(value, inf_nan_mode="null", bytes_mode="base64", fallback=plain)
             body = value if isinstance(value, dict) else {"result": value}
-            return _structured({"status": "ok"} if value is None else body, is_error=False)
+            result = _structured({"status": "ok"} if value is None else body, is_error=False)
+            return result | ({"content": [{"type": "text", "text": value}]} if isinstance(value, str) else {})
         image = bytes(value) if isinstance(value, bytes | bytearray | memoryview) else b""
         for start, mime_type in IMAGE_TYPES.items():
             if image.startswith(start):

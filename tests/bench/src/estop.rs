@@ -3,6 +3,7 @@
 //! The end is the time of the simulator's own line in the log, so the figures include starting the
 //! command and writing that line.
 
+use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, SystemTime};
@@ -20,10 +21,12 @@ use crate::{Result, Workbench, block_on, children};
 const CONNECTIONS: usize = 32;
 /// The log's times are cut to this.
 const LOG_RESOLUTION: Duration = Duration::from_millis(1);
-const DEVICES: [(&str, &str); 3] = [
+const DEVICES: [(&str, &str); 5] = [
     ("drone", "Tello in mid-move"),
     ("rover", "Rover in mid-move"),
     ("plain", "Rover with no lifeline, stopped through the proxy"),
+    ("sleep", "Python robot, whose action sleeps in its thread"),
+    ("compute", "Python robot, whose action computes in its thread"),
 ];
 
 #[derive(clap::Args)]
@@ -39,6 +42,8 @@ pub fn run(bench: &Workbench, options: &Options) -> Result<()> {
         "drone": {"command": [beside_fleet("tello-mcp"), "--simulate", "--sim-speed", "4"]},
         "rover": {"command": [beside_fleet("fakerover-mcp"), "--simulate"]},
         "plain": {"command": ["env", "-u", "FLEET_LIFELINE", beside_fleet("fakerover-mcp"), "--simulate"]},
+        "sleep": bench.python_robot("blocking_robot.py", &[]),
+        "compute": bench.python_robot("blocking_robot.py", &[]),
         "echo": {"command": [bench.child(children::ECHO)]},
     });
     let fleet = Fleet::up(bench, &json!({"robots": robots}))?;
@@ -62,23 +67,26 @@ pub fn run(bench: &Workbench, options: &Options) -> Result<()> {
 }
 
 fn measure(fleet: &Fleet, name: &str, is_frozen: bool) -> Result<f64> {
-    let mut flight = None;
-    if name == "drone" {
-        fleet.run(&["call", name, "tello_takeoff"])?;
-        let mut call = fleet.command(&["call", name, "tello_move", "direction=forward", "distance=500"]);
-        flight = Some(call.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null()).spawn()?);
-        let began = SystemTime::now() - LOG_RESOLUTION;
-        block_on(persist(async || received(fleet, name, "forward", began)))?;
-    } else {
-        fleet.run(&["call", name, "fakerover_move", "direction=forward"])?;
-    }
+    let began = SystemTime::now() - LOG_RESOLUTION;
+    let begin = |call: &[&str]| {
+        fleet.command(&[&["call", name], call].concat()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+    };
+    let mut action = match name {
+        "drone" => {
+            fleet.run(&["call", name, "tello_takeoff"])?;
+            begin(&["tello_move", "direction=forward", "distance=500"])?
+        }
+        "sleep" | "compute" => begin(&[&format!("python_{name}")])?,
+        _ => begin(&["fakerover_move", "direction=forward"])?,
+    };
+    block_on(persist(async || received(fleet, name, "forward", began)))?;
     if is_frozen {
         fleet.status()?.proxy.pid().and_then(Process::with_pid).ok_or("no proxy")?.signal(Signal::SIGSTOP);
     }
     let asked = SystemTime::now();
     fleet.run(&["estop", name])?;
     let stopped = received(fleet, name, "stop", asked - LOG_RESOLUTION)? + LOG_RESOLUTION;
-    flight.map(|mut flight| flight.wait()).transpose()?;
+    action.wait()?;
     fleet.run(&["resume", name])?;
     Ok(millis(stopped.duration_since(asked)?))
 }

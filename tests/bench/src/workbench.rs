@@ -7,6 +7,7 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -38,6 +39,16 @@ impl Workbench {
     /// One of this package's other examples.
     pub(crate) fn child(&self, name: &str) -> String {
         self.this_program.with_file_name(name).display().to_string()
+    }
+
+    /// A robot's settings for a script of this package on the Python kit. `scripts/bench` installs its Python.
+    pub(crate) fn python_robot(&self, script: &str, arguments: &[&str]) -> Value {
+        let (here, root) = (env!("CARGO_MANIFEST_DIR"), concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+        json!({
+            "command": [format!("{root}/.cache/peers/mcp1/bin/python"), format!("{here}/{script}")],
+            "args": arguments,
+            "env": {"PYTHONPATH": format!("{root}/robot-servers/kit-python")},
+        })
     }
 
     pub(crate) fn new_folder(&self) -> Result<TempDir> {

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fleet_kit::{
-    Cadence, Driver, Failure, Integer, Listen, Outcome, Profile, Robot, Schema, Setpoints, State, Tool, Toolbox,
-    Typed, is_cancelled, log, stream_setpoints,
+    Cadence, Driver, Failure, Integer, Listen, Outcome, Profile, Robot, Schema, Setpoints, State, Tool,
+    Toolbox, Typed, is_cancelled, log, stream_setpoints,
 };
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -49,7 +49,8 @@ impl Driver for Base {
         while attachment.changed().await.is_ok() {
             let name = attachment.borrow_and_update().clone().unwrap_or_default();
             let force = json!({"type": "number", "maximum": 5, "unit": "N"});
-            let schema = Schema::new(json!({"type": "object", "properties": {"force": force}})).expect("it is valid");
+            let schema =
+                Schema::new(json!({"type": "object", "properties": {"force": force}})).expect("it is valid");
             let used = name.clone();
             toolbox.replace(vec![Tool::new(name, "Use the attachment.", schema, move |_, arguments| {
                 std::future::ready(Ok(json!({"used": used, "with": arguments})))
@@ -114,12 +115,19 @@ impl Robot for Flags {
             })
             .streamed(CADENCE),
             Tool::action("block", "Block.", MILLISECONDS, block),
-            Tool::<Base>::action("attach", "Attach a tool.", Typed::<Attach>::new(), |base, attach| async move {
-                base.attachment.send_replace(Some(attach.name));
-                Ok(json!({}))
-            }),
-            Tool::<Base>::action("stop", "Stop.", (), |base, ()| async move { base.halt().await.map(|()| json!({})) })
-                .stops_with(&[]),
+            Tool::<Base>::action(
+                "attach",
+                "Attach a tool.",
+                Typed::<Attach>::new(),
+                |base, attach| async move {
+                    base.attachment.send_replace(Some(attach.name));
+                    Ok(json!({}))
+                },
+            ),
+            Tool::<Base>::action("stop", "Stop.", (), |base, ()| async move {
+                base.halt().await.map(|()| json!({}))
+            })
+            .stops_with(&[]),
         ]
     }
 

@@ -3,7 +3,8 @@
 //! It appends each line that it reads to `heard` in its working folder. Flags:
 //! `--new` speaks 2026-07-28 only; `--sequential` reads nothing while it works; `--mute` ignores what it
 //! does not know and `--fragile` dies of it; `--stubborn` outlives its input and SIGTERM; `--gated`
-//! starts only while a file `gate` exists.
+//! starts only while a file `gate` exists. A file `declaration` holds its `fleet/robot`, and makes it mark `halt` as
+//! a stop.
 #![allow(clippy::unwrap_used)]
 
 use std::io::{BufRead, Write};
@@ -43,10 +44,19 @@ fn main() {
 
 fn serve(request: &Value) {
     let (Some(method), Some(id)) = (request["method"].as_str(), request.get("id")) else { return };
-    let capabilities = json!({"tools": {}, "resources": {"subscribe": true}});
+    let mut capabilities = json!({"tools": {}, "resources": {"subscribe": true}});
+    let declaration = std::fs::read("declaration").ok();
+    if let Some(declaration) = &declaration {
+        capabilities["experimental"]["fleet/robot"] = serde_json::from_slice(declaration).unwrap();
+    }
     let tool = |name: &&str| {
         let region = json!({"type": "string", "x-mcp-header": "Region"});
-        json!({"name": name, "inputSchema": {"type": "object", "properties": {"region": region}}})
+        let mut tool =
+            json!({"name": name, "inputSchema": {"type": "object", "properties": {"region": region}}});
+        if declaration.is_some() && *name == "halt" {
+            tool["_meta"]["fleet/stop"] = json!({});
+        }
+        tool
     };
     let result = match (method, has("--new")) {
         ("initialize", false) => json!({"protocolVersion": "2025-06-18", "capabilities": capabilities}),

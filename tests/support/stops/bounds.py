@@ -1,8 +1,8 @@
 """How soon the device must hear a stop, counted from when it is sent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from stops.robots import KIT, Robot
+from stops.robots import Robot
 from stops.ways import CommandLine, Connect, Mqtt, Way
 
 # How long an obstacle lasts that no stop can pass.
@@ -49,10 +49,23 @@ def frozen_proxy(way: Way, robot: Robot) -> Bound:
     return WITHIN_REACH if way.sender is CommandLine else FROZEN_PROXY
 
 
+def with_start_time(bound: Bound, robot: Robot) -> Bound:
+    """For a stop that has to wait for the robot's next process."""
+    if not robot.start_time:
+        return bound
+    return replace(
+        bound, seconds=bound.seconds + robot.start_time, reason=f"{bound.reason}; Python must start"
+    )
+
+
 def frozen_robot(way: Way, robot: Robot) -> Bound:
     if not way.is_estop:
-        return FROZEN_ROBOT
-    return FROZEN_KIT if robot is KIT else UNREAD_ESTOP
+        return with_start_time(FROZEN_ROBOT, robot)
+    return with_start_time(FROZEN_KIT, robot) if robot.is_on_a_kit else UNREAD_ESTOP
+
+
+def robot_restart(way: Way, robot: Robot) -> Bound:
+    return with_start_time(ROBOT_RESTART, robot)
 
 
 def frozen_connect(way: Way, robot: Robot) -> Bound:
@@ -64,11 +77,11 @@ def frozen_mqtt(way: Way, robot: Robot) -> Bound:
 
 
 def busy(way: Way, robot: Robot) -> Bound:
-    if robot is KIT:
+    if robot.is_on_a_kit:
         return WITHIN_REACH
     return UNREAD_ESTOP if way.is_estop else BUSY_SERVER
 
 
 def proxy_restart(way: Way, robot: Robot) -> Bound:
     """The supervisor reaches a kit robot by its lifeline, with no proxy."""
-    return WITHIN_REACH if way.sender is CommandLine and robot is KIT else PROXY_RESTART
+    return WITHIN_REACH if way.sender is CommandLine and robot.is_on_a_kit else PROXY_RESTART

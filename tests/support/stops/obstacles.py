@@ -72,7 +72,7 @@ OBSTACLES = [
         "robot-restart",
         processes.robot_restart,
         processes.gate_the_start,
-        bound=lambda *_: bounds.ROBOT_RESTART,
+        bound=bounds.robot_restart,
     ),
     Obstacle("proxy-restart", processes.proxy_restart, after_send=resend_if_cut, bound=bounds.proxy_restart),
     Obstacle(

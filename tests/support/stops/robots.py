@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness import EXECUTABLES
+from peers import PYTHON_KIT, python
 from stops.device import Device
 
 # The name in fleet.yaml of the robot under test.
@@ -30,6 +31,9 @@ class Robot:
     read: Call
     # A read that stays open, and does not keep the server busy, while the device holds back `/info`.
     open_read: Call
+    is_on_a_kit: bool = True
+    # How many seconds a new process is allowed beyond a compiled one's, before it answers over MCP.
+    start_time: float = 0
 
     def move(self, direction: str) -> Call:
         return Call(f"{self.prefix}move", {"direction": direction})
@@ -62,5 +66,20 @@ PLAIN = Robot(
     stop=Call("halt"),
     read=Call("get_status"),
     open_read=Call("wait_forever"),
+    is_on_a_kit=False,
 )
-ROBOTS = [KIT, PLAIN]
+PYTHON = Robot(
+    name="python",
+    command=lambda device: [
+        *python("mcp1", "stops/python_robot.py"),
+        "--address",
+        device.url.rpartition(":")[2],
+    ],
+    settings={"env": {"PYTHONPATH": str(PYTHON_KIT)}},
+    prefix="rover_",
+    stop=Call("rover_halt"),
+    read=Call("rover_get_status"),
+    open_read=Call("rover_get_status"),
+    start_time=2,
+)
+ROBOTS = [KIT, PYTHON, PLAIN]

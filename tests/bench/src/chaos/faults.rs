@@ -31,6 +31,8 @@ const FLEET_WIDE: [Target; 9] = {
 };
 const ONE_IN_FLEET_WIDE: usize = 12;
 const ONE_IN_RESTARTS: u8 = 10;
+/// Python needs seconds to start, so its robot is spared all but one in this many strikes.
+const ONE_IN_PYTHON: u8 = 6;
 const POLL: Duration = Duration::from_millis(20);
 /// Asking for the status costs more than a fault, so several go by one answer.
 const STATUS_LIFETIME: Duration = Duration::from_millis(150);
@@ -47,6 +49,8 @@ enum Fault {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Target {
     Robot,
+    /// A fault for a robot that happened to hit the one on the Python kit.
+    Python,
     Proxy,
     Supervisor,
     /// The trail of calls. Its stall begins with a kill of the proxy, since only a new one opens it anew.
@@ -110,6 +114,7 @@ impl<'a> Saboteur<'a> {
             // How often a strike misses depends on timing, and must not change the faults that follow.
             let mut rng = self.rng.fork();
             let next = Instant::now() + Duration::from_millis(rng.u64(..MAX_INTERVAL_MS));
+            let mut hit = target;
             self.until("nothing was left to hit", |this, status, processes| {
                 if rng.u8(..ONE_IN_RESTARTS) == 0 && target == Target::Robot {
                     this.restart(&status.robots[rng.usize(..status.robots.len())].name)?;
@@ -118,9 +123,12 @@ impl<'a> Saboteur<'a> {
                     return this.stall(target, processes, &mut rng);
                 }
                 let victim = rng.choice(this.victims(target, fault, processes));
+                let is_python = victim.is_some_and(|victim| victim.name == children::COUNTING_PYTHON);
+                hit = if is_python { Target::Python } else { target };
+                let victim = victim.filter(|_| !is_python || rng.u8(..ONE_IN_PYTHON) == 0);
                 Ok(victim.is_some_and(|victim| strike(victim, fault, &mut rng)))
             })?;
-            *self.hits.entry((target, fault)).or_default() += 1;
+            *self.hits.entry((hit, fault)).or_default() += 1;
             if self.hits().is_multiple_of(100) {
                 eprintln!("{} faults", self.hits());
             }
@@ -150,6 +158,7 @@ impl<'a> Saboteur<'a> {
         };
         let targets = [
             ("a robot", Target::Robot),
+            ("the Python robot", Target::Python),
             ("the proxy", Target::Proxy),
             ("the supervisor", Target::Supervisor),
             ("the audit", Target::Audit),
@@ -223,7 +232,9 @@ impl<'a> Saboteur<'a> {
         let is_wanted = |process: &Process| match target {
             Target::Supervisor => process.pid == self.fleet.supervisor.pid(),
             Target::Proxy => Some(process.pid) == self.status.proxy.pid(),
-            _ if process.name == children::COUNTING => groups.contains(&process.group),
+            _ if [children::COUNTING, children::COUNTING_PYTHON].contains(&&*process.name) => {
+                groups.contains(&process.group)
+            }
             _ => fault == Fault::Kill && groups.contains(&process.pid),
         };
         processes.iter().filter(|process| is_wanted(process) && !process.is_frozen).collect()

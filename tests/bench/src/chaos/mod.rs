@@ -34,6 +34,8 @@ use crate::report::print_table;
 use crate::{Result, Workbench, block_on};
 
 const ROBOTS: usize = 16;
+/// One more robot, which is on the Python kit.
+const PYTHON: &str = "python";
 const FAULTS: usize = 1000;
 const QUICK_FAULTS: usize = 30;
 const BREACHES_SHOWN: usize = 5;
@@ -105,9 +107,14 @@ fn config(bench: &Workbench, records: &Path) -> Value {
         });
         (name, settings)
     };
+    let mut python = bench.python_robot("counting_robot.py", &[&records.display().to_string(), PYTHON]);
+    for (key, time) in [("call", "1s"), ("health", "3s"), ("stop", "1s"), ("start", "15s")] {
+        python[format!("{key}_timeout")] = time.into();
+    }
+    let robots: Map<_, _> = (0..ROBOTS).map(robot).chain([(PYTHON.to_owned(), python)]).collect();
     // The audit is checked at the end, so it must not drop its oldest lines.
     let limits = json!({"restart_wait": "500ms", "max_audit": "1GiB"});
-    json!({"robots": (0..ROBOTS).map(robot).collect::<Map<_, _>>(), "limits": limits})
+    json!({"robots": robots, "limits": limits})
 }
 
 fn torment(fleet: &Fleet, token: &str, records: &Path, faults: usize, mut rng: Rng) -> Result<Vec<Check>> {
@@ -151,6 +158,11 @@ fn torment(fleet: &Fleet, token: &str, records: &Path, faults: usize, mut rng: R
     footprint::print(&growths);
     if !ledger.has_successes() {
         return Err("no action succeeded, or no stop".into());
+    }
+    let of_python = |is_stop| heard.iter().filter(|it| it.robot == PYTHON && it.is_stop == is_stop).count();
+    println!("The Python robot ran {} actions and {} stops.\n", of_python(false), of_python(true));
+    if of_python(false) == 0 {
+        return Err("the Python robot ran no action".into());
     }
     let of_calls = [ledger.checks(), timeline::checks(&history, &heard), of_audit];
     let of_processes =

@@ -15,6 +15,8 @@ use crate::client::Protocol;
 
 pub(crate) const ECHO: &str = "echo-child";
 pub(crate) const COUNTING: &str = "counting-child";
+/// The name that the process of `counting_robot.py` gives itself.
+pub(crate) const COUNTING_PYTHON: &str = "counting-python";
 /// The counting robot's `stop_tool`. It takes no arguments, and fleet also calls it by itself.
 pub(crate) const HALT: &str = "halt";
 /// A stop that the counting robot declares. It echoes a text, which tells one call from another.

@@ -1,0 +1,1 @@
+"""Drivers for the tests of the kits and of `fleet verify`."""
