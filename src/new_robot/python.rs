@@ -15,8 +15,8 @@ const TEMPLATE: &[(&str, &str)] = files!("template/": "robot.py", "test_robot.py
 const BUILD_FILES: &[(&str, &str)] = files!("": "pyproject.toml", "README.md");
 // Named one by one, since the folder may also hold Python's caches.
 const PACKAGE: &[(&str, &str)] = files!(
-    "fleet_kit/": "__init__.py", "adopted.py", "calls.py", "device.py", "failure.py", "guard.py",
-    "lifeline.py", "lock.py", "logs.py", "manifest.py", "parameters.py", "process.py", "py.typed", "robot.py", "runner.py", "sdk.py",
+    "fleet_kit/": "__init__.py", "adopted.py", "calls.py", "device.py", "failure.py", "forks.py", "guard.py",
+    "lifeline.py", "lock.py", "logs.py", "manifest.py", "parameters.py", "process.py", "py.typed", "replacement.py", "robot.py", "runner.py", "sdk.py",
     "server.py", "state.py", "stdio.py", "tool.py",
 );
 

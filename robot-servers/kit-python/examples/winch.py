@@ -19,7 +19,7 @@ ROPE_M = 10
 
 class Winch:
     def __init__(self, port: str) -> None:
-        self.port = serial.Serial(port, 115200, timeout=1, write_timeout=1, exclusive=True)
+        self.port = serial.Serial(port, 115200, timeout=1, write_timeout=1)
         # Held for one exchange and never for a whole motion, so a stop gets the port within milliseconds.
         self.lock = threading.Lock()
 

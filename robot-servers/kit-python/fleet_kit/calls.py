@@ -22,6 +22,8 @@ class Call:
         self.outcome: Future[Any] = Future()
         self.cancellation: Future[None] = Future()
         self.has_begun = False
+        # Raises a `Failure` if it is too late to begin. A function may have had to wait for its event loop.
+        self.admit: Callable[[], None] = lambda: None
         # The `Failure` that an adopted tool raised, of which its server passes on only the text.
         self.failure: Failure | None = None
         # Threads that an async function has started for this call.

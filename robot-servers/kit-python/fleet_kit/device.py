@@ -32,6 +32,8 @@ class Device:
         self.problem: str | None = None
         # The device may have gone on moving while out of reach, so it is stopped before anything else.
         self.is_stop_owed = False
+        # The owed stop has reached the device and failed there, so a state that shows rest settles it too.
+        self.has_stop_failed = False
 
     def claim(self) -> None:
         """Never tried in the background, which would grab the device while a fleet restarts its driver."""
@@ -57,7 +59,7 @@ class Device:
     def lose(self, generation: int, error: BaseException) -> None:
         with self._opening:
             if self.is_watched and self.is_open and generation == self.generation:
-                self.is_stop_owed = True
+                self.is_stop_owed, self.has_stop_failed = True, False
                 self._note(error)
                 self.close()
 
@@ -72,6 +74,10 @@ class Device:
             log("the device is online")
 
     def offline(self) -> Failure:
+        if self.is_open and self.has_stop_failed:
+            return Failure.not_sent(
+                "the last stop failed, and is repeated until it works; see the robot's log"
+            )
         problem = self.problem or "it is being stopped after a lost link"
         return Failure.not_sent(f"the device is offline ({problem}); check it. It reconnects by itself")
 

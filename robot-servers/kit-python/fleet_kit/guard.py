@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .calls import Call, in_thread
@@ -22,6 +23,8 @@ from .state import StateWatcher
 
 # How long an action waits for its turn. Raising it lets a robot act on an older decision.
 QUEUE_TIMEOUT = 3
+# How long a stop waits for `connect`, in seconds. Some devices take long to boot or to home.
+CONNECT_TIMEOUT = 120
 CHECK_FIRST = "check the robot's state before going on"
 
 Action = Callable[[], Any]
@@ -128,11 +131,12 @@ class Guard:
         while call.is_interrupted and call.workers:
             wait(call.workers.copy())
         with self._changed:
-            call.fail(failure) if failure else call.succeed(result)
             if self._timer:
                 self._timer.cancel()
             self.running = self._timer = None
             self._changed.notify_all()
+        # Outside the lock, since a large result takes time to encode.
+        call.fail(failure) if failure else call.succeed(result)
 
     def _take_turn(self, call: Call, meta: Mapping[str, Any]) -> None:
         def is_next() -> bool:
@@ -154,6 +158,7 @@ class Guard:
             if not self._device.is_open:
                 raise self._device.offline()
             self.running, self.may_be_moving = call, True
+            call.admit = partial(self._admit, call, meta)
 
     def _admit(self, call: Call, meta: Mapping[str, Any]) -> None:
         if call.is_interrupted or self._is_closed:
@@ -197,24 +202,26 @@ class Guard:
                 self._changed.notify_all()
 
     def _send_stop(self, function: Stop) -> Any:
+        """A stop that fails stays owed, unless the device has turned it down."""
         device = self._device
-        with self._bounded():
-            generation = None
-            try:
-                device.open()
-                generation = device.generation
+        try:
+            if not device.is_open:
+                with self._bounded(CONNECT_TIMEOUT, "connect has not returned"):
+                    device.open()
+            with self._bounded(self._limits.rest_timeout, "the stop has not returned"):
                 result = self._runner.run_at_once(function, Call("the stop"))
-            finally:
-                # A stop that the device turns down has still reached it.
-                device.is_stop_owed = not device.is_open or generation != device.generation
-        # Tools that were written without the kit often return their errors.
-        if isinstance(result, Mapping) and result.get("status") == "error":
-            raise Failure.unknown(f"the stop returned {result}")
+            if _is_error(result):
+                raise Failure.unknown(f"the stop returned {result}")
+        except Failure as failure:
+            device.is_stop_owed = device.is_watched and failure.delivery != "refused"
+            device.has_stop_failed = device.is_stop_owed and device.is_open
+            raise
+        device.is_stop_owed, device.has_stop_failed = not device.is_open, False
         return result
 
     @contextmanager
-    def _bounded(self) -> Iterator[None]:
-        timer = self._replace_after(self._limits.rest_timeout, "the stop has not returned")
+    def _bounded(self, seconds: float, fault: str) -> Iterator[None]:
+        timer = self._replace_after(seconds, fault)
         try:
             yield
         finally:
@@ -225,3 +232,10 @@ class Guard:
         timer.daemon = True
         timer.start()
         return timer
+
+
+def _is_error(result: object) -> bool:
+    """Tools that were written without the kit often return their errors."""
+    if isinstance(result, Mapping):
+        return result.get("status") == "error"
+    return any(getattr(result, flag, None) is True for flag in ("isError", "is_error"))

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from .calls import is_done
+from .forks import keep_private
 from .guard import Guard, Latch, Stop
 from .logs import log
 
@@ -114,4 +115,5 @@ def _open(path: str) -> socket.socket:
     finally:
         os.close(folder)
     link.setblocking(False)
+    keep_private(link.fileno())
     return link

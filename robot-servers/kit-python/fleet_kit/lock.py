@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .failure import Failure
+from .forks import keep_private
 from .logs import log
 
 
@@ -42,6 +43,7 @@ class DeviceLocks:
                 f"another process (pid {holder}) already drives {device}; end it, or if it belongs to a "
                 f"fleet, share it through `fleet connect {self._robot}`. Give another device an --address"
             ) from None
+        keep_private(file)
         # A full disk must not keep the robot from starting.
         with suppress(OSError):
             os.ftruncate(file, 0)

@@ -2,8 +2,10 @@
 
 import inspect
 import json
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -33,8 +35,15 @@ class Parameters:
     def __init__(self, tool: str, function: Callable[..., Any]) -> None:
         try:
             signature = inspect.signature(function)
-            hints = get_type_hints(getattr(function, "func", function), include_extras=True)
-        except (NameError, TypeError, ValueError) as error:
+            # The hint of the result is not needed, and may name what is imported only for type checkers.
+            given = {
+                it.name: it.annotation
+                for it in signature.parameters.values()
+                if it.annotation is not it.empty
+            }
+            names = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+            hints = get_type_hints(SimpleNamespace(__annotations__=given), names, include_extras=True)
+        except Exception as error:
             raise UsageError(f"the type hints of {tool} cannot be read: {error}") from None
         for name, parameter in signature.parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -50,6 +59,9 @@ class Parameters:
                 f"the parameter {name} of {tool} has the unsupported type {hints[name]}" if name else error
             )
             raise UsageError(f"{fault}; use {SUPPORTED}") from None
+        for name, schema in self.schema["properties"].items():
+            if mistake := _mistake_in_bounds(hints.get(name), schema):
+                raise UsageError(f"the parameter {name} of {tool} {mistake}")
 
     def read(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Gives the function's keyword arguments, or raises a `Failure` that says what is wrong."""
@@ -91,6 +103,23 @@ def _compile(parameters: list[inspect.Parameter], hints: dict[str, Any]) -> tupl
     collect.__annotations__ = {it.name: it.annotation for it in named}
     adapter: TypeAdapter[Any] = TypeAdapter(collect, config=ConfigDict(allow_inf_nan=False, extra="forbid"))
     return adapter, adapter.json_schema(schema_generator=_Untitled)
+
+
+def _mistake_in_bounds(hint: Any, schema: Mapping[str, Any]) -> str | None:
+    least, most, default = (
+        schema.get("minimum", -math.inf),
+        schema.get("maximum", math.inf),
+        schema.get("default"),
+    )
+    if any(isinstance(it, tuple | list | range) for it in getattr(hint, "__metadata__", ())):
+        return "has bounds that nothing would enforce; write them as between(LEAST, MOST)"
+    if "ge" in schema or ("minimum" in schema and schema.get("type") in ("array", "string")):
+        return "has bounds but is no number; put between() on the numbers in it"
+    if least > most:
+        return "has its bounds in the wrong order"
+    if isinstance(default, int | float) and not least <= default <= most:
+        return "has a default outside its bounds"
+    return None
 
 
 def _is_supported(parameter: inspect.Parameter, hints: dict[str, Any]) -> bool:

@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -18,28 +19,21 @@ from . import adopted, lifeline, logs, sdk
 from .calls import in_thread, is_done
 from .device import Device
 from .failure import Failure
+from .forks import SIGNALS, keep_private
 from .guard import Guard, Limits, Stop
 from .logs import log
 from .manifest import Manifest
+from .replacement import REPLACED, UNCLEAN, replace, stop_timeout
 from .runner import Runner, new_loop
 from .server import Server
 from .state import State, StateWatcher
 from .stdio import Stdio
 
-SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-UNCLEAN = "FLEET_UNCLEAN"
-# The value of `UNCLEAN` in a process that has replaced itself.
-REPLACED = "replaced"
-FIRST_FOLDER = os.getcwd()
 # How long each step of the clean-up may delay the exit of a robot that is at rest.
 DRAIN_TIMEOUT = 1
+OWED_STOP_INTERVAL = 0.5
 # A thread that computes yields this often, in seconds. A stop crosses several threads.
 SWITCH_INTERVAL = 0.001
-
-
-def stop_timeout() -> float:
-    told = os.environ.get("FLEET_STOP_TIMEOUT_MS", "")
-    return int(told) / 1000 if told.isdecimal() else 20
 
 
 class Process:
@@ -55,20 +49,20 @@ class Process:
         """`stops` are the one for an e-stop and the exit, and the one for a cancelled action."""
         self._manifest, self._stdio, self._device, self._rest_timeout = manifest, stdio, device, rest_timeout
         self._stop, halt = stops
-        self._runner = Runner(device)
+        self._runner = Runner(device, cancels_by_anyio=manifest.is_adopted)
         self._state = StateWatcher(device, self._runner, read_state)
         self._guard = Guard(
             device, self._runner, self._state, halt, Limits(stop_timeout(), rest_timeout, replace)
         )
         self._server = Server(manifest, stdio, self._guard, self._runner, device)
-        self._wakeups, self._wake = os.pipe()
+        self._wakeups, self._wake = map(keep_private, os.pipe())
+        self._next_owed_stop = 0.0
         self._reason: str | None = None
         self._has_failed = os.environ.get(UNCLEAN) == REPLACED
 
     def run(self, adopted_server: Any | None) -> NoReturn:
         sys.setswitchinterval(SWITCH_INTERVAL)
         self._catch_signals()
-        self._stdio.connect_sdk(self._server.from_sdk)
         if adopted_server is not None:
             adopted.guard_functions(adopted_server, self._manifest.tools, self._guard, self._runner)
         self._take_device()
@@ -91,8 +85,9 @@ class Process:
         log(f"last state: {json.dumps(standard)}")
         if line:
             line.report_rest(failure)
+        ending = "at rest" if self._device.claimed.is_set() else "the device is left to its driver"
         self._clean_up(serving if adopted_server is not None else None)
-        log(f"error: rest not confirmed: {failure}" if failure else "at rest")
+        log(f"error: rest not confirmed: {failure}" if failure else ending)
         logs.flush()
         # An orderly exit would wait for threads that may never return.
         os._exit(1 if failure or self._has_failed else 0)
@@ -103,6 +98,7 @@ class Process:
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         for number in SIGNALS:
             signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
     def _wait_for_the_end(self) -> None:
         while not self._reason:
@@ -133,6 +129,8 @@ class Process:
         try:
             self._device.claim()
         except Failure as refusal:
+            # It may be a process that the last one left behind, so nothing shows that the device is at rest.
+            self._has_failed |= UNCLEAN in os.environ
             return log(refusal)
         if UNCLEAN in os.environ:
             log("the last process may have left the device moving, so it is stopped")
@@ -140,7 +138,8 @@ class Process:
             self._guard.stop(self._stop)
 
     def _send_owed_stop(self) -> None:
-        if not self._guard.open_stops:
+        if not self._guard.open_stops and time.monotonic() >= self._next_owed_stop:
+            self._next_owed_stop = time.monotonic() + OWED_STOP_INTERVAL
             self._guard.stop(self._stop)
 
     def _read_input(self) -> None:
@@ -161,6 +160,7 @@ class Process:
         about = {"name": "state", "description": "The robot's live state", "mime_type": "application/json"}
         server.resource(self._manifest.state_uri, **about)(state)
         loop = new_loop() if adopted_server is None else self._runner.loop
+        sdk.redirect_stdio(*self._stdio.streams_for_sdk(self._server.from_sdk))
         asyncio.run_coroutine_threadsafe(sdk.serve_stdio(server), loop).result()
         self._close("the MCP connection ended")
 
@@ -169,7 +169,7 @@ class Process:
         guard = self._guard
         if not self._device.claimed.is_set() or not (self._device.is_open or guard.may_be_moving):
             return
-        if guard.stop(self._stop).exception() and guard.may_be_moving:
+        if guard.stop(self._stop).exception() and (guard.may_be_moving or self._state.read().get("moving")):
             if self._manifest.is_adopted:
                 self._server.wait_for_sdk(self._rest_timeout)
             guard.stop(self._stop).result()
@@ -182,18 +182,3 @@ class Process:
         self._stdio.flush(DRAIN_TIMEOUT)
         is_done(in_thread(self._device.close), DRAIN_TIMEOUT)
         is_done(in_thread(atexit._run_exitfuncs), DRAIN_TIMEOUT)
-
-
-def replace(why: str) -> None:
-    """Starts this program again in the same process, which is the only way to end a thread.
-
-    The new one has no input, so it stops the device and exits with status 1. That needs no supervisor.
-    """
-    log(f"error: {why}; replacing the process, to stop the device")
-    logs.flush()
-    try:
-        if os.environ.get(UNCLEAN) != REPLACED:
-            os.chdir(FIRST_FOLDER)
-            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {UNCLEAN: REPLACED})
-    finally:
-        os._exit(1)

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from typing import Any, Generic, NoReturn, TypeVar, cast, overload
 
@@ -17,9 +17,10 @@ from .device import Device
 from .failure import UsageError
 from .logs import log
 from .manifest import Manifest
-from .process import Process, stop_timeout
+from .process import Process
+from .replacement import stop_timeout
 from .stdio import Stdio
-from .tool import Json, Kind, Tool
+from .tool import Json, Kind, Tool, require_callable
 
 D = TypeVar("D")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -106,13 +107,13 @@ class Robot(Generic[D]):
     def action(self, function: F, /) -> F: ...
     @overload
     def action(
-        self, /, *, check: Callable[..., None] | None = None, example: Json | None = None
+        self, /, *, check: Callable[..., object] | None = None, example: Json | None = None
     ) -> Callable[[F], F]: ...
     def action(self, function: Any = None, /, *, check: Any = None, example: Any = None) -> Any:
         """Makes a tool that moves the robot.
 
-        `check` gets the same arguments first, and raises an exception to refuse them. It must not act,
-        since it also answers `fleet/check`. `example` holds the arguments that `fleet verify` uses.
+        `check` gets the same arguments first, and raises an exception or returns `False` to refuse them. It
+        must not act, since it also answers `fleet/check`. `example` holds the arguments for `fleet verify`.
         """
         add = partial(self._add, "action", check=check, example=example)
         return add if function is None else add(function)
@@ -136,16 +137,34 @@ class Robot(Generic[D]):
 
         return add if function is None else add(function)
 
-    def read(self, function: F, /) -> F:
+    @overload
+    def read(self, function: F, /) -> F: ...
+    @overload
+    def read(self, /) -> Callable[[F], F]: ...
+    def read(self, function: Any = None, /) -> Any:
         """Makes a tool that changes nothing, and so may run beside an action."""
-        return self._add("read", function)
+        return self.read if function is None else self._add("read", function)
 
-    def photo(self, function: F, /) -> F:
+    @overload
+    def photo(self, function: F, /) -> F: ...
+    @overload
+    def photo(self, /) -> Callable[[F], F]: ...
+    def photo(self, function: Any = None, /) -> Any:
         """Makes a read that returns the bytes of a JPEG or a PNG."""
-        return self._add("photo", function)
+        return self.photo if function is None else self._add("photo", function)
 
-    def state(self, function: F, /) -> F:
+    @overload
+    def state(self, function: F, /) -> F: ...
+    @overload
+    def state(self, /) -> Callable[[F], F]: ...
+    def state(self, function: Any = None, /) -> Any:
         """Names the function that returns the robot's state as a dict. It is called five times a second."""
+        if function is None:
+            return self.state
+        with _exit_on_mistake():
+            if self._read_state:
+                raise UsageError("this robot has two state functions; return all keys from one")
+            require_callable(function, "the state function")
         self._read_state = function
         return function
 
@@ -187,7 +206,9 @@ class Robot(Generic[D]):
             rest.bind_stop(rest.stop_arguments or {}),
             (self._halt or rest).bind_stop(rest.stop_arguments or {}),
         )
-        Process(manifest, stdio, self._device, bound, self._read_state, self._rest_timeout).run(self._server)
+        process = Process(manifest, stdio, self._device, bound, self._read_state, self._rest_timeout)
+        with _exit_on_mistake():
+            process.run(self._server)
 
     def _add(self, kind: Kind, function: F, **settings: Any) -> F:
         name = getattr(function, "__name__", "").removeprefix(self._prefix)
@@ -204,11 +225,13 @@ class Robot(Generic[D]):
         parser.add_argument(
             "--describe", action="store_true", help="print the metadata and tools as JSON, and exit"
         )
-        parser.add_argument(
-            "--address", default=self.address, help="the device's address, which names its lock"
-        )
+        # A robot may have declared this flag itself.
+        with suppress(argparse.ArgumentError):
+            parser.add_argument(
+                "--address", default=self.address, help="the device's address, which names its lock"
+            )
         self.options = parser.parse_args(arguments)
-        self.address = self.options.address
+        self.address = str(self.options.address or "")
         if self.options.simulate and not (self._simulator or self._is_simulated):
             parser.error("this robot has no simulator; give Robot a simulator=, or leave out --simulate")
 

@@ -4,8 +4,9 @@ import asyncio
 import inspect
 import threading
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import copy_context
 from functools import cached_property, partial
 from typing import Any
@@ -21,8 +22,9 @@ BLOCKED_AFTER = 0.025
 
 
 class Runner:
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, *, cancels_by_anyio: bool) -> None:
+        """An adopted server's tools expect anyio's way of cancelling, which waits for anyio's threads."""
+        self._device, self._cancels_by_anyio = device, cancels_by_anyio
         self.loop = new_loop()
 
     def run(self, function: Callable[[], Any], call: Call) -> Any:
@@ -64,33 +66,47 @@ class Runner:
     def _spare_loop(self) -> asyncio.AbstractEventLoop:
         return new_loop()
 
-    @staticmethod
-    def _run(function: Callable[[], Any], call: Call, loop: asyncio.AbstractEventLoop) -> Any:
+    def _run(self, function: Callable[[], Any], call: Call, loop: asyncio.AbstractEventLoop) -> Any:
         current.set(call)
-        if call.is_interrupted:
-            raise Cancelled
-        call.has_begun = True
-        result = function()
-        if not inspect.isawaitable(result):
-            return result
-        result, error = asyncio.run_coroutine_threadsafe(_await(result, call), loop).result()
+        if not inspect.iscoroutinefunction(function):
+            _begin(call)
+            awaitable = function()
+            if not inspect.isawaitable(awaitable):
+                return awaitable
+            function = partial(_identity, awaitable)
+        result, error = asyncio.run_coroutine_threadsafe(self._await(function, call), loop).result()
         if error:
             raise error
         return result
 
+    async def _await(self, function: Callable[[], Any], call: Call) -> tuple[Any, BaseException | None]:
+        """Returns an error instead of raising it, since a task's `SystemExit` would end the loop."""
+        loop, scope = asyncio.get_running_loop(), None
+        if self._cancels_by_anyio:
+            from anyio import CancelScope
 
-async def _await(awaitable: Awaitable[Any], call: Call) -> tuple[Any, BaseException | None]:
-    """Returns an error instead of raising it, since a task's `SystemExit` would end the loop."""
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    try:
-        if call.is_interrupted:
-            if inspect.iscoroutine(awaitable):
-                awaitable.close()
-            raise Cancelled
-        call.cancellation.add_done_callback(lambda _: task and loop.call_soon_threadsafe(task.cancel))
-        return await awaitable, None
-    except BaseException as error:
-        return None, error
+            scope = CancelScope()
+        target: Any = scope or asyncio.current_task()
+        try:
+            _begin(call)
+            call.cancellation.add_done_callback(lambda _: loop.call_soon_threadsafe(target.cancel))
+            with scope or nullcontext():
+                return await function(), None
+            return None, Cancelled()
+        except BaseException as error:
+            return None, error
+
+
+def _begin(call: Call) -> None:
+    if call.is_interrupted:
+        raise Cancelled
+    if not call.has_begun:
+        call.admit()
+        call.has_begun = True
+
+
+def _identity(value: Any) -> Any:
+    return value
 
 
 class _Executor(ThreadPoolExecutor):

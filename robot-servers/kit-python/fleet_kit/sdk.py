@@ -5,7 +5,9 @@ They are imported late, since that takes seconds on a small computer, and a stop
 
 import asyncio
 import importlib
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any
 
 from .failure import UsageError
@@ -32,7 +34,8 @@ def tools_of(server: Any) -> list[Any]:
         raise UsageError(f"a {type(server).__name__} cannot be adopted; pass a FastMCP or an MCPServer")
     if not _is_fastmcp(server):
         return list(server._tool_manager.list_tools())
-    listing = server.get_tools() if hasattr(server, "get_tools") else server.list_tools()
+    # Middleware would hand out copies.
+    listing = server.get_tools() if hasattr(server, "get_tools") else server.list_tools(run_middleware=False)
     # The calling thread may have a running loop.
     with ThreadPoolExecutor() as thread:
         tools = thread.submit(asyncio.run, listing).result()
@@ -44,11 +47,22 @@ def is_read_only(tool: Any) -> bool:
     return hints is not None and hints.model_dump(by_alias=True).get("readOnlyHint") is True
 
 
-def replace_function(tool: Any, function: Any) -> None:
+def replace_function(server: Any, tool: Any, function: Any) -> None:
     """`function` is async, whatever the old one was."""
+    if hasattr(server, "get_tools"):
+        # In fastmcp 2 the user holds this object, and calls its `fn` from other tools.
+        server.remove_tool(tool.name)
+        server.add_tool(tool.model_copy(update={"fn": function}))
+        return
     tool.fn = function
     if hasattr(tool, "is_async"):
         tool.is_async = True
+
+
+def redirect_stdio(input: object, output: object) -> None:
+    """Gives these to the SDK's transport alone. `sys.stdout` is the user's, who may swap it at any time."""
+    streams = {"stdin": SimpleNamespace(buffer=input), "stdout": SimpleNamespace(buffer=output)}
+    vars(importlib.import_module("mcp.server.stdio"))["sys"] = SimpleNamespace(**vars(sys) | streams)
 
 
 async def serve_stdio(server: Any) -> None:

@@ -55,6 +55,9 @@ class Server:
                 self._subscribers.pop(id, None)
                 if call := self._open.pop(id, None):
                     return self._guard.cancel(call)
+                # The SDK would then not answer, and only its answer shows that the action has returned.
+                if id in self._takers:
+                    return
             case {"method": "resources/subscribe" | "resources/unsubscribe" as method, "id": id} if (
                 params.get("uri") == self._manifest.state_uri
             ):

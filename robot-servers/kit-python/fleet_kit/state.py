@@ -41,13 +41,12 @@ class State(TypedDict, total=False):
 
 
 class StateWatcher:
-    """Only its own thread calls the state function."""
-
     def __init__(self, device: Device, runner: Runner, function: Callable[[], Any] | None) -> None:
         self._device, self._runner, self._function = device, runner, function
         self._changed = threading.Condition()
         self._asked = self._answered = 0
         self._fault: str | None = None
+        self._has_warned = False
         self.latest: dict[str, Any] = {}
 
     def watch(self, send_owed_stop: Callable[[], None]) -> None:
@@ -75,8 +74,11 @@ class StateWatcher:
     def confirm_rest(self, timeout: float) -> None:
         """Raises a `Failure` unless the state, if there is one, stops showing motion."""
         deadline = time.monotonic() + timeout
-        while self._function and self._device.claimed.is_set():
+        while self._function:
             is_fresh = self._refresh(deadline - time.monotonic())
+            # A process that does not drive the device watches it only for its own stop.
+            if not self._device.claimed.is_set():
+                is_fresh, self.latest = True, self._sample(lambda: None)
             if is_fresh and self._fault:
                 raise Failure.unknown(f"the stop was sent, but the state function failed: {self._fault}")
             if is_fresh and self.latest.get("online") is False:
@@ -102,7 +104,7 @@ class StateWatcher:
         device, fault, reading = self._device, None, {}
         try:
             device.open()
-            if not device.is_stop_owed and self._function:
+            if self._function:
                 reading = self._runner.run(self._function, Call())
                 reading = dict(to_jsonable_python(reading, inf_nan_mode="null", fallback=plain))
         except (Failure, TypeError, ValueError) as error:
@@ -110,10 +112,15 @@ class StateWatcher:
         if fault and fault != self._fault:
             log(f"the state function failed, or returned no dict: {fault}")
         self._fault = fault
-        is_online = device.is_open and not device.is_stop_owed
+        if reading and "moving" not in reading and not self._has_warned:
+            self._has_warned = True
+            log('warning: the state has no "moving", so a stop that returns is taken for rest')
+        if device.has_stop_failed and reading.get("moving") is False:
+            device.is_stop_owed = device.has_stop_failed = False
+        is_online = device.is_open and (device.has_stop_failed or not device.is_stop_owed)
         if is_online:
             device.note_online()
-        elif device.is_open:
+        if device.is_open and device.is_stop_owed:
             send_owed_stop()
         return {"online": is_online, "at_ms": time.time_ns() // 1_000_000} | reading
 

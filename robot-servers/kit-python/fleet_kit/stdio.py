@@ -11,24 +11,26 @@ from contextlib import suppress
 from typing import Any
 
 from . import logs
+from .forks import keep_private
 
 MAX_LINE = 16 << 20
 
 
 class Stdio:
     def __init__(self) -> None:
-        self._input, self._output = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+        self._input = open(keep_private(os.dup(0)), "rb")  # noqa: SIM115
+        self._output = open(keep_private(os.dup(1)), "wb")  # noqa: SIM115
         self._to_client: queue.SimpleQueue[bytes | threading.Event] = queue.SimpleQueue()
         self._to_sdk = _Feed()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         # What was printed earlier and is still in the buffer now goes to the log.
         sys.stdout.flush()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True)
 
-    def connect_sdk(self, on_line: Callable[[bytes], None]) -> None:
-        """An SDK uses the `buffer` of each stream, and a `print` or an `input` uses the stream itself."""
-        sys.stdin = _Text(io.BufferedReader(self._to_sdk))
-        sys.stdout = _Text(io.BufferedWriter(_Tap(on_line)))
+    def streams_for_sdk(self, on_line: Callable[[bytes], None]) -> tuple[io.IOBase, io.IOBase]:
+        return io.BufferedReader(self._to_sdk), io.BufferedWriter(_Tap(on_line))
 
     def lines(self) -> Iterator[bytes]:
         """The client's lines. One that the end of input cuts off is dropped, since it must not run."""
@@ -64,20 +66,6 @@ class Stdio:
         done = threading.Event()
         self._to_client.put(done)
         done.wait(timeout)
-
-
-class _Text(io.TextIOBase):
-    encoding = "utf-8"
-
-    def __init__(self, buffer: io.BufferedIOBase) -> None:
-        self.buffer = buffer
-
-    def write(self, text: str) -> int:
-        logs.write(text)
-        return len(text)
-
-    def readline(self, size: int | None = -1, /) -> str:  # type: ignore[override]
-        return ""
 
 
 class _Feed(io.RawIOBase):

@@ -27,7 +27,7 @@ class Tool:
     description: str
     # The arguments that make a call a stop.
     stop_arguments: Json | None = None
-    check: Callable[..., None] | None = None
+    check: Callable[..., object] | None = None
     example: Json | None = None
     # An adopted server's own schema. That server runs such a tool, unless the call is a stop.
     adopted_schema: Json | None = None
@@ -42,12 +42,15 @@ class Tool:
 
     def validate(self) -> None:
         """Raises a `UsageError` for a function that cannot be this tool."""
-        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
+        inner = inspect.unwrap(self.function)
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise UsageError(f"{self.name} is a generator; return its result, and use fleet_kit.progress")
         if self.adopted_schema is None or self.stop_arguments is not None:
             required = set(self.parameters.schema.get("required", ()))
             if self.stop_arguments is not None and (missing := required - self.stop_arguments.keys()):
                 raise UsageError(f"the stop {self.name} needs {', '.join(missing)}; give that a default")
+        if self.check:
+            require_callable(self.check, f"the check of {self.name}", *self.parameters.schema["properties"])
         if self.stop_arguments:
             try:
                 self.parameters.read(self.stop_arguments)
@@ -62,8 +65,8 @@ class Tool:
         """Judges the arguments, and runs nothing."""
         try:
             values = self.parameters.read(arguments)
-            if self.check:
-                self.check(**values)
+            if self.check and self.check(**values) is False:
+                raise ValueError(f"{self.name} does not allow these arguments")
         except Exception as error:
             raise Failure.not_sent(str(error) or repr(error)) from None
         return partial(self.function, **values)
@@ -107,6 +110,13 @@ class Tool:
                     ]
                 }
         raise Failure(f"{self.name} must return the bytes of a JPEG or a PNG")
+
+
+def require_callable(function: Callable[..., Any], role: str, *keywords: str) -> None:
+    try:
+        inspect.signature(function).bind(**dict.fromkeys(keywords))
+    except TypeError as error:
+        raise UsageError(f"{role} must take {' and '.join(keywords) or 'no arguments'}: {error}") from None
 
 
 def failed(failure: Failure, is_read: bool = False) -> Json:

@@ -74,6 +74,10 @@ def go(id: int, meta: dict) -> None:
 
 def leave(reason: str) -> None:
     with changed:
+        if FAULT == "finishes first" and reason == "SIGHUP":
+            os.close(1)
+            os.open(os.devnull, os.O_WRONLY)
+            changed.wait_for(lambda: not running)
         interrupt(list(open_calls), stops_motor=reason != FAULT)
         os.write(2, f"last state: {json.dumps(motor)}\n".encode())
         os._exit(0)
@@ -89,7 +93,9 @@ def hear_lifeline() -> None:
     report({"hello": {"token": os.environ["FLEET_LIFELINE_TOKEN"]}})
     for order in map(json.loads, link.makefile()):
         [(kind, detail)] = order.items()
-        latch.update(count=detail["count"], holds=kind == "estop")
+        latch.update(
+            count=detail["count"], holds=kind == "estop" or (FAULT == "no resume" and latch["holds"])
+        )
         if kind == "estop":
             report("heard")
             interrupt(list(open_calls), stops_motor=FAULT != "e-stop")
@@ -116,6 +122,8 @@ def serve(request: dict) -> None:
         case "tools/call", "go":
             open_calls.append(id)
             threading.Thread(target=go, args=[id, params.get("_meta", {})]).start()
+        case "tools/call", "halt" if FAULT == "strict stop" and params["arguments"]:
+            answer(id, "not_sent")
         case "tools/call", "halt":
             interrupt(list(open_calls), stops_motor=FAULT != "a stop during an action")
             answer(id)

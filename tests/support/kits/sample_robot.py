@@ -6,9 +6,12 @@ Its blocking actions return when the read `release` is called, and then start th
 import asyncio
 import dataclasses
 import enum
+import multiprocessing
 import os
 import subprocess
+import sys
 import threading
+import time
 from typing import Annotated, Literal
 
 from fleet_kit import Failure, Robot, between, cancelled, log, progress, sleep
@@ -16,9 +19,12 @@ from fleet_kit import Failure, Robot, between, cancelled, log, progress, sleep
 print("printed before the start")
 robot = Robot("bot", "A sample.", rest_timeout=float(os.environ.get("REST_TIMEOUT", 10)))
 released, jammed, motor = threading.Semaphore(0), threading.Event(), {"moving": False}
+garbled = threading.Event()
 
 
 def send(command: str) -> None:
+    if command == "stop" and garbled.is_set():
+        raise ValueError("a garbled reply")
     log(f"device: {command}")
     motor["moving"] = command != "stop" or jammed.is_set()
 
@@ -109,11 +115,36 @@ def jam() -> None:
     jammed.set()
 
 
+@robot.read()
+def garble(on: bool) -> None:
+    garbled.set() if on else garbled.clear()
+
+
+@robot.read
+async def hog_the_loop(seconds: float) -> None:
+    log("hogging")
+    time.sleep(seconds)
+
+
+@robot.read
+def fork(ends: bool) -> int | None:
+    child = multiprocessing.get_context("fork").Process(target=lambda: (ready.set(), time.sleep(30)))
+    ready = multiprocessing.Event()
+    child.start()
+    ready.wait()
+    if ends:
+        child.terminate()
+        child.join()
+    return child.exitcode if ends else child.pid
+
+
 @robot.read
 def chatter() -> str:
     print("printed", end="", flush=True)
     os.write(1, b"written")
-    subprocess.run(["sh", "-c", "echo from a child; cat"], check=True)
+    subprocess.run(["sh", "-c", "echo from a child; cat"], stdout=sys.stdout, check=True)
+    sys.stdout.buffer.write(b"as bytes")
+    print()
     return "said"
 
 

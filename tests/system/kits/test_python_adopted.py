@@ -18,7 +18,8 @@ SERVERS = {
     "fastmcp": ("mcp2", "from fastmcp import Context, FastMCP"),
 }
 WINCH = """
-import sys, threading
+import enum, threading
+import anyio
 from contextlib import asynccontextmanager
 
 motor, released = {"speed": 0}, threading.Semaphore(0)
@@ -34,12 +35,19 @@ async def lifespan(_):
 
 server = FastMCP("Lab Winch", lifespan=lifespan)
 
+class Drum(enum.Enum):
+    MAIN = "main"
+
 @server.tool()
-def wind(speed: int) -> str:
+def wind(speed: int, drum: Drum = Drum.MAIN) -> str:
     send(speed)
     released.acquire()
     send(speed + 1)
     return "wound"
+
+@server.tool()
+async def wind_in_a_thread(speed: int) -> str:
+    return await anyio.to_thread.run_sync(wind, speed)
 
 @server.tool()
 async def report(ctx: Context) -> int:
@@ -121,8 +129,10 @@ def command(folder, environment: str, program: str) -> list[str]:
     ]
 
 
-@pytest.mark.parametrize("kind", SERVERS)
-def test_an_adopted_server_stops_during_a_plain_function_and_keeps_the_rest(tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "action"), [*((it, "wind") for it in SERVERS), ("mcp2", "wind_in_a_thread")]
+)
+def test_an_adopted_server_stops_during_blocking_code_and_keeps_the_rest(tmp_path, kind, action):
     environment, imports = SERVERS[kind]
     with Alone(command(tmp_path, environment, imports + WINCH + ADOPT)) as robot:
         assert robot.greeting["capabilities"]["experimental"]["fleet/robot"]["name"] == "Lab Winch"
@@ -134,11 +144,12 @@ def test_an_adopted_server_stops_during_a_plain_function_and_keeps_the_rest(tmp_
         assert "notifications/progress" in [message.get("method") for message in robot.messages()]
         assert failure_of(robot.call("wind", speed="fast"))[0] == "not_sent"
 
-        winding = robot.begin("wind", speed=3)
+        winding = robot.begin(action, speed=3)
         robot.await_commands("3")
         stop = robot.begin("halt")
         robot.await_commands("3", "0")
         assert failure_of(robot.result(winding))[0] == "unknown" and not robot.answer_to(stop)
+        robot.notify("notifications/cancelled", requestId=winding)
         robot.ok("get_status")
         assert text_of(robot.result(stop)) == "halted"
         robot.await_commands("3", "0", "4", "0")
@@ -177,4 +188,6 @@ def test_a_plugin_runs_in_a_fleet(tmp_path):
 def test_a_stop_that_the_server_lacks_is_explained(tmp_path):
     robot = Alone(command(tmp_path, "mcp1", SERVERS["mcp1"][1] + WINCH + ADOPT.replace('"halt"', '"brake"')))
     assert robot.exit_status() == 2
-    assert robot.log == ["error: the server has no tool named 'brake'; it has wind, report, halt, get_status"]
+    assert robot.log == [
+        "error: the server has no tool named 'brake'; it has wind, wind_in_a_thread, report, halt, get_status"
+    ]

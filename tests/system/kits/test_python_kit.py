@@ -1,6 +1,7 @@
 """The Python kit: its stops past blocking code, its parameters, and its answers to mistakes."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -138,6 +139,38 @@ def test_only_an_action_that_may_have_run_is_followed_by_the_stop(robot):
         wait_until(lambda: robot.commands()[-1] == "follow", "the next action is logged")
 
 
+def test_a_stop_that_fails_is_repeated_and_holds_actions_back(robot):
+    robot.begin("bot_glide")
+    robot.await_commands("go")
+    robot.ok("bot_garble", on=True)
+    assert "garbled" in failure_of(robot.call("bot_stop"))[1]
+    assert failure_of(robot.call("bot_follow", points=[]))[0] == "not_sent"
+    robot.ok("bot_garble", on=False)
+    robot.await_commands("go", "stop")
+    wait_until(lambda: not robot.call("bot_follow", points=[])["isError"], "it acts again")
+
+
+def test_an_async_action_that_waited_for_its_loop_is_not_begun_late(robot):
+    robot.begin("bot_hog_the_loop", seconds=1)
+    wait_until(lambda: "hogging" in robot.log, "the loop is blocked")
+    late = robot.call("bot_block_a_thread", _meta={"fleet/deadline": time.time() * 1000 + 100})
+    assert failure_of(late)[0] == "not_sent" and robot.commands() == []
+
+
+def test_a_forked_child_takes_neither_the_robots_signals_nor_its_lock():
+    command = sample()
+    with Alone(command) as first:
+        assert first.ok("bot_fork", ends=True)["structuredContent"] == {"result": -signal.SIGTERM}
+        child = first.ok("bot_fork", ends=False)["structuredContent"]["result"]
+        try:
+            first.process.kill()
+            first.process.wait()
+            with Alone(command, FLEET_UNCLEAN="1") as second:
+                second.await_commands("stop")
+        finally:
+            os.kill(child, signal.SIGKILL)
+
+
 def test_a_second_driver_may_only_stop():
     command = sample()
     with Alone(command) as first, Alone(command) as second:
@@ -238,13 +271,19 @@ STOP = "@robot.stop\ndef stop(): pass\n"
         (STOP + "@robot.action\ndef go(to: 'Missing'): pass", [], "hints of bot_go cannot be read"),
         (STOP + "@robot.action\ndef go(*steps: int): pass", [], "give each parameter a name"),
         (STOP + "@robot.action\ndef go(): yield", [], "bot_go is a generator"),
+        (STOP + "@robot.action\ndef go(v: Annotated[int, (0, 1)]): pass", [], "write them as between"),
+        (STOP + "@robot.action\ndef go(v: Annotated[int, between(1, 0)]): pass", [], "wrong order"),
+        (STOP + "@robot.action\ndef go(v: Annotated[int, between(1, 2)] = 0): pass", [], "default outside"),
+        (STOP + "@robot.action\ndef go(v: Annotated[list[int], between(1, 2)]): pass", [], "is no number"),
+        (STOP + "@robot.action(check=lambda: 1)\ndef go(v: int): pass", [], "check of bot_go must take v"),
+        (STOP + "robot.state(lambda device: {})", [], "must take no arguments"),
         (STOP + STOP, [], "a name of its own"),
         (STOP, ["--simulate"], "this robot has no simulator"),
         (STOP, ["--simulat"], "unrecognized arguments"),
     ],
 )
 def test_a_mistake_is_explained_at_the_start(code, flags, words):
-    program = f"from fleet_kit import Robot\nrobot = Robot('bot')\n{code}\nrobot.run()"
+    program = f"from typing import *\nfrom fleet_kit import *\nrobot = Robot('bot')\n{code}\nrobot.run()"
     command = [sample()[0], "-c", program, *flags]
     environment = base_environment() | WITH_THE_KIT
     run = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
