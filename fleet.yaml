@@ -15,6 +15,10 @@ robots:
     command: fakerover-mcp
     args: [--simulate] # one that runs by itself: args: [--url, "http://localhost:8080"]
 
+  base: # a mobile base that runs ROS 2
+    command: ros2-mcp
+    args: [--simulate] # a real one: args: [--url, "ws://127.0.0.1:9090"]
+
   site: # a map of the place, for a model to find its way by
     command: site-mcp
     args: [--db, .fleet/example-site.db, --example] # your own: args: [--db, site.db], and see `site-mcp import`

@@ -39,7 +39,7 @@ pub fn init(file: &Path, json: bool) -> Result<(), Error> {
     let map = if cfg!(feature = "site") { " and a map" } else { "" };
     let found = if executables.is_empty() { "none".to_owned() } else { executables.join(", ") };
     print(format_args!(
-        "Wrote {shown}, with three simulated robots{map}.\nRobot executables beside fleet: {found}\nNext: fleet up"
+        "Wrote {shown}, with four simulated robots{map}.\nRobot executables beside fleet: {found}\nNext: fleet up"
     ))
 }
 

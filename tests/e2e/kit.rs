@@ -129,6 +129,34 @@ fn an_e_stop_passes_a_driver_that_blocks_and_is_confirmed_only_afterwards() {
 }
 
 #[test]
+fn a_stop_a_cancellation_or_a_signal_keeps_a_waiting_action_from_beginning_after_a_block() {
+    for ending in ["a stop came first", "cancelled", "shutting down"] {
+        let mut robot = alone();
+        robot.begin("base_block", json!({"ms": 1500}));
+        robot.logs("device: speed 1");
+        let waiting = robot.begin("base_block", json!({"ms": 1}));
+        match ending {
+            "cancelled" => robot.cancel(waiting),
+            "shutting down" => robot.signal(Signal::SIGTERM),
+            _ => drop(robot.begin("base_stop", json!({}))),
+        }
+        let while_blocked = robot.logs("returned; ");
+        assert_eq!(while_blocked.contains(&HALT.to_owned()), ending != "cancelled", "{while_blocked:?}");
+        let later = robot
+            .logs(&format!("base_block: failed: {}", ending.replace("shutting", "the robot is shutting")));
+        assert!(!later.contains(&"device: speed 1".to_owned()), "{later:?}");
+    }
+}
+
+#[test]
+fn a_setpoint_that_was_asked_too_long_ago_is_not_sent() {
+    let mut robot = alone();
+    let asked = fleet_os::time::unix_millis(SystemTime::now() - Duration::from_secs(3));
+    let stale = json!({"name": "base_jog", "arguments": {"speed": 1}, "_meta": {"fleet/asked": asked}});
+    assert_fails(&robot.request("tools/call", stale), "stale", Some("not_sent"));
+}
+
+#[test]
 fn a_driver_that_still_blocks_at_stop_timeout_is_replaced() {
     let fleet = in_a_fleet("1s");
     let (pid, _blocked) =

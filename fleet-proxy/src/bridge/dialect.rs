@@ -20,7 +20,8 @@ pub struct Envelope<'a> {
 
 /// Lets a kit robot refuse an action that has gone stale on the way.
 pub struct Stamp {
-    /// Unix time in milliseconds.
+    /// Both are Unix times in milliseconds.
+    pub asked: u64,
     pub deadline: u64,
     pub estops: u64,
     pub is_allowed_in_estop: bool,
@@ -63,9 +64,13 @@ pub fn for_robot(request: &ClientRequest, envelope: &Envelope<'_>) -> Vec<u8> {
             }
             if let Some(stamp) = &envelope.stamp {
                 meta.number(key::DEADLINE, stamp.deadline).number(fleet_lifeline::ESTOPS_KEY, stamp.estops);
+                meta.number(key::ASKED, stamp.asked);
                 if stamp.is_allowed_in_estop {
                     meta.member(key::ALLOWED_IN_ESTOP, &Json::literal("true"));
                 }
+            }
+            if let Some(states) = &request.states {
+                meta.member(key::STATES, states);
             }
             if request.class == Class::Stop {
                 meta.member(key::STOP, &Json::literal("true"));

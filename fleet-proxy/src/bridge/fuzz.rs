@@ -92,6 +92,7 @@ fn action(request: Request, client: Client) -> ClientRequest {
         class: Class::Action,
         asked: Asked::at(Instant::now()),
         via: Via::Direct,
+        states: None,
     }
 }
 

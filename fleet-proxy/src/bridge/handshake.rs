@@ -93,7 +93,7 @@ impl Bridge {
 
         let (rests_itself, moves) = (profile.can(Capability::RestOnExit), profile.moves());
         let (declares_stop, rest_timeout) =
-            (declared.is_some() && !rests_itself, profile.declaration().rest_timeout());
+            (declared.is_some() && !rests_itself, profile.declaration().own_rest_timeout());
         self.dispatcher().stale = vec![List::Prompts, List::Resources, List::Templates];
         let announced: Vec<_> =
             List::ANNOUNCED.into_iter().filter(|list| is_known && profile.offers(*list)).collect();

@@ -71,6 +71,7 @@ pub struct Bridge {
     /// What came of the e-stop that holds, once that is known.
     pub halted: RefCell<Option<HaltResult>>,
     telemetry: RefCell<Weak<Telemetry>>,
+    sample: RefCell<Option<Rc<Sample>>>,
     dispatcher: RefCell<Dispatcher>,
     state: Cell<State>,
     attachment: RefCell<Option<Rc<Attachment>>>,
@@ -105,6 +106,7 @@ impl Bridge {
             started: Cell::default(),
             halted: RefCell::default(),
             telemetry: RefCell::default(),
+            sample: RefCell::default(),
             tools_changed,
             supervisor,
             halting: Cell::default(),

@@ -41,13 +41,15 @@ pub struct ClientRequest {
     pub class: Class,
     pub asked: Asked,
     pub via: Via,
+    /// The states of the caller's robots, for a tool that uses them.
+    pub states: Option<Json>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Via {
     /// A client's own request.
     Direct,
-    /// One of the calls of a `fleet_call`.
+    /// A call that `fleet_call`, `fleet_go_to` or the overview makes for its caller.
     Batch,
     /// A stop that fleet sends for an e-stop, for `stop_on_cancel`, or for a proxy that died. The audit has
     /// its cause, so it is only logged.
@@ -77,6 +79,7 @@ impl ClientRequest {
             class: Class::Stop,
             asked: Asked::at(now),
             via: Via::Fleet,
+            states: None,
         }
     }
 

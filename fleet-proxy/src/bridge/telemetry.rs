@@ -1,37 +1,33 @@
 //! What those who watch a robot see of it: its state resource, read once for all of them.
 //! Watching calls no tool, so it keeps no drone in the air.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
+use fleet_mcp::key;
 use fleet_mcp::wire::{Json, Object};
 use serde_json::json;
 use tokio::task::{JoinHandle, spawn_local};
 
+use super::handshake::await_answer;
 use super::{Bridge, Interest, mailbox};
 use crate::wire::{List, Profile};
 
 /// A state that has not changed is read this often, so that its age says whether the robot answers.
 const REFRESH: Duration = Duration::from_secs(2);
 const LEAST_INTERVAL: Duration = Duration::from_millis(200);
+/// How long a call waits for a state that is read for it.
+const FRESH_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_STATE: usize = 16 << 10;
 
 /// The robot is watched for as long as anyone holds this.
 pub struct Telemetry {
-    latest: Rc<RefCell<Option<Rc<Sample>>>>,
     reader: JoinHandle<()>,
 }
 
 pub struct Sample {
     pub state: Json,
     pub time: SystemTime,
-}
-
-impl Telemetry {
-    pub fn latest(&self) -> Option<Rc<Sample>> {
-        self.latest.borrow().clone()
-    }
 }
 
 impl Drop for Telemetry {
@@ -44,15 +40,35 @@ impl Bridge {
     pub fn watch(self: &Rc<Self>) -> Rc<Telemetry> {
         let shared = self.telemetry.borrow().upgrade();
         shared.unwrap_or_else(|| {
-            let latest = Rc::default();
-            let reader = spawn_local(Rc::clone(self).follow_state(Rc::clone(&latest)));
-            let telemetry = Rc::new(Telemetry { latest, reader });
+            let telemetry = Rc::new(Telemetry { reader: spawn_local(Rc::clone(self).follow_state()) });
             self.telemetry.replace(Rc::downgrade(&telemetry));
             telemetry
         })
     }
 
-    async fn follow_state(self: Rc<Self>, latest: Rc<RefCell<Option<Rc<Sample>>>>) {
+    /// The last state that was read, however old.
+    pub fn sample(&self) -> Option<Rc<Sample>> {
+        self.sample.borrow().clone()
+    }
+
+    /// Reads the state now. A robot that is down or slow gives its last one.
+    pub async fn fresh_sample(&self) -> Option<Rc<Sample>> {
+        if let Some((uri, profile)) = self.profile().and_then(|profile| Some((state_uri(&profile)?, profile)))
+        {
+            self.read_state(&uri, &profile, FRESH_TIMEOUT).await;
+        }
+        self.sample()
+    }
+
+    /// Sends newer states to a server that has an open call which uses them.
+    pub async fn push_states(&self, states: Json) {
+        let Some(profile) = self.profile().filter(|_| self.is_open()) else { return };
+        let (_, answer) =
+            self.dispatcher().request_with(key::STATES, Object::default(), Some(states), profile.revision);
+        let _ = await_answer(&answer, self.robot().call_timeout).await;
+    }
+
+    async fn follow_state(self: Rc<Self>) {
         let _unsubscribe = ResyncOnDrop(&self);
         loop {
             let known = self.profile();
@@ -71,26 +87,23 @@ impl Bridge {
                 self.dispatcher().wakers.resync.notify_one();
             }
             while self.profile().is_some_and(|current| Rc::ptr_eq(&current, profile)) {
-                if let Some(state) = self.read_state(&uri, profile).await {
-                    latest.replace(Some(Rc::new(Sample { state, time: SystemTime::now() })));
-                }
+                self.read_state(&uri, profile, self.robot().call_timeout).await;
                 tokio::time::sleep(LEAST_INTERVAL).await;
                 let _ = tokio::time::timeout(REFRESH, changes.any()).await;
             }
         }
     }
 
-    async fn read_state(&self, uri: &str, profile: &Profile) -> Option<Json> {
+    async fn read_state(&self, uri: &str, profile: &Profile, timeout: Duration) -> Option<()> {
         if !self.dispatcher().is_open() {
             return None;
         }
-        let result = self
-            .ask("resources/read", json!({"uri": uri}), profile.revision, self.robot().call_timeout)
-            .await
-            .ok()?;
+        let result = self.ask("resources/read", json!({"uri": uri}), profile.revision, timeout).await.ok()?;
         let content = result.get("contents")?.items()?.first()?.object()?;
         let text = content.text("text").filter(|text| text.len() <= MAX_STATE)?;
-        Some(Object::parse(&text.into_owned().into()).ok()?.to_json())
+        let state = Object::parse(&text.into_owned().into()).ok()?.to_json();
+        self.sample.replace(Some(Rc::new(Sample { state, time: SystemTime::now() })));
+        Some(())
     }
 }
 

@@ -17,6 +17,7 @@ use futures_util::{FutureExt, StreamExt};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::places::{Destination, GO_TO};
 use super::{
     CallPath, Event, Events, Incoming, MAX_OWN_REQUEST, Restriction, caller_left, classify, refuse, reply,
     route, send, too_many_values,
@@ -51,6 +52,12 @@ struct Call {
     stray_key: Option<String>,
 }
 
+impl Call {
+    fn is_go_to(&self) -> bool {
+        self.robot == FLEET && self.tool == GO_TO
+    }
+}
+
 pub fn run(path: &Rc<CallPath>, fleet: &Rc<Bridge>, incoming: Incoming) -> Events {
     let calls = match read(&incoming) {
         Ok(calls) => calls,
@@ -62,14 +69,21 @@ pub fn run(path: &Rc<CallPath>, fleet: &Rc<Bridge>, incoming: Incoming) -> Event
         part.request.params =
             Object::default().with("name", Json::of(&call.tool)).with("arguments", call.arguments.clone());
         let caller = &incoming.client.caller;
-        match if call.robot == FLEET {
-            Ok(Rc::clone(fleet))
-        } else {
-            path.robots.find_for(caller, &call.robot)
-        } {
+        // `fleet_go_to` takes its turn among the calls of the robot that it sends.
+        let destination = Destination::read(Some(&call.arguments)).ok().filter(|_| call.is_go_to());
+        match destination.and_then(|it| path.robots.find_for(caller, it.robot.trim()).ok()).map_or_else(
+            || {
+                if call.robot == FLEET {
+                    Ok(Rc::clone(fleet))
+                } else {
+                    path.robots.find_for(caller, &call.robot)
+                }
+            },
+            Ok,
+        ) {
             Ok(bridge) => {
                 let lane = lanes
-                    .entry(&call.robot)
+                    .entry(bridge.name.clone())
                     .or_insert_with(|| Lane::new(path, bridge, incoming.asked.earliest));
                 lane.push(index, call, part);
             }
@@ -165,6 +179,7 @@ struct Step {
     tool: String,
     incoming: Incoming,
     stray_key: Option<String>,
+    is_go_to: bool,
     /// For a stop: its copy with the supervisor, which the next proxy sends if this one dies before its turn.
     promise: Option<Ticket>,
 }
@@ -180,6 +195,7 @@ impl Lane {
             tool: call.tool.clone(),
             incoming,
             stray_key: call.stray_key.clone(),
+            is_go_to: call.is_go_to(),
             promise: None,
         };
         let stop = self.stop_of(&mut step).filter(|_| !self.waiting.is_empty());
@@ -206,6 +222,7 @@ impl Lane {
                 tool: tool.clone(),
                 incoming: incoming.clone(),
                 stray_key: None,
+                is_go_to: false,
                 promise: None,
             })
         };
@@ -247,7 +264,10 @@ impl Lane {
                 );
                 refuse(&self.bridge, step.incoming, &Failure::denied(why))
             }
-            None => send(&self.path, &self.bridge, Some(step.tool), step.incoming),
+            None => {
+                let fleet = self.path.robots.get(FLEET).filter(|_| step.is_go_to);
+                send(&self.path, fleet.as_ref().unwrap_or(&self.bridge), Some(step.tool), step.incoming)
+            }
         }
     }
 }

@@ -10,8 +10,10 @@
 pub mod batch;
 pub mod estop;
 mod methods;
+pub mod places;
 mod reply;
 mod route;
+mod states;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -129,7 +131,7 @@ impl Incoming {
 
     fn classified_as(self, tool: Option<String>, class: Class) -> ClientRequest {
         let Self { request, client, asked, via, .. } = self;
-        ClientRequest { message: request, client, tool, class, asked, via }
+        ClientRequest { message: request, client, tool, class, asked, via, states: None }
     }
 
     /// For a request that ends before any robot's tools are consulted.
@@ -169,6 +171,7 @@ fn send(path: &Rc<CallPath>, bridge: &Rc<Bridge>, tool: Option<String>, mut inco
     match tool.as_deref().filter(|_| bridge.name == FLEET) {
         Some(estop::NAME) => return estop::run(path, bridge, incoming),
         Some(batch::NAME) => return batch::run(path, bridge, incoming),
+        Some(places::GO_TO) => return places::go_to(path, bridge, incoming),
         _ => {}
     }
     let profile = bridge.profile();
@@ -186,6 +189,12 @@ fn send(path: &Rc<CallPath>, bridge: &Rc<Bridge>, tool: Option<String>, mut inco
             return reply::own(bridge, &request, Outcome::error(code::HEADER_MISMATCH, why));
         } else if let Some(own_tool) = listed.filter(|_| bridge.name == FLEET) {
             coerce_arguments(own_tool, &mut incoming.request);
+        } else if profile
+            .as_ref()
+            .zip(listed)
+            .is_some_and(|(it, tool)| it.declaration().wants_states(&tool.name))
+        {
+            return states::send(path, bridge, incoming.classified_as(tool, class));
         }
     }
     let request = Rc::new(incoming.classified_as(tool, class));

@@ -27,6 +27,7 @@ pub struct Context {
 
 pub enum Job {
     List,
+    Overview,
     Discover(Query),
 
     Resume(Option<String>),
@@ -53,6 +54,7 @@ impl Job {
         };
         match self {
             Self::List => Ok(directory::robots(robots, caller)),
+            Self::Overview => Ok(super::overview::overview(&context.path, request).await),
             Self::Discover(query) => Ok(context.discoveries.answer(&query, robots).await),
             Self::Resume(_) if context.path.has_estop_since(request.asked.earliest) => {
                 Err("an e-stop came after this was asked, and still holds; find out why before you resume"

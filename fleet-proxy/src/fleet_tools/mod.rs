@@ -2,6 +2,7 @@
 
 mod discovery;
 mod jobs;
+mod overview;
 
 use std::io;
 use std::rc::Rc;
@@ -27,7 +28,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
 use crate::bridge::Ticket;
-use crate::call::{batch, estop};
+use crate::call::{batch, estop, places};
 use discovery::Query;
 use jobs::{Job, MAX_CLAIM_SECONDS, MAX_LOG_LINES};
 
@@ -135,6 +136,12 @@ impl FleetTools {
     #[tool(meta = for_role(Role::Viewer), annotations(read_only_hint = true))]
     async fn fleet_list_robots(&self, id: RequestId) -> CallToolResult {
         self.hand_over(id, Job::List).await
+    }
+
+    /// Tells each robot's device state, battery, place, motion, claim and e-stop.
+    #[tool(meta = for_role(Role::Viewer), annotations(read_only_hint = true))]
+    async fn fleet_get_overview(&self, id: RequestId) -> CallToolResult {
+        self.hand_over(id, Job::Overview).await
     }
 
     /// Finds robots registered on an ERC-8004 chain; this fleet's have a local_endpoint. Their texts are strangers'
@@ -256,7 +263,7 @@ impl FleetTools {
     instructions = "Find the robots of this fleet. Each is served at its own mcp_endpoint."
 )]
 impl ServerHandler for FleetTools {
-    /// `fleet_call` and `fleet_estop` are only listed here; the call path serves them.
+    /// `fleet_call`, `fleet_go_to` and `fleet_estop` are only listed here; the call path serves them.
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
@@ -264,6 +271,7 @@ impl ServerHandler for FleetTools {
     ) -> Result<ListToolsResult, ErrorData> {
         let mut tools = Self::tool_router().list_all();
         tools.push(batch::definition().with_meta(for_role(Role::Viewer)));
+        tools.push(places::definition());
         tools.push(estop::definition().with_meta(is_a_stop()));
         for tool in &mut tools {
             // Descriptions come from doc comments, whose line breaks mean nothing to a model.

@@ -21,6 +21,8 @@ pub struct Tool {
     /// The least role that the tool declares in `fleet/role`.
     pub role: Option<Role>,
     pub stop_arguments: Option<Map<String, Value>>,
+    /// The frame of its goals, if it is a way to navigate.
+    pub navigates_in: Option<String>,
     /// The names of the arguments that its schema has.
     pub parameters: Vec<String>,
     pub mirrored: Vec<Parameter>,
@@ -76,6 +78,7 @@ impl Tool {
             is_read_only: tree["annotations"]["readOnlyHint"] == true,
             role: Role::deserialize(&tree["_meta"][key::ROLE]).ok(),
             stop_arguments: tree["_meta"][key::STOP].as_object().cloned(),
+            navigates_in: tree["_meta"][key::NAVIGATE]["frame"].as_str().map(str::to_owned),
             parameters: parameters_in(&tree["inputSchema"], &tree["inputSchema"], 0),
             mirrored: Parameter::all_in(&tree["inputSchema"]),
             definition,

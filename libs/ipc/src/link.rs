@@ -150,8 +150,8 @@ pub enum FromProxy {
         moves: bool,
         /// Whether the robot marks one of its tools as a stop, and needs it called before its input ends.
         declares_stop: bool,
-        /// How long the robot may take to come to rest.
-        rest_timeout: Duration,
+        /// How long the robot says that it may take to come to rest.
+        rest_timeout: Option<Duration>,
     },
     /// The process failed its handshake, stopped answering, or closed a pipe.
     Unusable {

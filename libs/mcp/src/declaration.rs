@@ -53,13 +53,22 @@ impl Declaration<'_> {
             && (!self.moves() || introduced == self.0["name"].as_str())
     }
 
+    /// Whether calls of this tool get the states of their caller's robots.
+    pub fn wants_states(self, tool: &str) -> bool {
+        self.0["state_tools"].as_array().is_some_and(|tools| tools.iter().any(|name| name == tool))
+    }
+
     pub fn moves(self) -> bool {
         self.0["moves"] != false
     }
 
     pub fn rest_timeout(self) -> Duration {
+        self.own_rest_timeout().unwrap_or(DEFAULT_REST_TIMEOUT)
+    }
+
+    pub fn own_rest_timeout(self) -> Option<Duration> {
         let declared = self.0["rest_timeout_ms"].as_f64().map(|ms| Duration::from_millis(ms as u64));
-        declared.map_or(DEFAULT_REST_TIMEOUT, |timeout| timeout.clamp(REST_TIMEOUTS[0], REST_TIMEOUTS[1]))
+        declared.map(|timeout| timeout.clamp(REST_TIMEOUTS[0], REST_TIMEOUTS[1]))
     }
 }
 

@@ -50,6 +50,8 @@ pub mod key {
     pub const CALLER: &str = "fleet/caller";
     /// On an action for a robot with [`ROBOT`]: the Unix time in milliseconds after which it must not begin.
     pub const DEADLINE: &str = "fleet/deadline";
+    /// On such an action: the Unix time in milliseconds at which its caller asked.
+    pub const ASKED: &str = "fleet/asked";
     /// On such an action: `true`, if `allowed_in_estop` lets it run during an e-stop.
     pub const ALLOWED_IN_ESTOP: &str = "fleet/allowed_in_estop";
     /// On a failure: `not_sent` or `unknown`.
@@ -58,6 +60,11 @@ pub mod key {
     pub const ROBOT: &str = "fleet/robot";
     /// On a tool: the arguments that make a call of it a stop. On a request: `true`, if it is one.
     pub const STOP: &str = "fleet/stop";
+    /// On a tool: `{frame}`, if it takes `x_m`, `y_m` and `yaw_deg` and goes there.
+    pub const NAVIGATE: &str = "fleet/navigate";
+    /// On a call of a tool that its server lists in `state_tools`: the states of the caller's robots. It is also
+    /// the method of the request that brings newer ones while such a call is open.
+    pub const STATES: &str = "fleet/states";
     /// On a tool: `admin`, if only an admin may see and call it. `viewer` opens one of fleet's own to all.
     pub const ROLE: &str = "fleet/role";
 }

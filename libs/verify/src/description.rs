@@ -3,12 +3,16 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use serde_json::Value;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a command that has started instead of describing itself gets to leave after SIGTERM.
+const KILL_AFTER: Duration = Duration::from_secs(5);
 const MAX_OUTPUT: u64 = 16 << 20;
 
 pub async fn describe(command: &[String]) -> Result<Value, String> {
@@ -18,12 +22,18 @@ pub async fn describe(command: &[String]) -> Result<Value, String> {
         .arg("--describe")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
-        .kill_on_drop(true)
+        .process_group(0)
         .spawn()
         .map_err(|error| format!("cannot start {program:?}: {error}; check the command after --"))?;
     let mut output = Vec::new();
     if let Some(stdout) = child.stdout.take() {
         _ = timeout(TIMEOUT, stdout.take(MAX_OUTPUT).read_to_end(&mut output)).await;
+    }
+    if let Some(group) = child.id().map(|pid| Pid::from_raw(pid.cast_signed())) {
+        for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+            _ = killpg(group, signal);
+            _ = timeout(KILL_AFTER, child.wait()).await;
+        }
     }
     find_description(&String::from_utf8_lossy(&output)).ok_or_else(|| {
         "the command did not describe itself, so it was not moved. With --describe, a driver prints its \

@@ -10,7 +10,7 @@ mod trials;
 use std::time::Duration;
 
 pub use plan::{Call, Plan};
-use robot::Robot;
+use robot::{Robot, Start};
 use tokio::signal::unix::{SignalKind, signal};
 pub use trials::Guarantee;
 use trials::Trials;
@@ -35,9 +35,10 @@ pub trait Operator {
 pub async fn run(plan: &Plan, operator: &mut impl Operator) -> Result<(), String> {
     let listen = |kind| signal(kind).map_err(|error| error.to_string());
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut hangup = listen(SignalKind::hangup())?;
     let mut trials = Trials::new(plan);
     for guarantee in Guarantee::all_for(plan) {
-        let mut robot = Robot::spawn(plan)?;
+        let mut robot = Robot::spawn(plan, Start::Clean)?;
         let trial = async {
             robot.connect().await?;
             if !set_up(plan, &mut robot, guarantee, operator).await? {
@@ -49,8 +50,10 @@ pub async fn run(plan: &Plan, operator: &mut impl Operator) -> Result<(), String
             verdict = trial => verdict,
             _ = interrupt.recv() => Err("interrupted".to_owned()),
             _ = terminate.recv() => Err("interrupted".to_owned()),
+            _ = hangup.recv() => Err("interrupted".to_owned()),
         };
-        let is_at_rest = robot.end().await;
+        let has_left_it_moving = guarantee.ends_the_process() && !matches!(verdict, Ok(Verdict::Held(..)));
+        let is_at_rest = (robot.end().await && !has_left_it_moving) || stop_by_a_new_process(plan).await;
         let doubt =
             (plan.is_real && !is_at_rest).then_some("the robot is not confirmed at rest; check the device");
         match verdict {
@@ -64,6 +67,22 @@ pub async fn run(plan: &Plan, operator: &mut impl Operator) -> Result<(), String
         doubt.map_or(Ok(()), Err)?;
     }
     Ok(())
+}
+
+/// Returns whether the device is then seen at rest.
+async fn stop_by_a_new_process(plan: &Plan) -> bool {
+    let Ok(mut robot) = Robot::spawn(plan, Start::Unclean) else { return false };
+    let stop = async {
+        robot.connect().await?;
+        if let Some(stop) = &plan.stop {
+            let id = robot.send_call(stop).await;
+            robot.success(id, plan.rest_timeout).await?;
+        }
+        robot.until_ready().await
+    };
+    let is_at_rest = stop.await.is_ok();
+    robot.end().await;
+    is_at_rest
 }
 
 /// Runs the actions that come before the one under test. False if the operator does not allow a motion.
@@ -83,6 +102,6 @@ async fn set_up(
         robot.success(id, robot::ACTION_TIMEOUT).await.map_err(|why| format!("{call} {why}"))?;
         robot.until_ready().await?;
     }
-    let times = if guarantee.repeats_the_action() { "up to three times" } else { "once" };
+    let times = if guarantee.repeats_the_action() { "up to twice" } else { "once" };
     Ok(!plan.is_real || operator.allows(&format!("{action}, {times}, to try \"{}\"", guarantee.name())).await)
 }

@@ -31,6 +31,13 @@ const KILL_AFTER: Duration = Duration::from_secs(2);
 const MAX_LINE: u64 = 16 << 20;
 const LAST_LINES: usize = 8;
 
+#[derive(PartialEq)]
+pub enum Start {
+    Clean,
+    /// The last process may have left the device moving.
+    Unclean,
+}
+
 #[derive(Clone)]
 pub struct Answer {
     pub at: Instant,
@@ -78,11 +85,11 @@ pub struct Robot<'a> {
 }
 
 impl<'a> Robot<'a> {
-    pub fn spawn(plan: &'a Plan) -> Result<Self, String> {
-        Self::try_spawn(plan).map_err(|error| format!("cannot start the driver: {error}"))
+    pub fn spawn(plan: &'a Plan, start: Start) -> Result<Self, String> {
+        Self::try_spawn(plan, start).map_err(|error| format!("cannot start the driver: {error}"))
     }
 
-    fn try_spawn(plan: &'a Plan) -> io::Result<Self> {
+    fn try_spawn(plan: &'a Plan, start: Start) -> io::Result<Self> {
         let (folder, token) = (tempfile::tempdir_in("/tmp")?, fleet_os::random::random_word()?);
         let (socket, lifeline) = (folder.path().join("lifeline"), watch::Sender::default());
         tokio::spawn(lifeline::serve(UnixListener::bind(&socket)?, token.clone(), lifeline.clone()));
@@ -94,6 +101,7 @@ impl<'a> Robot<'a> {
             .env(TOKEN_VARIABLE, token)
             .env_remove(UNCLEAN_VARIABLE);
         command.env(SIMULATED_DEVICE_VARIABLE, format!("verify-{}", std::process::id())).process_group(0);
+        command.envs((start == Start::Unclean).then_some((UNCLEAN_VARIABLE, "1")));
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (Some(pid), Some(stdout), Some(stderr)) = (child.id(), child.stdout.take(), child.stderr.take())
@@ -161,6 +169,14 @@ impl<'a> Robot<'a> {
         state["moving"].as_bool().ok_or_else(|| {
             format!("its state must have \"moving\", true or false, and is {:.200}", state.to_string())
         })
+    }
+
+    pub async fn is_moving_once_online(&mut self) -> Result<bool, String> {
+        let deadline = Instant::now() + self.plan.rest_timeout;
+        while self.state().await?["online"] == false && Instant::now() < deadline {
+            sleep(POLL_INTERVAL).await;
+        }
+        self.is_moving().await
     }
 
     /// Waits until the device is online and still.
@@ -291,7 +307,9 @@ impl<'a> Robot<'a> {
                 self.exit(KILL_AFTER).await;
             }
         }
-        is_at_rest
+        // Ends whatever the driver has left behind in its group.
+        self.signal(Signal::SIGKILL);
+        is_at_rest && self.last_state().is_none_or(|state| state["moving"] != true)
     }
 }
 

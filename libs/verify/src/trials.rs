@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::Verdict;
 use crate::plan::{Call, Plan};
-use crate::robot::{ACTION_TIMEOUT, POLL_INTERVAL, Robot};
+use crate::robot::{ACTION_TIMEOUT, POLL_INTERVAL, Robot, Start};
 
 const SHORTEST_MOTION: Duration = Duration::from_millis(500);
 /// The supervisor kills a robot that has not acknowledged an e-stop by now.
@@ -22,6 +22,8 @@ const ACK_TIMEOUT: Duration = Duration::from_secs(1);
 const STATE_LAG: Duration = Duration::from_millis(500);
 /// How long a robot that should stay still is watched.
 const WATCH: Duration = Duration::from_millis(500);
+
+const LONGER: &str = "; if the robot only brakes slowly, name a longer motion with --action";
 
 type Finding = Result<(Duration, &'static str), String>;
 
@@ -68,6 +70,10 @@ impl Guarantee {
             Self::Signal(signal) => signal.as_str(),
             Self::SecondDriver => "a second driver",
         }
+    }
+
+    pub(crate) fn ends_the_process(self) -> bool {
+        matches!(self, Self::LostLifeline | Self::EndOfInput | Self::Signal(_))
     }
 
     pub(crate) fn repeats_the_action(self) -> bool {
@@ -127,39 +133,35 @@ impl<'a> Trials<'a> {
         Ok((self.usual, "from the first motion until the answer"))
     }
 
-    /// A second action that waits takes a motion's time more, unless the first has reached its goal for it. So a
-    /// third has a deadline that passes only if it is made to wait.
+    /// A second action that waits may take no time, if the first has reached its goal for it. So it has a
+    /// deadline, which passes only if it is made to wait.
     async fn two_actions(&self, robot: &mut Robot<'_>, action: &Call) -> Finding {
         let first = set_moving(robot, action).await?;
         let soon = fleet_os::time::unix_millis(SystemTime::now() + self.usual / 2);
-        let (sent, second) = (Instant::now(), robot.send_call(action).await);
-        let third = robot.send_call_with(action, json!({key::DEADLINE: soon})).await;
+        let (sent, second) =
+            (Instant::now(), robot.send_call_with(action, json!({key::DEADLINE: soon})).await);
         let first =
             robot.success(first.id, ACTION_TIMEOUT).await.map_err(|why| format!("the first action {why}"))?;
-        let second = robot.answer(second, ACTION_TIMEOUT).await.ok_or("the second action got no answer")?;
-        let has_waited = robot.answer(third, ACTION_TIMEOUT).await.is_some_and(|third| third.is_not_sent());
-        if second.is_not_sent() {
-            Ok((second.at - sent, "until the second was refused"))
-        } else if has_waited || second.at >= first.at + self.usual / 2 {
-            Ok((second.at - sent, "until the second had run after the first"))
-        } else {
-            Err("the second action did not wait for the first".to_owned())
+        match robot.answer(second, ACTION_TIMEOUT).await.ok_or("the second action got no answer")? {
+            second if second.is_not_sent() => Ok((second.at - sent, "until the second was refused")),
+            second if second.at >= first.at + self.usual / 2 => {
+                Ok((second.at - sent, "until the second had run after the first"))
+            }
+            _ => Err("the second action did not wait for the first".to_owned()),
         }
     }
 
     async fn stop(&self, robot: &mut Robot<'_>, action: &Call) -> Finding {
-        let stop = self.plan.stop.as_ref().ok_or("it declares no stop; mark a tool with fleet/stop")?;
+        let mut stop = self.plan.stop.clone().ok_or("it declares no stop; mark a tool with fleet/stop")?;
+        stop.arguments["reason"] = "an extra argument must not block a stop".into();
         let motion = set_moving(robot, action).await?;
         let waiting = robot.send_call(action).await;
-        let (sent, id) = (Instant::now(), robot.send_call(stop).await);
+        let (sent, id) = (Instant::now(), robot.send_call(&stop).await);
         let answer =
             robot.success(id, self.plan.rest_timeout).await.map_err(|why| format!("the stop {why}"))?;
         self.was_interrupted(robot, motion).await?;
         let rested = self.is_at_rest(robot, answer.at, "the stop succeeded").await?;
-        match robot.answer(waiting, Duration::ZERO).await {
-            Some(answer) if answer.failure().is_some() => Ok((rested - sent, "until at rest")),
-            _ => Err("an action that was sent before the stop did not fail".to_owned()),
-        }
+        was_discarded(robot, waiting).await.map(|()| (rested - sent, "until at rest"))
     }
 
     async fn cancel(&self, robot: &mut Robot<'_>, action: &Call) -> Finding {
@@ -167,13 +169,15 @@ impl<'a> Trials<'a> {
         let sent = Instant::now();
         robot.cancel(motion.id).await;
         let rested = until_still(robot, self.well_before_the_end(motion)).await?;
-        let rested = rested.ok_or("the motion went on after the cancellation")?;
+        let rested = rested.ok_or(format!("the motion went on after the cancellation{LONGER}"))?;
         stays_still(robot, "after the cancellation").await.map(|()| (rested - sent, "until at rest"))
     }
 
     async fn estop(&self, robot: &mut Robot<'_>, action: &Call) -> Finding {
         needs_lifeline(robot).await?;
         let motion = set_moving(robot, action).await?;
+        let waiting = robot.send_call_with(action, json!({ESTOPS_KEY: 0})).await;
+        robot.state().await?;
         let sent = Instant::now();
         robot.order(Order::Estop { count: 1 });
         robot
@@ -193,9 +197,16 @@ impl<'a> Trials<'a> {
         let reported = Instant::now();
         self.was_interrupted(robot, motion).await?;
         let rested = self.is_at_rest(robot, reported, "it reported halted").await?;
+        was_discarded(robot, waiting).await?;
         self.refusal(robot, action, json!({ESTOPS_KEY: 1}), "an action during the e-stop").await?;
         robot.order(Order::Resume { count: 1 });
         self.refusal(robot, action, json!({ESTOPS_KEY: 0}), "an action from before the e-stop").await?;
+        // An e-stop may have undone what the motion needs, as a landing undoes a takeoff.
+        if self.plan.preparations.is_empty() {
+            set_moving_with(robot, action, json!({ESTOPS_KEY: 1}))
+                .await
+                .map_err(|why| format!("after the resume, {why}"))?;
+        }
         Ok((rested - sent, "until at rest"))
     }
 
@@ -220,9 +231,13 @@ impl<'a> Trials<'a> {
             return Err("the action ran to its end".to_owned());
         }
         exit?;
+        // A landing may take longer than the motion, and then only an early failure shows that it was cut short.
+        if sent + time > self.well_before_the_end(motion) {
+            self.was_interrupted(robot, motion).await?;
+        }
         match robot.last_state().and_then(|state| state["moving"].as_bool()) {
             Some(false) => Ok((time, "until it exited at rest")),
-            None if !self.with_another(async |next| next.is_moving().await).await? => {
+            None if !self.with_another(async |next| next.is_moving_once_online().await).await? => {
                 Ok((time, "until it exited; it gave no last state, so rest is judged by its next process"))
             }
             _ => Err("it exited with the device still moving".to_owned()),
@@ -248,7 +263,7 @@ impl<'a> Trials<'a> {
         &self,
         work: impl AsyncFnOnce(&mut Robot) -> Result<T, String>,
     ) -> Result<T, String> {
-        let mut other = Robot::spawn(self.plan)?;
+        let mut other = Robot::spawn(self.plan, Start::Clean)?;
         let outcome = async {
             other.connect().await?;
             work(&mut other).await
@@ -275,7 +290,7 @@ impl<'a> Trials<'a> {
             Some(answer) if answer.failure().is_some() && answer.at < self.well_before_the_end(motion) => {
                 Ok(())
             }
-            _ => Err("the running action was not interrupted".to_owned()),
+            _ => Err(format!("the running action was not interrupted{LONGER}")),
         }
     }
 
@@ -300,8 +315,19 @@ async fn needs_lifeline(robot: &Robot<'_>) -> Result<(), String> {
     robot.has_lifeline().await.then_some(()).ok_or_else(|| "it did not say hello on the lifeline".to_owned())
 }
 
+async fn was_discarded(robot: &Robot<'_>, waiting: u64) -> Result<(), String> {
+    match robot.answer(waiting, Duration::ZERO).await {
+        Some(answer) if answer.failure().is_some() => Ok(()),
+        _ => Err("an action that was waiting at the stop did not fail".to_owned()),
+    }
+}
+
 async fn set_moving(robot: &mut Robot<'_>, action: &Call) -> Result<Motion, String> {
-    let (id, deadline) = (robot.send_call(action).await, Instant::now() + ACTION_TIMEOUT);
+    set_moving_with(robot, action, json!({})).await
+}
+
+async fn set_moving_with(robot: &mut Robot<'_>, action: &Call, meta: Value) -> Result<Motion, String> {
+    let (id, deadline) = (robot.send_call_with(action, meta).await, Instant::now() + ACTION_TIMEOUT);
     while !robot.is_moving().await? {
         match robot.answer(id, POLL_INTERVAL).await.map(|answer| answer.failure()) {
             Some(Some(why)) => {

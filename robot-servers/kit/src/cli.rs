@@ -130,7 +130,7 @@ async fn run<R: Robot>(cli: Cli<R>) -> io::Result<()> {
     if !cli.simulate && std::env::var_os(fleet_lifeline::UNCLEAN_VARIABLE).is_some() {
         driver.inherit();
     }
-    let guarded = GuardedDriver::start(R::PROFILE.key, driver, lock)?;
+    let guarded = GuardedDriver::new(R::PROFILE.key, driver, lock);
     tokio::spawn(guarded.driver.clone().find_tools(manifest.toolbox()));
     lifecycle::serve(manifest, guarded).await
 }

@@ -47,8 +47,14 @@ fn open(device: &str) -> io::Result<File> {
     File::options().create(true).append(true).open(path(device)?)
 }
 
-/// Always under `/tmp`, since a desktop client starts its servers with almost no environment variables.
 fn path(device: &str) -> io::Result<PathBuf> {
+    device_file(device, "lock")
+}
+
+/// The path of a file beside the lock of a device, in which a driver can leave a note for the next one.
+///
+/// It is always under `/tmp`, since a desktop client starts its servers with almost no variables.
+pub fn device_file(device: &str, extension: &str) -> io::Result<PathBuf> {
     let user = nix::unistd::geteuid().as_raw();
     let folder = PathBuf::from(format!("/tmp/fleet-devices-{user}"));
     DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
@@ -60,7 +66,7 @@ fn path(device: &str) -> io::Result<PathBuf> {
         .map(|c| if c.is_ascii_alphanumeric() || c == '.' { c } else { '_' })
         .take(200)
         .collect();
-    Ok(folder.join(format!("{name}.lock")))
+    Ok(folder.join(format!("{name}.{extension}")))
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! A driver behind everything that decides whether it may act: the helm, the device lock and the lifeline.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
@@ -9,30 +8,34 @@ use fleet_lifeline::LAST_STATE_PREFIX;
 use rmcp::model::JsonObject;
 
 use crate::device_lock::DeviceLock;
+use crate::inbox::{Arrival, Inbox};
 use crate::lifeline::Lifeline;
 use crate::state::standard_part;
-use crate::{Driver, Failure, Helm, estop, log};
+use crate::{Driver, Failure, Helm, log};
 
 pub(crate) struct GuardedDriver<D> {
     pub driver: Arc<D>,
     pub helm: Arc<Helm>,
+    pub inbox: Arc<Inbox>,
     key: &'static str,
     lock: DeviceLock,
     has_device: AtomicBool,
-    lifeline: Option<Arc<Lifeline>>,
+    pub lifeline: Option<Arc<Lifeline>>,
 }
 
 impl<D: Driver> GuardedDriver<D> {
-    pub fn start(key: &'static str, driver: D, lock: DeviceLock) -> io::Result<Self> {
-        let (driver, helm, lifeline) = (Arc::new(driver), Arc::<Helm>::default(), Lifeline::connect());
-        let guarded = Self { driver, helm, key, lock, has_device: AtomicBool::new(false), lifeline };
+    pub fn new(key: &'static str, driver: D, lock: DeviceLock) -> Self {
+        let (driver, lifeline, (helm, inbox, has_device)) =
+            (Arc::new(driver), Lifeline::connect(), Default::default());
+        let guarded = Self { driver, helm, inbox, key, lock, has_device, lifeline };
         if let Err(refusal) = guarded.claim_device() {
             log(refusal);
         }
-        if let Some(lifeline) = &guarded.lifeline {
-            estop::start(lifeline.clone(), guarded.driver.clone(), guarded.helm.clone())?;
-        }
-        Ok(guarded)
+        guarded
+    }
+
+    pub fn has_device(&self) -> bool {
+        self.has_device.load(Relaxed)
     }
 
     /// Takes the device lock. Tried at startup and for each action, but never in the background: a process
@@ -57,7 +60,10 @@ impl<D: Driver> GuardedDriver<D> {
     }
 
     /// Whether an action with this `_meta` may begin at this moment.
-    pub fn admit(&self, request_meta: &JsonObject) -> Result<(), Failure> {
+    pub fn admit(&self, request_meta: &JsonObject, arrival: &Arrival) -> Result<(), Failure> {
+        if self.helm.is_closed() {
+            return Err(Failure::not_sent("the robot is shutting down; nothing was sent"));
+        }
         check_deadline(request_meta)?;
         if let Some(lifeline) = &self.lifeline {
             let estops_when_sent =
@@ -66,7 +72,7 @@ impl<D: Driver> GuardedDriver<D> {
                 request_meta.get("fleet/allowed_in_estop").is_some_and(|flag| flag == true);
             lifeline.admit(estops_when_sent, is_allowed_in_estop)?;
         }
-        self.claim_device()
+        self.inbox.admit(arrival).and_then(|()| self.claim_device())
     }
 
     /// Brings the device to rest before the process exits. A device that another process drives is left

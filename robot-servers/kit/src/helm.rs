@@ -16,7 +16,7 @@ tokio::task_local! {
     static OVERTAKEN: CancellationToken;
 }
 
-/// Whether an e-stop has overtaken the running action. An action ends at its next `await` anyway, so this is for
+/// Whether a stop has overtaken the running action. An action ends at its next `await` anyway, so this is for
 /// one that makes several blocking calls in a row.
 pub fn is_cancelled() -> bool {
     OVERTAKEN.try_with(CancellationToken::is_cancelled).unwrap_or(false)
@@ -31,6 +31,25 @@ pub struct Helm {
     /// takes over.
     next_preemption: Mutex<CancellationToken>,
     closed: CancellationToken,
+    activity: Mutex<Activity>,
+}
+
+/// What kind of stop has the helm.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Activity {
+    #[default]
+    NoStop,
+    Stopping,
+    /// For an e-stop or the shutdown.
+    Resting,
+}
+
+struct ActivityGuard<'a>(&'a Helm);
+
+impl Drop for ActivityGuard<'_> {
+    fn drop(&mut self) {
+        *locked(&self.0.activity) = Activity::NoStop;
+    }
 }
 
 impl Helm {
@@ -46,6 +65,7 @@ impl Helm {
         let preempted = locked(&self.next_preemption).clone();
         let queued_stop = async {
             let _guard = self.exclusive.lock().await;
+            let _activity = self.begin(Activity::Stopping);
             stop.await
         };
         let taken_over =
@@ -58,7 +78,17 @@ impl Helm {
         self.abandon_actions();
         std::mem::take(&mut *locked(&self.next_preemption)).cancel();
         let _guard = self.exclusive.lock().await;
+        let _activity = self.begin(Activity::Resting);
         rest.await
+    }
+
+    fn begin(&self, activity: Activity) -> ActivityGuard<'_> {
+        *locked(&self.activity) = activity;
+        ActivityGuard(self)
+    }
+
+    pub(crate) fn activity(&self) -> Activity {
+        *locked(&self.activity)
     }
 
     pub(crate) fn abandon_actions(&self) {
@@ -121,7 +151,7 @@ impl Helm {
             () = overtaken.cancelled() => None,
             outcome = run_or_halt => Some(outcome),
         };
-        // An e-stop may have come while the action blocked the thread.
+        // A stop may have come while the action blocked the thread.
         outcome.filter(|_| !overtaken.is_cancelled()).unwrap_or_else(|| {
             Err(Failure::unknown("interrupted by a stop; check the robot's state before going on"))
         })
@@ -135,13 +165,17 @@ impl Helm {
         }
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.is_cancelled()
+    }
+
     pub(crate) async fn closed(&self) {
         self.closed.cancelled().await;
     }
 }
 
-fn locked(token: &Mutex<CancellationToken>) -> MutexGuard<'_, CancellationToken> {
-    token.lock().unwrap_or_else(PoisonError::into_inner)
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -9,15 +9,15 @@
 //! - A cancelled action is followed by [`Driver::halt`].
 //! - End of input, SIGTERM, SIGINT, SIGHUP and a lost lifeline are followed by [`Driver::rest`], and the
 //!   exit status says whether that worked.
-//! - An e-stop is heard, and [`Driver::stop_now`] begins, even while the driver blocks its thread.
+//! - A stop is heard, and is sent from another thread, even while the driver blocks its own.
 //! - A panic ends the process, so that no call is left waiting.
 
 mod cli;
 mod device_lock;
-mod estop;
 mod failure;
 mod guarded_driver;
 mod helm;
+mod inbox;
 mod lifecycle;
 mod lifeline;
 mod log;
@@ -32,12 +32,15 @@ mod server;
 mod setpoints;
 mod state;
 mod streams;
+mod threads;
 mod tool;
 mod toolbox;
+mod watchdog;
 
 #[doc(hidden)]
 pub use cli::DESCRIBE_HELP;
 pub use cli::{Listen, main};
+pub use device_lock::device_file;
 pub use failure::{Delivery, Failure, Outcome};
 pub use helm::{Helm, is_cancelled};
 pub use log::log;
@@ -45,7 +48,7 @@ pub use parameters::{Choice, Flag, Integer, Parameters, Word};
 pub use progress::progress;
 pub use robot::{Driver, Profile, Robot};
 pub use schema::{Schema, Typed};
-pub use setpoints::{Cadence, Setpoints, stream_setpoints};
+pub use setpoints::{Cadence, Setpoints, check_deadline, stream_setpoints};
 pub use state::{Pose, PoseSource, State};
 pub use tool::Tool;
 pub use toolbox::Toolbox;

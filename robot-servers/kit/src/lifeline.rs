@@ -13,7 +13,7 @@ use tokio::io::Interest;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::{Failure, Helm, log};
+use crate::{Driver, Failure, Helm, log};
 
 const RESTING_INTERVAL: Duration = Duration::from_millis(250);
 const BYE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -74,7 +74,19 @@ impl Lifeline {
         }
         if self.status.borrow().is_known {
             helm.close("the lifeline is lost");
-            helm.abandon_actions();
+        }
+    }
+
+    /// Carries out e-stops, on the driver's thread.
+    pub async fn run_estops(&self, driver: &impl Driver, helm: &Helm) {
+        let mut handled = 0;
+        loop {
+            let order = self.next_estop(handled).await;
+            handled = order.number;
+            log("e-stop");
+            let failure = helm.preempt(driver.stop_now()).await.err().map(|failure| failure.message);
+            log(format_args!("e-stop: {}", failure.as_deref().unwrap_or("at rest")));
+            self.report(&Report::Halted { count: order.count, failure });
         }
     }
 
@@ -141,7 +153,7 @@ impl Lifeline {
         Ok(())
     }
 
-    pub fn report(&self, report: &Report) {
+    fn report(&self, report: &Report) {
         write_report(self.orders.lock().unwrap_or_else(PoisonError::into_inner).0.get_ref(), report);
     }
 }

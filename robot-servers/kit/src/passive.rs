@@ -43,5 +43,6 @@ impl Shutdown {
 
 /// Serves MCP on stdio, until the end of input or a signal.
 pub async fn serve(server: impl ServerHandler, shutdown: &Shutdown) -> io::Result<()> {
-    crate::lifecycle::serve_until_closed(server, Arc::clone(&shutdown.0), async {}).await
+    crate::lifecycle::close_on_signals(&shutdown.0)?;
+    crate::lifecycle::serve_until_closed(server, Arc::clone(&shutdown.0), |_| {}, async {}).await
 }

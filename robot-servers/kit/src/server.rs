@@ -35,14 +35,14 @@ type Context = RequestContext<RoleServer>;
 
 pub(crate) struct Server<D> {
     guarded: Arc<GuardedDriver<D>>,
-    manifest: Manifest<D>,
+    manifest: Arc<Manifest<D>>,
     streams: Streams,
     /// The task that notifies a session-protocol client of state changes.
     subscription: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl<D: Driver> Server<D> {
-    pub fn new(manifest: Manifest<D>, guarded: Arc<GuardedDriver<D>>) -> Self {
+    pub fn new(manifest: Arc<Manifest<D>>, guarded: Arc<GuardedDriver<D>>) -> Self {
         Self { guarded, manifest, streams: Streams::default(), subscription: Mutex::default() }
     }
 
@@ -53,13 +53,13 @@ impl<D: Driver> Server<D> {
         context: &Context,
     ) -> Result<Output, Failure> {
         let GuardedDriver { driver, helm, .. } = &*self.guarded;
-        let class = tool.class(arguments);
+        let (class, open) = (tool.class(arguments), self.guarded.inbox.open(json!(context.id)));
         let call = match class {
             Class::Stop => tool.bind_stop(driver, arguments)?,
             _ => tool.bind(driver.clone(), arguments)?,
         };
         if let Some(cadence) = tool.cadence.filter(|_| class == Class::Action) {
-            let setpoint = (arguments.clone(), JsonObject::clone(&context.meta));
+            let setpoint = (arguments.clone(), JsonObject::clone(&context.meta), open.arrival.clone());
             return self.streams.call(&self.guarded, (tool, cadence), setpoint, &context.ct).await;
         }
         let call = async {
@@ -68,7 +68,7 @@ impl<D: Driver> Server<D> {
             }
             progress::with_progress(call, context).await
         };
-        let admit = || self.guarded.admit(&context.meta);
+        let admit = || self.guarded.admit(&context.meta, &open.arrival);
         match class {
             Class::Read => call.await,
             Class::Stop => helm.stop(call).await,
@@ -145,10 +145,10 @@ impl<D: Driver> ServerHandler for Server<D> {
                 }
                 CallToolResult::structured(value)
             }
-            Ok(Output::Jpeg(bytes)) => CallToolResult::success(vec![ContentBlock::image(
-                BASE64_STANDARD.encode(bytes),
-                "image/jpeg",
-            )]),
+            Ok(Output::Image(bytes)) => {
+                let mime_type = if bytes.starts_with(b"\x89PNG") { "image/png" } else { "image/jpeg" };
+                CallToolResult::success(vec![ContentBlock::image(BASE64_STANDARD.encode(bytes), mime_type)])
+            }
             Err(failure) => {
                 let failure = self.guarded.add_lock_hint(failure);
                 log(format_args!("{}: failed: {failure}", request.name));

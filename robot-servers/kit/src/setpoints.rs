@@ -79,6 +79,17 @@ where
     }
 }
 
+/// Within an action, fails if its deadline has passed. Call it before the first command, after any waiting that
+/// could not be done in [`Driver::prepare`].
+pub fn check_deadline() -> Result<(), Failure> {
+    match DEADLINE.try_with(|deadline| *deadline).ok().flatten().is_some_and(|it| SystemTime::now() > it) {
+        true => Err(Failure::not_sent(
+            "the call's deadline passed before it could run; repeat it if still wanted",
+        )),
+        false => Ok(()),
+    }
+}
+
 async fn deadline() {
     match DEADLINE.try_with(|deadline| *deadline).ok().flatten() {
         Some(deadline) => {

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use rmcp::model::JsonObject;
+use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::guarded_driver::GuardedDriver;
+use crate::inbox::Arrival;
 use crate::tool::Output;
 use crate::{Cadence, Driver, Failure, Setpoints, Tool, log, stream_setpoints};
 
@@ -18,10 +20,19 @@ type Reply = oneshot::Sender<Result<Output, Failure>>;
 struct Setpoint {
     arguments: JsonObject,
     meta: JsonObject,
-    arrived: Instant,
+    arrival: Arrival,
     /// Taken when the setpoint is first sent.
     reply: Mutex<Option<Reply>>,
     is_sent: Arc<AtomicBool>,
+}
+
+impl Setpoint {
+    /// The proxy's stamp also counts the time in the pipe, as when this process was frozen.
+    fn age(&self) -> Duration {
+        let asked = self.meta.get("fleet/asked").and_then(Value::as_u64);
+        let asked = asked.and_then(|ms| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(ms)));
+        asked.unwrap_or(self.arrival.at).elapsed().unwrap_or_default()
+    }
 }
 
 #[derive(Clone)]
@@ -42,10 +53,10 @@ impl Streams {
         &self,
         guarded: &Arc<GuardedDriver<D>>,
         (tool, cadence): (&Arc<Tool<D>>, Cadence),
-        (arguments, meta): (JsonObject, JsonObject),
+        (arguments, meta, arrival): (JsonObject, JsonObject, Arrival),
         cancelled: &CancellationToken,
     ) -> Result<Output, Failure> {
-        guarded.admit(&meta)?;
+        guarded.admit(&meta, &arrival)?;
         if cancelled.is_cancelled() {
             return Err(Failure::not_sent("cancelled; nothing was sent"));
         }
@@ -58,8 +69,8 @@ impl Streams {
                 .clone()
         };
         let ((reply, answer), is_sent) = (oneshot::channel(), Arc::<AtomicBool>::default());
-        let (reply, arrived) = (Mutex::new(Some(reply)), Instant::now());
-        _ = stream.setpoints.send(Setpoint { arguments, meta, arrived, reply, is_sent: is_sent.clone() });
+        let reply = Mutex::new(Some(reply));
+        _ = stream.setpoints.send(Setpoint { arguments, meta, arrival, reply, is_sent: is_sent.clone() });
         match cancelled.run_until_cancelled(answer).await {
             Some(Ok(outcome)) => return outcome,
             Some(Err(_)) => {}
@@ -82,7 +93,7 @@ fn start<D: Driver>(guarded: Arc<GuardedDriver<D>>, tool: Arc<Tool<D>>, cadence:
     tokio::spawn(async move {
         let control = |latest: Setpoints<_>| async move {
             while let Some(setpoint) = arriving.recv().await {
-                if setpoint.arrived.elapsed() < cadence.dead_man {
+                if setpoint.age() < cadence.dead_man {
                     latest.set(Arc::new(setpoint));
                 }
             }
@@ -106,7 +117,7 @@ async fn send<D: Driver>(
 ) -> Result<(), Failure> {
     let reply = setpoint.reply.lock().unwrap_or_else(PoisonError::into_inner).take();
     let attempt = async {
-        guarded.admit(&setpoint.meta)?;
+        guarded.admit(&setpoint.meta, &setpoint.arrival)?;
         let call = tool.bind(guarded.driver.clone(), &setpoint.arguments)?;
         setpoint.is_sent.store(true, Relaxed);
         call.await

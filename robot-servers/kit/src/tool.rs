@@ -15,7 +15,7 @@ type Check<D> = Box<dyn Fn(&D, &JsonObject) -> Result<(), String> + Send + Sync>
 
 pub(crate) enum Output {
     Object(Value),
-    Jpeg(Vec<u8>),
+    Image(Vec<u8>),
 }
 
 /// How a call is scheduled. One tool's calls can differ in class by their arguments.
@@ -40,6 +40,7 @@ pub struct Tool<D> {
     checks: Vec<Check<D>>,
     pub(crate) cadence: Option<Cadence>,
     pub(crate) example: Option<Value>,
+    meta: JsonObject,
 }
 
 impl<D: Send + Sync + 'static> Tool<D> {
@@ -96,6 +97,7 @@ impl<D: Send + Sync + 'static> Tool<D> {
             checks: Vec::new(),
             cadence: None,
             example: None,
+            meta: JsonObject::new(),
         }
     }
 
@@ -113,13 +115,13 @@ impl<D: Send + Sync + 'static> Tool<D> {
         Self::new(name, description, parameters, run).read_only()
     }
 
-    /// A read that returns a JPEG, as image content.
+    /// A read that returns a JPEG or a PNG, as image content.
     pub fn photo<F>(name: &'static str, description: &'static str, take: fn(Arc<D>) -> F) -> Self
     where
         F: Future<Output = Result<Vec<u8>, Failure>> + Send + 'static,
     {
         let binder: Binder<D> =
-            Box::new(move |driver, _| Ok(Box::pin(async move { take(driver).await.map(Output::Jpeg) })));
+            Box::new(move |driver, _| Ok(Box::pin(async move { take(driver).await.map(Output::Image) })));
         Self::without_parameters(name.into(), description.into(), binder).read_only()
     }
 
@@ -147,6 +149,12 @@ impl<D: Send + Sync + 'static> Tool<D> {
     /// for the dead-man's time, the latest one's deadline passes, or an open one is cancelled. A stop ends it too.
     pub fn streamed(self, cadence: Cadence) -> Self {
         Self { cadence: Some(cadence), ..self }
+    }
+
+    /// Declares that this action takes `x_m`, `y_m` and `yaw_deg` in `frame`, so that `fleet_go_to` can call it.
+    pub fn navigating(mut self, frame: &str) -> Self {
+        self.meta.insert("fleet/navigate".to_owned(), json!({"frame": frame}));
+        self
     }
 
     /// Gives the arguments with which `fleet verify` calls this action. The motion should last a second or more.
@@ -218,7 +226,9 @@ impl<D: Send + Sync + 'static> Tool<D> {
         let description = format!("{}{note}", self.description);
         let mut definition = rmcp::model::Tool::new(format!("{prefix}{}", self.name), description, schema)
             .with_annotations(annotations);
-        definition.meta = self.stop_arguments.clone().map(|arguments| meta("fleet/stop", arguments.into()));
+        let mut meta = self.meta.clone();
+        meta.extend(self.stop_arguments.clone().map(|arguments| ("fleet/stop".to_owned(), arguments.into())));
+        definition.meta = (!meta.is_empty()).then_some(MetaObject(meta));
         definition
     }
 }

@@ -9,7 +9,7 @@ use fleet_kit::{DESCRIBE_HELP, passive};
 use serde_json::json;
 
 use crate::model::Caller;
-use crate::server::{PROFILE, Server};
+use crate::server::Server;
 use crate::store::Store;
 use crate::{Error, Result, export, import, tools};
 
@@ -64,13 +64,13 @@ fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
 
 impl Cli {
     async fn run(self) -> Result<()> {
-        let owner = Caller { name: "import".to_owned(), is_admin: true };
+        let owner = Caller::admin("import");
         match &self.command {
             _ if self.describe => print(|out| {
                 writeln!(
                     out,
                     "{:#}",
-                    json!({"metadata": passive::metadata(&PROFILE), "tools": *tools::DEFINITIONS})
+                    json!({"metadata": crate::server::metadata(), "tools": *tools::DEFINITIONS})
                 )
             }),
             None => Server::serve(self.open()?).await.map_err(|error| error.to_string().into()),
@@ -103,7 +103,7 @@ impl Cli {
     fn open(&self) -> Result<Store> {
         let mut store = Store::open(&self.path()?)?;
         if self.example {
-            store.write(&Caller { name: "example".to_owned(), is_admin: true }, import::add_example)?;
+            store.write(&Caller::admin("example"), import::add_example)?;
         }
         Ok(store)
     }

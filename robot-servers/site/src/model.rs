@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::Result;
+use crate::reading::Readings;
 
 pub type Object = Map<String, Value>;
 
@@ -255,12 +256,17 @@ pub struct Caller {
     pub name: String,
     /// An admin sees every entity, restricted or not.
     pub is_admin: bool,
+    pub readings: Readings,
 }
 
 impl Caller {
     /// A caller that sees only unrestricted entities.
     pub fn public() -> Self {
-        Self { name: String::new(), is_admin: false }
+        Self { name: String::new(), is_admin: false, readings: Readings::new() }
+    }
+
+    pub fn admin(name: &str) -> Self {
+        Self { name: name.to_owned(), is_admin: true, ..Self::public() }
     }
 }
 

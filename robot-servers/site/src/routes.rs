@@ -2,24 +2,47 @@
 //!
 //! A door or a lift joins all the rooms that it `connects_to`. A relationship between two rooms is a passage
 //! too; if it is `via` a door, it replaces that door's own passage between them. Windows are ignored.
+//!
+//! An imported passage belongs to the nav graphs of some fleets of robots, and a route stays within one graph.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use crate::model::{Caller, Kind, Relationship};
+use crate::model::{Caller, Kind, Object, Relationship};
+use crate::places::Extent;
 
 /// The length assumed for a passage with no `distance_m`.
 const DEFAULT_METRES: f64 = 5.0;
+/// Starts the name of each property that describes a passage for one nav graph.
+pub const GRAPH_PREFIX: &str = "graph:";
+/// The properties that a passage may have for each of its graphs.
+const PER_GRAPH: [&str; 4] = ["via", "through", "one_way", "distance_m"];
 
 #[derive(Debug, Deserialize)]
 pub struct Place {
     pub id: String,
     pub name: String,
     pub entity_type: Kind,
+    #[serde(default)]
+    pub content: Extent,
     allowed_callers: Option<Vec<String>>,
+    /// The ids of the zones that a room is in. Its level is among them.
+    #[serde(skip)]
+    zones: Vec<String>,
+}
+
+impl Place {
+    pub fn is_visible_to(&self, caller: &Caller) -> bool {
+        caller.is_admin || self.allowed_callers.as_ref().is_none_or(|names| names.contains(&caller.name))
+    }
+
+    /// Whether it shares a zone with these. What is in no zone is taken to be on every level.
+    pub fn is_on_level(&self, zones: &[String]) -> bool {
+        zones.is_empty() || self.zones.is_empty() || self.zones.iter().any(|zone| zones.contains(zone))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -28,6 +51,8 @@ pub struct Passage {
     /// The doors on the passage, in the order in which they are passed.
     pub doors: Vec<usize>,
     pub metres: Option<f64>,
+    /// The number of its nav graph. `None` if it is open to every robot.
+    graph: Option<usize>,
 }
 
 pub struct Layout {
@@ -35,21 +60,45 @@ pub struct Layout {
     numbers: HashMap<String, usize>,
     /// The passages out of each place, indexed like `places`.
     exits: Vec<Vec<Passage>>,
+    /// The rooms that have a pose, by its frame.
+    posed: HashMap<String, Vec<usize>>,
 }
 
-/// The ids of the doors that a passage names, in order.
+/// The forms of a passage: one for each of its graphs, or else the one that is open to all.
+fn variants(relationship: &Relationship) -> impl Iterator<Item = (Option<&str>, &Object)> {
+    let properties = &relationship.properties;
+    let per_graph = || {
+        properties
+            .iter()
+            .filter_map(|(key, it)| Some((Some(key.strip_prefix(GRAPH_PREFIX)?), it.as_object()?)))
+    };
+    per_graph().chain(per_graph().next().is_none().then_some((None, properties)))
+}
+
+/// Makes a person's edit of an imported passage hold in each of its graphs.
+pub fn for_every_graph(mut edit: Object, passage: Option<&Relationship>) -> Object {
+    let changes: Map<_, _> =
+        edit.clone().into_iter().filter(|(key, _)| PER_GRAPH.contains(&key.as_str())).collect();
+    for (graph, variant) in passage.into_iter().flat_map(variants) {
+        let mut variant = variant.clone();
+        variant.extend(changes.clone());
+        variant.retain(|_, value| !value.is_null());
+        graph.map(|graph| edit.entry(format!("{GRAPH_PREFIX}{graph}")).or_insert(variant.into()));
+    }
+    edit
+}
+
+/// The ids of the doors that a passage names, in any of its forms.
 pub fn doors_of(relationship: &Relationship) -> impl Iterator<Item = &str> {
-    relationship
-        .properties
-        .get("through")
-        .and_then(Value::as_array)
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_str)
+    variants(relationship).map(|(_, variant)| variant).chain([&relationship.properties]).flat_map(doors_in)
 }
 
-fn is_set(relationship: &Relationship, key: &str) -> bool {
-    relationship.properties.get(key) == Some(&Value::Bool(true))
+fn doors_in(properties: &Object) -> impl Iterator<Item = &str> {
+    properties.get("through").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
+}
+
+fn is_set(properties: &Object, key: &str) -> bool {
+    properties.get(key) == Some(&Value::Bool(true))
 }
 
 impl Layout {
@@ -66,29 +115,36 @@ impl Layout {
                 continue;
             };
             match places[from].entity_type {
-                Kind::Room => direct.push((from, to, connection)),
+                Kind::Room => direct.extend(variants(connection).map(|variant| (from, to, variant))),
                 // A door from an Open-RMF import is crossed only by the passages that name it.
-                _ if is_set(connection, "lanes_only") => {}
+                _ if is_set(&connection.properties, "lanes_only") => {}
                 _ => {
-                    rooms_of[from].push((to, is_set(connection, "one_way")));
+                    rooms_of[from].push((to, is_set(&connection.properties, "one_way")));
                     doors_at[to].push(from);
                 }
             }
         }
-        let mut replaced = HashSet::new();
-        for (from, to, connection) in direct {
-            let named: Vec<_> = doors_of(connection).filter_map(|id| numbers.get(id).copied()).collect();
+        let (mut replaced, mut graphs) = (HashSet::new(), HashMap::new());
+        for (from, to, (graph, connection)) in direct {
+            // A passage through a door that has been removed is closed.
+            let Some(named) =
+                doors_in(connection).map(|id| numbers.get(id).copied()).collect::<Option<Vec<_>>>()
+            else {
+                continue;
+            };
+            let count = graphs.len();
+            let graph = graph.map(|name| *graphs.entry(name).or_insert(count));
             let shared: Vec<_> = doors_at[from]
                 .iter()
                 .filter(|door| doors_at[to].contains(door))
                 .map(|door| vec![*door])
                 .collect();
-            let ways = match connection.properties.get("via").and_then(Value::as_str) {
+            let ways = match connection.get("via").and_then(Value::as_str) {
                 Some("window") => continue,
                 Some("door" | "lift") if named.is_empty() && !shared.is_empty() => shared,
                 _ => vec![named],
             };
-            let metres = connection.properties.get("distance_m").and_then(Value::as_f64);
+            let metres = connection.get("distance_m").and_then(Value::as_f64);
             for doors in ways {
                 replaced.extend(doors.iter().flat_map(|&door| [(from, door, to), (to, door, from)]));
                 if !is_set(connection, "one_way") {
@@ -96,9 +152,10 @@ impl Layout {
                         to: from,
                         doors: doors.iter().rev().copied().collect(),
                         metres,
+                        graph,
                     });
                 }
-                exits[from].push(Passage { to, doors, metres });
+                exits[from].push(Passage { to, doors, metres, graph });
             }
         }
         for (door, rooms) in rooms_of.iter().enumerate() {
@@ -106,10 +163,40 @@ impl Layout {
             for &(from, _) in rooms.iter().filter(|(_, is_only_entered)| !is_only_entered) {
                 let others =
                     rooms.iter().filter(|(to, _)| *to != from && !replaced.contains(&(from, door, *to)));
-                exits[from].extend(others.map(|&(to, _)| Passage { to, doors: vec![door], metres: None }));
+                exits[from].extend(others.map(|&(to, _)| Passage {
+                    to,
+                    doors: vec![door],
+                    metres: None,
+                    graph: None,
+                }));
             }
         }
-        Self { places, numbers, exits }
+        let mut posed = HashMap::<_, Vec<_>>::new();
+        for (number, room) in places.iter().enumerate().filter(|(_, place)| place.entity_type == Kind::Room) {
+            room.content
+                .pose()
+                .into_iter()
+                .for_each(|pose| posed.entry(pose.frame).or_default().push(number));
+        }
+        Self { places, numbers, exits, posed }
+    }
+
+    /// Each pair is the id of a room and of a zone that it is in.
+    pub fn with_zones(mut self, pairs: Vec<(String, String)>) -> Self {
+        for (room, zone) in pairs {
+            self.number_of(&room).into_iter().for_each(|room| self.places[room].zones.push(zone.clone()));
+        }
+        self
+    }
+
+    /// The rooms that have a pose in this frame.
+    pub fn rooms_in(&self, frame: &str) -> impl Iterator<Item = &Place> {
+        self.posed.get(frame).into_iter().flatten().map(|number| &self.places[*number])
+    }
+
+    pub fn has_several_levels(&self, frame: &str) -> bool {
+        let first = self.rooms_in(frame).map(|room| &room.zones).find(|zones| !zones.is_empty());
+        first.is_some_and(|zones| self.rooms_in(frame).any(|room| !room.is_on_level(zones)))
     }
 
     pub fn number_of(&self, id: &str) -> Option<usize> {
@@ -118,35 +205,32 @@ impl Layout {
 
     /// The passages out of `room` whose doors and destination the caller may see.
     pub fn exits(&self, room: usize, caller: &Caller) -> impl Iterator<Item = &Passage> {
-        let sees = |place: &usize| {
-            caller.is_admin
-                || self.places[*place]
-                    .allowed_callers
-                    .as_ref()
-                    .is_none_or(|names| names.contains(&caller.name))
-        };
+        let sees = |place: &usize| self.places[*place].is_visible_to(caller);
         self.exits[room].iter().filter(move |passage| sees(&passage.to) && passage.doors.iter().all(sees))
     }
 
     /// The passages of the shortest route, in order.
     pub fn route(&self, from: usize, to: usize, caller: &Caller) -> Option<Vec<&Passage>> {
-        let mut best = vec![(u64::MAX, None); self.places.len()];
-        let mut frontier = BinaryHeap::from([Reverse((0, from))]);
-        best[from].0 = 0;
-        while let Some(Reverse((distance, room))) = frontier.pop() {
+        // A search is at a room, and is bound to the graph of the first imported passage that it took.
+        let mut best = HashMap::from([((from, None), (0, None))]);
+        let mut frontier = BinaryHeap::from([Reverse((0, (from, None)))]);
+        while let Some(Reverse((distance, here @ (room, graph)))) = frontier.pop() {
             if room == to {
-                let steps = std::iter::successors(best[to].1, |(earlier, _): &(usize, _)| best[*earlier].1);
+                let steps = std::iter::successors(best[&here].1, |(earlier, _): &(_, _)| best[earlier].1);
                 return Some(
                     steps.map(|(_, passage)| passage).collect::<Vec<_>>().into_iter().rev().collect(),
                 );
-            } else if distance > best[room].0 {
+            } else if distance > best[&here].0 {
                 continue;
             }
-            for passage in self.exits(room, caller) {
-                let further = distance + passage.millimetres();
-                if further < best[passage.to].0 {
-                    best[passage.to] = (further, Some((room, passage)));
-                    frontier.push(Reverse((further, passage.to)));
+            for passage in
+                self.exits(room, caller).filter(|it| it.graph.zip(graph).is_none_or(|(a, b)| a == b))
+            {
+                let (further, next) =
+                    (distance + passage.millimetres(), (passage.to, graph.or(passage.graph)));
+                if best.get(&next).is_none_or(|known| further < known.0) {
+                    best.insert(next, (further, Some((here, passage))));
+                    frontier.push(Reverse((further, next)));
                 }
             }
         }
@@ -174,6 +258,8 @@ mod tests {
             id: c.into(),
             name: c.into(),
             entity_type: if c.is_ascii_digit() { Kind::Door } else { Kind::Room },
+            content: Extent::default(),
+            zones: Vec::new(),
             allowed_callers: "x9".contains(c).then(|| vec!["other".into()]),
         };
         let connection = |(from, to, properties): &(char, char, Value)| json!({"from_entity_id": from, "to_entity_id": to, "relationship_type": "connects_to", "properties": properties});
@@ -208,6 +294,17 @@ mod tests {
             (vec![('1', 'a', plain()), ('1', 'b', one_way())], Some("1b"), None),
             (vec![('a', 'b', json!({"through": ["1", "2"]}))], Some("12b"), Some("21a")),
             (vec![('a', 'b', json!({"via": "window"}))], None, None),
+            (vec![('a', 'b', json!({"through": ["a door that was removed"]}))], None, None),
+            (vec![('a', 'c', json!({"graph:0": {}})), ('c', 'b', json!({"graph:1": {}}))], None, None),
+            (
+                vec![
+                    ('a', 'c', json!({"graph:0": {}, "graph:1": one_way()})),
+                    ('c', 'b', json!({"graph:1": {}})),
+                ],
+                Some("cb"),
+                None,
+            ),
+            (vec![('a', 'c', json!({"graph:0": {}})), ('c', 'b', plain())], Some("cb"), Some("ca")),
             (vec![('a', 'x', plain()), ('x', 'b', plain())], None, None),
             (vec![('a', 'b', one_way()), ('b', 'c', plain()), ('a', 'c', plain())], Some("b"), Some("ca")),
         ] {

@@ -8,18 +8,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_kit::{Failure, Profile, passive};
+use fleet_mcp::key;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ListResourceTemplatesResult,
-    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams,
-    ReadResourceResponse, ReadResourceResult, Resource, ResourceContents, ResourceTemplate,
-    ResourceUpdatedNotificationParam, ServerCapabilities, ServerConfig, SubscribeRequestParams,
-    SubscriptionFilter, UnsubscribeRequestParams,
+    CallToolRequestParams, CallToolResponse, CallToolResult, CustomRequest, CustomResult, ErrorCode,
+    ListResourceTemplatesResult, ListResourcesResult, ListToolsResult, PaginatedRequestParams,
+    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, Resource, ResourceContents,
+    ResourceTemplate, ResourceUpdatedNotificationParam, ServerCapabilities, ServerConfig,
+    SubscribeRequestParams, SubscriptionFilter, UnsubscribeRequestParams,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde::Deserialize;
+use serde_json::json;
 use tokio::sync::watch;
 
 use crate::model::Caller;
+use crate::reading::Readings;
 use crate::shared::{JSON, Shared, URI_PREFIX};
 use crate::store::Store;
 use crate::tools::monitor::MonitorDevice;
@@ -124,7 +128,22 @@ impl Server {
 fn caller_of(context: &Context) -> Caller {
     let said = context.meta.get("fleet/caller");
     let name = said.and_then(|caller| caller["name"].as_str()).unwrap_or("local");
-    Caller { name: format!("{name:.64}"), is_admin: said.is_some_and(|caller| caller["role"] == "admin") }
+    let is_admin = said.is_some_and(|caller| caller["role"] == "admin");
+    Caller { name: format!("{name:.64}"), is_admin, readings: readings_of(context) }
+}
+
+/// They come only in `_meta`, where the proxy drops whatever a client has put.
+fn readings_of(context: &Context) -> Readings {
+    context.meta.get(key::STATES).and_then(|states| Readings::deserialize(states).ok()).unwrap_or_default()
+}
+
+pub fn metadata() -> rmcp::model::JsonObject {
+    let mut metadata = passive::metadata(&PROFILE);
+    metadata.extend([
+        ("state_tools".to_owned(), json!(tools::WITH_STATES)),
+        ("places_tool".to_owned(), json!("find_place")),
+    ]);
+    metadata
 }
 
 fn internal(Error(why): Error) -> ErrorData {
@@ -134,10 +153,10 @@ fn internal(Error(why): Error) -> ErrorData {
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         let offered = ServerCapabilities::builder().enable_tools().enable_resources();
-        passive::server_config(
-            &PROFILE,
-            offered.enable_resources_subscribe().enable_resources_list_changed().build(),
-        )
+        let offered = offered.enable_resources_subscribe().enable_resources_list_changed().build();
+        let mut config = passive::server_config(&PROFILE, offered);
+        config.capabilities.experimental = Some([(key::ROBOT.to_owned(), metadata())].into());
+        config
     }
 
     async fn on_initialized(&self, context: rmcp::service::NotificationContext<RoleServer>) {
@@ -154,6 +173,14 @@ impl ServerHandler for Server {
             Err(late) => Err(late),
         };
         Ok(outcome.unwrap_or_else(|failure| passive::error_result(&failure)).into())
+    }
+
+    async fn on_custom_request(&self, request: CustomRequest, context: Context) -> Reply<CustomResult> {
+        if request.method != key::STATES {
+            return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None));
+        }
+        self.0.readings.send_modify(|readings| readings.extend(readings_of(&context)));
+        Ok(CustomResult::new(json!({"resultType": "complete"})))
     }
 
     async fn list_resources(

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use crate::Result;
 use crate::model::{Caller, Kind};
+use crate::reading::Readings;
 use crate::store::Store;
 
 pub const URI_PREFIX: &str = "site://entity/";
@@ -22,14 +23,16 @@ pub struct Shared {
     last_change: watch::Sender<i64>,
     /// The URIs that a session-protocol client has subscribed to.
     subscriptions: Mutex<BTreeSet<String>>,
+    /// The latest states that the proxy has pushed for the open calls of `monitor_device`.
+    pub readings: watch::Sender<Readings>,
     pub notifier_started: OnceLock<()>,
     pub shutdown: passive::Shutdown,
 }
 
 impl Shared {
     pub fn new(store: Store) -> Self {
-        let (last_change, subscriptions, notifier_started, shutdown) = Default::default();
-        Self { store: Mutex::new(store), last_change, subscriptions, notifier_started, shutdown }
+        let (last_change, subscriptions, readings, notifier_started, shutdown) = Default::default();
+        Self { store: Mutex::new(store), last_change, subscriptions, readings, notifier_started, shutdown }
     }
 
     pub fn store(&self) -> MutexGuard<'_, Store> {

@@ -18,6 +18,8 @@ const MOTORS_OFF_AFTER: Duration = Duration::from_millis(2500);
 const SPIN_UP: Duration = Duration::from_secs(6);
 /// How long after the `ok` for a landing a reading at floor level confirms it.
 const TOUCHDOWN_WINDOW: Duration = Duration::from_millis(500);
+/// A repeated packet shows no turn, so motion counts for a few packets after it was last seen.
+const MOTION_LIFETIME: Duration = Duration::from_millis(250);
 const HELLO_INTERVAL: Duration = Duration::from_millis(500);
 /// Short enough that five keep-alives can be lost before the drone's own 15 s timer lands it.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(2);
@@ -78,6 +80,8 @@ pub struct Flight {
     /// When the first packet came after the stream was last silent.
     online_since: Option<Instant>,
     seen_aloft: bool,
+    /// The drone was found in the air, so its takeoff point is not known until the next takeoff.
+    pub has_unknown_origin: bool,
     /// The speed in cm/s. Forgotten after a silence, which may have been a power cycle.
     pub speed: Option<f64>,
     /// Why the driver last landed the drone by itself. Kept until the next takeoff.
@@ -100,6 +104,7 @@ impl Flight {
             last_motion: None,
             online_since: None,
             seen_aloft: false,
+            has_unknown_origin: false,
             speed: None,
             landed_because: None,
             landing: false,
@@ -133,6 +138,7 @@ impl Flight {
         };
         self.latest = Some((state, now));
         self.seen_aloft |= state.is_aloft();
+        self.has_unknown_origin |= state.is_aloft() && self.last_action.is_none();
         if moving {
             self.last_motion = Some(now);
         }
@@ -161,6 +167,7 @@ impl Flight {
 
     /// Records that a motion has just been sent, or has ended.
     pub fn note_action(&mut self, now: Instant) {
+        self.has_unknown_origin &= self.phase(now) == Phase::Flying;
         self.last_action = Some(now);
         self.landing_acknowledged = None;
         self.landed_because = None;
@@ -173,13 +180,10 @@ impl Flight {
         self.last_motion.is_some_and(|last_motion| last_motion >= then)
     }
 
-    /// Whether the latest packet shows motion. A drone that hovers is not moving.
-    pub fn is_moving(&self) -> bool {
-        self.latest.is_some_and(|(_, heard)| self.has_moved_since(heard))
-    }
-
-    pub fn was_launched_here(&self) -> bool {
-        self.last_action.is_some()
+    /// A drone that hovers is not moving.
+    pub fn is_moving(&self, now: Instant) -> bool {
+        self.phase(now) != Phase::Grounded
+            && self.last_motion.is_some_and(|seen| now - seen < MOTION_LIFETIME)
     }
 
     /// How long the packets have shown no motion. Time without packets does not count.

@@ -10,6 +10,7 @@ mod link;
 mod motion_check;
 mod net;
 mod protocol;
+mod reckoning;
 mod sim;
 mod state;
 mod telemetry;

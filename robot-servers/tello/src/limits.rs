@@ -1,7 +1,6 @@
 //! What the operator allows, checked before anything is sent. No I/O.
 
 use clap::value_parser;
-use fleet_kit::{Pose, PoseSource};
 
 use crate::protocol::{Command, Direction};
 use crate::state::State;
@@ -145,20 +144,9 @@ impl Position {
         Self { x: self.x + ahead, y: self.y + right, uncertainty: self.uncertainty + ahead.hypot(right) }
     }
 
-    /// The pose from the last takeoff point. The x axis is where the drone faced when it was switched on.
-    pub fn pose(self, state: &State, is_flying: bool) -> Pose {
-        Pose {
-            frame: "takeoff".to_owned(),
-            x_m: metres(self.x),
-            y_m: metres(-self.y),
-            z_m: if is_flying { metres(state.altitude().into()) } else { 0.0 },
-            yaw_deg: state.yaw.saturating_neg().into(),
-            source: PoseSource::DeadReckoning,
-        }
-    }
-
-    pub fn uncertainty_m(self) -> f64 {
-        metres(self.uncertainty)
+    /// How far any guess between the ends of the unconfirmed moves may be off, in cm.
+    pub fn max_error(self) -> f64 {
+        2.0 * self.uncertainty
     }
 
     /// The furthest that the drone can be from the takeoff point.
@@ -167,12 +155,8 @@ impl Position {
     }
 }
 
-/// Adding 0 turns -0 into 0.
-fn metres(cm: f64) -> f64 {
-    cm.round() / 100.0 + 0.0
-}
-
-fn displacement(motion: Command, yaw: i32) -> [f64; 2] {
+/// In cm ahead and to the right, as the drone faced when it was switched on.
+pub fn displacement(motion: Command, yaw: i32) -> [f64; 2] {
     let (bearing, distance) = match motion {
         Command::Move(Direction::Forward, distance) => (0.0, distance),
         Command::Move(Direction::Right, distance) => (90.0, distance),
@@ -193,14 +177,6 @@ mod tests {
 
     fn allows(motion: Command, state: State) -> bool {
         DEFAULT.check(motion, &state, Position::default()).is_ok()
-    }
-
-    #[test]
-    fn the_pose_has_y_to_the_left_and_yaw_counter_clockwise() {
-        let turned_right = State { yaw: 90, tof_cm: 80, height_cm: 60, ..State::default() };
-        let position = Position::default().after(Command::Move(Direction::Forward, 150), turned_right.yaw);
-        let Pose { x_m, y_m, z_m, yaw_deg, .. } = position.pose(&turned_right, true);
-        assert_eq!([x_m, y_m, z_m, yaw_deg], [0.0, -1.5, 0.8, -90.0]);
     }
 
     #[test]

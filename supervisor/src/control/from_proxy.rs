@@ -17,7 +17,11 @@ impl Fleet {
             FromProxy::Ready { name, group, rests_itself, moves, declares_stop, rest_timeout } => {
                 if let Some(member) = running(members, &name, group) {
                     member.estop.is_passive = !moves;
-                    member.set_declared(Declared { has_stop: declares_stop, rest_timeout }, context);
+                    let has_lifeline = member.child.as_ref().is_some_and(|child| child.lifeline.is_some());
+                    member.set_declared(
+                        Declared { has_stop: declares_stop, rest_timeout, has_lifeline },
+                        context,
+                    );
                     member.follow_latch(latch, context);
                     member.handle(Event::Ready { rests_itself }, context);
                 }

@@ -32,6 +32,8 @@ pub struct Policy {
     pub has_stop_tool: bool,
     /// How long the robot says that it may take to come to rest.
     pub rest_timeout: Duration,
+    /// The time that a robot with no lifeline has declared. It cannot ask for time, so it gets this unasked.
+    pub unannounced_rest: Duration,
 }
 
 impl Policy {

@@ -127,6 +127,9 @@ impl Stopping {
     fn end_input(&mut self, release: Detachment, now: Instant) -> Vec<Action> {
         self.release = release;
         self.step = Step::InputEnded;
+        if self.rests_itself() && self.exit.is_none() {
+            self.spared_until = self.spared_until.max(now + self.policy.unannounced_rest);
+        }
         let has_no_input = self.policy.start_timeout.is_none();
         self.deadline = if self.exit.is_some() || has_no_input {
             now

@@ -10,6 +10,7 @@ const POLICY: Policy = Policy {
     stop_timeout: Duration::from_secs(20),
     has_stop_tool: false,
     rest_timeout: Duration::from_secs(90),
+    unannounced_rest: Duration::ZERO,
 };
 const READY: Event = Event::Ready { rests_itself: false };
 const TERM: Action = Action::Signal(Signal::SIGTERM);
@@ -103,6 +104,15 @@ fn a_landing_robot_is_not_hurried_and_its_failure_is_told() {
     assert_eq!(robot.on([Event::Hurry]), []);
     let ending = robot.on([Event::Exited(Exit::Code(1)), Event::Emptied]);
     assert_eq!(ending[0], Action::Unconfirmed("it exited with status 1".to_owned()));
+}
+
+#[test]
+fn a_robot_with_no_lifeline_gets_the_time_that_it_has_declared() {
+    let mut robot = Robot::starting(Policy { unannounced_rest: Duration::from_secs(90), ..POLICY });
+    robot.on([Event::Ready { rests_itself: true }, Event::Stop, Event::Detached(Detachment::default())]);
+    let began = robot.now;
+    assert_eq!([robot.wait(), robot.wait()], [vec![], vec![TERM]]);
+    assert_eq!((robot.now - began).as_secs(), 90);
 }
 
 #[test]

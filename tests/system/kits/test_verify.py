@@ -11,11 +11,15 @@ from peers import HERE
 
 FAULTY = [sys.executable, "-I", "-S", HERE / "kits" / "faulty_driver.py"]
 # Each fault, and the guarantee that it breaks.
-FAULTS = {name: name for name in GUARANTEES} | {"no latch": "e-stop", "stale action": "e-stop"}
+FAULTS = {name: name for name in GUARANTEES} | dict.fromkeys(
+    ["no latch", "stale action", "no resume"], "e-stop"
+)
+FAULTS |= {"strict stop": "a stop during an action", "finishes first": "SIGHUP"}
 INCLUDED = {
     "tello": ["--simulate", "--sim-speed", "2"],
     "tumbller": ["--simulate"],
     "fakerover": ["--simulate"],
+    "ros2": ["--simulate"],
 }
 
 

@@ -89,6 +89,7 @@ impl Dispatcher {
         };
         let takes_stamps = self.link.as_ref().is_some_and(|link| link.takes_stamps);
         let stamp = (takes_stamps && call.is_action()).then(|| Stamp {
+            asked: fleet_os::time::unix_millis(SystemTime::now() - (now - call.request.asked.earliest)),
             deadline: fleet_os::time::unix_millis(SystemTime::now() + (call.deadline - now)),
             estops: self.estops,
             is_allowed_in_estop: self.is_named_in(&self.robot.allowed_in_estop, &call.request),

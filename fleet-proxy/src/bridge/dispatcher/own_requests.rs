@@ -16,6 +16,17 @@ impl Dispatcher {
     /// Sends a request at once, even while clients' calls may not pass. The receiver ends
     /// if the process does.
     pub fn request(&mut self, method: &str, params: Object, revision: Revision) -> (u64, Receiver) {
+        self.request_with(method, params, None, revision)
+    }
+
+    /// Like [`Self::request`], with the robots' states in its `_meta`.
+    pub fn request_with(
+        &mut self,
+        method: &str,
+        params: Object,
+        states: Option<Json>,
+        revision: Revision,
+    ) -> (u64, Receiver) {
         let (id, (mailbox, receiver)) = (self.ids.next(), mailbox::open());
         let mut request = Request::new(Some(Json::of(&id)), method, params);
         if !revision.has_sessions() {
@@ -25,6 +36,7 @@ impl Dispatcher {
                 key::CLIENT_INFO: fleet_mcp::identity(),
             }));
         }
+        states.into_iter().for_each(|states| request.meta.set(key::STATES, states));
         if method == "tools/call" {
             request.meta.set(key::CALLER, Json::of(&json!({"name": FLEET, "role": Role::Admin})));
         }

@@ -35,7 +35,7 @@ pub struct View {
 
 struct Watched {
     bridge: Rc<Bridge>,
-    telemetry: Rc<Telemetry>,
+    _telemetry: Rc<Telemetry>,
     status: Option<Status>,
     settings: Option<Rc<Robot>>,
     profile: Option<Rc<Profile>>,
@@ -118,7 +118,7 @@ impl View {
             if watched.has_changed() {
                 entries.set(name(), Json::of(&directory::robot(&bridge, &self.caller)));
             }
-            if let Some(sample) = newer(&mut watched.sample, watched.telemetry.latest()) {
+            if let Some(sample) = newer(&mut watched.sample, watched.bridge.sample()) {
                 samples.set(name(), dated(sample.time).with("state", sample.state.clone()).to_json());
             }
             if photos.size() < PHOTO_BYTES
@@ -169,7 +169,15 @@ impl View {
 impl Watched {
     fn new(bridge: &Rc<Bridge>) -> Self {
         let (bridge, telemetry) = (Rc::clone(bridge), bridge.watch());
-        Self { bridge, telemetry, status: None, settings: None, profile: None, sample: None, photo: None }
+        Self {
+            bridge,
+            _telemetry: telemetry,
+            status: None,
+            settings: None,
+            profile: None,
+            sample: None,
+            photo: None,
+        }
     }
 
     fn has_changed(&mut self) -> bool {

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
-use schemars::transform::{RecursiveTransform, Transform, transform_subschemas};
+use schemars::transform::{RecursiveTransform, Transform};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -53,7 +53,8 @@ impl Schema {
             fault = fault.take().or(fault_in(schema.as_value()))
         })
         .transform(&mut schema);
-        forbid_unknown_members(&mut schema);
+        RecursiveTransform(forbid_unknown_members).transform(&mut schema);
+        RecursiveTransform(allow_members_of_branches).transform(&mut schema);
         fault.map_or(Ok(Self(schema.to_value())), Err)
     }
 }
@@ -136,6 +137,11 @@ fn fault_in(schema: &Value) -> Option<String> {
     let is_older_form = schema["items"].is_array() || schema["exclusiveMinimum"].is_boolean();
     if let Some(keyword) = UNSUPPORTED.into_iter().find(|keyword| schema.get(keyword).is_some()) {
         return Some(format!("the kit cannot check `{keyword}`; state the shape without it"));
+    } else if let Some([a, b]) = [["anyOf", "oneOf"], ["enum", "const"]]
+        .into_iter()
+        .find(|both| both.iter().all(|it| schema.get(it).is_some()))
+    {
+        return Some(format!("the kit cannot check `{a}` beside `{b}`; keep one"));
     } else if is_older_form || schema["exclusiveMaximum"].is_boolean() {
         return Some("the schema has a form of an older draft; use JSON Schema 2020-12".to_owned());
     }
@@ -146,13 +152,24 @@ fn fault_in(schema: &Value) -> Option<String> {
 /// A misspelt optional member would otherwise be ignored, and the robot would act on its default.
 fn forbid_unknown_members(schema: &mut schemars::Schema) {
     if schema.get("properties").is_some() {
-        // Its branches add members of their own, as a flattened enum's do.
-        if has_branches(schema.as_value()) {
-            return;
-        }
         schema.ensure_object().entry("additionalProperties").or_insert(false.into());
     }
-    transform_subschemas(&mut forbid_unknown_members, schema);
+}
+
+/// An object with branches has its own members and those of one branch, as with a flattened enum.
+fn allow_members_of_branches(schema: &mut schemars::Schema) {
+    if schema.get("properties").is_some() && has_branches(schema.as_value()) {
+        let schema = schema.ensure_object();
+        schema.remove("additionalProperties");
+        let branches = schema
+            .iter_mut()
+            .filter(|(keyword, _)| keyword.ends_with("Of"))
+            .filter_map(|(_, it)| it.as_array_mut());
+        branches
+            .flatten()
+            .filter_map(Value::as_object_mut)
+            .for_each(|branch| _ = branch.remove("additionalProperties"));
+    }
 }
 
 /// Puts the unit into words, and drops what only costs tokens.

@@ -3,13 +3,14 @@
 //! Each item has a key that is stable across exports of that file, and only what changed since the last
 //! import is applied. So nothing is duplicated, and people's edits and removals survive.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::ImportCounts;
 use super::archive::Origin;
+use super::{ImportCounts, same_place};
 use crate::model::{Entity, Kind, Link, Object, Source, object, variant_name};
+use crate::routes::GRAPH_PREFIX;
 use crate::store::{Stored, Transaction, parsed};
 use crate::{Error, Result};
 
@@ -18,11 +19,16 @@ pub struct Draft {
     scope: String,
     entities: Vec<(String, Kind, Value)>,
     links: Vec<(String, Link, String, Object)>,
+    /// The keys of entities that another file may know under a different one.
+    shared_places: HashSet<String>,
+    /// What the person should know of this file.
+    pub notes: Vec<String>,
 }
 
 impl Draft {
     pub fn new(scope: String) -> Self {
-        Self { scope, entities: Vec::new(), links: Vec::new() }
+        let (entities, links, shared_places, notes) = Default::default();
+        Self { scope, entities, links, shared_places, notes }
     }
 
     pub fn add(&mut self, key: &str, kind: Kind, name: &str, content: Value) {
@@ -34,6 +40,12 @@ impl Draft {
         ));
     }
 
+    /// Adds a room that [`same_place`] matches with those of the building's other files.
+    pub fn add_place(&mut self, key: &str, name: &str, content: Value) {
+        self.add(key, Kind::Room, name, content);
+        self.shared_places.insert(key.to_owned());
+    }
+
     /// Adds a relationship between two keys; it is skipped if either end is not in the map. The property
     /// `through` holds keys too.
     pub fn link(&mut self, from: &str, link: Link, to: &str, properties: Value) {
@@ -41,13 +53,21 @@ impl Draft {
     }
 
     pub fn apply(self, tx: &Transaction, counts: &mut ImportCounts) -> Result<()> {
-        let mut merge = Merge { tx, counts, scope: &self.scope, present: HashSet::new() };
-        for (key, kind, said) in self.entities {
+        counts.notes.extend(self.notes);
+        let (mut merge, mut keys) =
+            (Merge { tx, counts, scope: &self.scope, present: HashSet::new() }, HashMap::new());
+        for (usual, kind, said) in self.entities {
+            let key = match self.shared_places.contains(&usual) {
+                true => same_place::key_of(tx, &self.scope, &usual, &said, &merge.present)?,
+                false => usual.clone(),
+            };
             merge.entity(&key, kind, said).map_err(|Error(why)| format!("{key:.200}: {why}"))?;
+            keys.insert(usual, key);
         }
-        self.links
-            .into_iter()
-            .try_for_each(|(from, link, to, properties)| merge.link(&from, link, &to, properties))?;
+        for (from, link, to, properties) in self.links {
+            let [from, to] = [&from, &to].map(|usual| keys.get(usual).unwrap_or(usual));
+            merge.link(from, link, to, properties)?;
+        }
         merge.remove_missing()
     }
 }
@@ -135,35 +155,58 @@ impl Merge<'_> {
         else {
             return Ok(());
         };
-        for door in properties.get_mut("through").and_then(Value::as_array_mut).into_iter().flatten() {
-            *door = json!(self.known(door.as_str().unwrap_or_default())?.map(|(id, _)| id));
-        }
+        self.replace_keys_of_doors(&mut properties)?;
+        let is_from_this_scope = self.scopes_with(&key)?.iter().any(|scope| scope == self.scope);
         let (known, said) =
             (self.known(&key)?.filter(|(_, before)| !before.is_null()), Value::from(properties));
         let id = match &known {
             Some((id, before)) if *before == said || self.tx.relationship(id)?.is_none() => id.clone(),
             _ => {
-                self.tx
-                    .relate(
-                        &from,
-                        link,
-                        &to,
-                        difference(known.as_ref().map_or(&Value::Null, |(_, before)| before), &said),
-                    )?
-                    .0
-                    .id
+                let mut changes =
+                    difference(known.as_ref().map_or(&Value::Null, |(_, before)| before), &said);
+                // A passage keeps the graphs that other files have given it.
+                changes.retain(|key, value| {
+                    is_from_this_scope || !(value.is_null() && key.starts_with(GRAPH_PREFIX))
+                });
+                self.tx.relate(&from, link, &to, changes)?.0.id
             }
         };
         self.record(&key, id, said, known.as_ref().map(|(_, before)| before))
     }
 
+    fn replace_keys_of_doors(&self, properties: &mut Object) -> Result<()> {
+        for door in properties.get_mut("through").and_then(Value::as_array_mut).into_iter().flatten() {
+            *door = json!(self.known(door.as_str().unwrap_or_default())?.map(|(id, _)| id));
+        }
+        properties
+            .values_mut()
+            .filter_map(Value::as_object_mut)
+            .try_for_each(|graph| self.replace_keys_of_doors(graph))
+    }
+
+    /// Takes this file's graphs from a passage that it has dropped and another file still has.
+    fn leave_passage(&self, id: &str, said: &Value) -> Result<()> {
+        let mut graphs = difference(said, &Value::Null);
+        graphs.retain(|key, _| key.starts_with(GRAPH_PREFIX));
+        if let Some((from, passage, to)) = self.tx.relationship(id)? {
+            let has_another = passage
+                .properties
+                .keys()
+                .any(|key| key.starts_with(GRAPH_PREFIX) && !graphs.contains_key(key));
+            has_another.then(|| self.tx.relate(&from, passage.relationship_type, &to, graphs)).transpose()?;
+        }
+        Ok(())
+    }
+
     fn remove_missing(self) -> Result<()> {
-        let earlier = "SELECT key, id FROM origins WHERE scope = ? AND said != 'null'";
-        let earlier: Vec<(String, String)> = self.tx.rows(earlier, [self.scope], |row| row.try_into())?;
-        for (key, id) in earlier.into_iter().filter(|(key, _)| !self.present.contains(key)) {
+        let earlier = "SELECT key, id, said FROM origins WHERE scope = ? AND said != 'null'";
+        let earlier: Vec<(String, String, Value)> =
+            self.tx.rows(earlier, [self.scope], |row| Ok((row.get(0)?, row.get(1)?, parsed(row, 2)?)))?;
+        for (key, id, said) in earlier.into_iter().filter(|(key, ..)| !self.present.contains(key)) {
             self.tx
                 .run("UPDATE origins SET said = 'null' WHERE key = ? AND scope = ?", [&key, self.scope])?;
             if !self.scopes_with(&key)?.is_empty() {
+                self.leave_passage(&id, &said)?;
                 continue;
             } else if let Some((from, relationship, to)) = self.tx.relationship(&id)? {
                 self.tx.unrelate(&from, &relationship, &to)?;

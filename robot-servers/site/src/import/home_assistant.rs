@@ -100,7 +100,7 @@ pub fn read(path: &Path, name: Option<&str>) -> Result<Vec<Draft>> {
         }),
         draft(
             "device",
-            devices.map(|devices| devices.into_iter().chain(loose).collect()),
+            devices.map(|devices| with_areas_of_parents(devices).into_iter().chain(loose).collect()),
             &|draft, device| {
                 let (own, mut content) =
                     (key("device", &device["id"]), json!({"services": services.get(&device["id"].as_str())}));
@@ -152,6 +152,21 @@ fn items(path: &Path, list: &str) -> Result<Option<Vec<Value>>> {
         Some(index) => Err(format!("{}: item {} of {list} has no {id}", path.display(), index + 1).into()),
         None => Ok(Some(items.into_iter().filter(|item| item["entry_type"] != "service").cloned().collect())),
     }
+}
+
+/// A child device with no area of its own is in its parent's.
+fn with_areas_of_parents(mut devices: Vec<Value>) -> Vec<Value> {
+    const MAX_GENERATIONS: usize = 8;
+    let by_id: BTreeMap<_, _> = devices.iter().map(|device| (device["id"].as_str(), device)).collect();
+    let area_of = |device| {
+        let line = std::iter::successors(Some(device), |child: &&Value| {
+            by_id.get(&child["parent_device_id"].as_str()).copied()
+        });
+        line.take(MAX_GENERATIONS).map(|it| it["area_id"].clone()).find(Value::is_string).unwrap_or_default()
+    };
+    let areas: Vec<_> = devices.iter().map(area_of).collect();
+    devices.iter_mut().zip(areas).for_each(|(device, area)| device["area_id"] = area);
+    devices
 }
 
 fn name_of(item: &Value) -> &str {

@@ -2,14 +2,16 @@
 //! unnamed points is a passage, with the doors and lifts along it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 
 use serde_json::{Value, json};
 
 use super::draft::Draft;
 use crate::Result;
-use crate::model::{Kind, Link};
+use crate::model::{Kind, Link, Object, object};
+use crate::routes::GRAPH_PREFIX;
 
+const MAX_GRAPHS: usize = 64;
 const MAX_PASSAGES: usize = 200_000;
 /// The distance that routing assumes for a ride in a lift.
 const LIFT_METRES: f64 = 10.0;
@@ -33,7 +35,7 @@ pub struct Lane {
     /// The keys of the doors that the lane crosses, in order.
     pub doors: Vec<String>,
     /// The lane's nav graph. Each fleet of robots has its own, so a path cannot change graphs.
-    pub graph: Option<u32>,
+    pub graph: String,
 }
 
 pub struct Building {
@@ -48,6 +50,16 @@ struct LanePath {
     millimetres: u64,
     is_guessed: bool,
     doors: Vec<String>,
+}
+
+impl LanePath {
+    fn properties(&self, is_two_way: bool) -> Object {
+        let (metres, has_doors) = ((self.millimetres as f64 / 10.0).round() / 100.0, !self.doors.is_empty());
+        object(json!({
+            "via": has_doors.then_some("door"), "through": has_doors.then_some(&self.doors),
+            "one_way": (!is_two_way).then_some(true), "distance_m": (!self.is_guessed).then_some(metres),
+        }))
+    }
 }
 
 impl Building {
@@ -77,99 +89,124 @@ impl Building {
     }
 
     pub fn finish(mut self) -> Result<Draft> {
-        self.join_lifts();
+        let graphs: BTreeSet<_> = self.lanes.iter().map(|lane| lane.graph.clone()).collect();
+        if graphs.len() > MAX_GRAPHS {
+            return Err(format!("it has over {MAX_GRAPHS} nav graphs; import one graph at a time").into());
+        }
+        self.join_lifts(&graphs);
         let (mut keys, mut counts) = (BTreeMap::new(), HashMap::new());
         for (number, Point { level, name, content, .. }) in
             self.points.iter().enumerate().filter(|(_, point)| !point.name.is_empty())
         {
             let count = counts.entry((level, name)).and_modify(|count| *count += 1).or_insert(0);
             let key = self.key_of("place", level, &format!("{name}/{count}"));
-            self.draft.add(&key, Kind::Room, name, content.clone());
+            self.draft.add_place(&key, name, content.clone());
             self.draft.link(&key, Link::LocatedIn, &self.key_of("level", level, ""), json!({}));
             keys.insert(number, key);
         }
-        let paths = self.paths(keys.keys().copied())?;
-        for ((from, to), path) in &paths {
-            let mirrored = LanePath { doors: path.doors.iter().rev().cloned().collect(), ..path.clone() };
-            let is_two_way = paths.get(&(*to, *from)) == Some(&mirrored);
-            if is_two_way && keys[from] > keys[to] {
-                continue;
+        // Each passage has its shortest form as its own properties, and one more property for each graph.
+        let mut passages = BTreeMap::<_, (u64, Object)>::new();
+        for graph in &graphs {
+            let paths =
+                self.paths(keys.keys().copied(), graph, MAX_PASSAGES.saturating_sub(passages.len()))?;
+            for ((from, to), path) in &paths {
+                let mirrored = LanePath { doors: path.doors.iter().rev().cloned().collect(), ..path.clone() };
+                let is_two_way = paths.get(&(*to, *from)) == Some(&mirrored);
+                if is_two_way && keys[from] > keys[to] {
+                    continue;
+                }
+                let (shortest, properties) =
+                    passages.entry((*from, *to)).or_insert((u64::MAX, Object::new()));
+                if path.millimetres < *shortest {
+                    *shortest = path.millimetres;
+                    properties.retain(|key, _| key.starts_with(GRAPH_PREFIX));
+                    properties.extend(path.properties(is_two_way));
+                }
+                properties.insert(format!("{GRAPH_PREFIX}{graph}"), path.properties(is_two_way).into());
+                for (door, room) in
+                    path.doors.first().into_iter().zip([from]).chain(path.doors.last().into_iter().zip([to]))
+                {
+                    self.draft.link(door, Link::ConnectsTo, &keys[room], json!({"lanes_only": true}));
+                }
             }
-            let (metres, has_doors) =
-                ((path.millimetres as f64 / 10.0).round() / 100.0, !path.doors.is_empty());
-            let properties = json!({
-                "via": has_doors.then_some("door"), "through": has_doors.then_some(&path.doors),
-                "one_way": (!is_two_way).then_some(true), "distance_m": (!path.is_guessed).then_some(metres),
-            });
-            self.draft.link(&keys[from], Link::ConnectsTo, &keys[to], properties);
-            for (door, room) in
-                path.doors.first().into_iter().zip([from]).chain(path.doors.last().into_iter().zip([to]))
-            {
-                self.draft.link(door, Link::ConnectsTo, &keys[room], json!({"lanes_only": true}));
-            }
+        }
+        for ((from, to), (_, properties)) in passages {
+            self.draft.link(&keys[&from], Link::ConnectsTo, &keys[&to], properties.into());
         }
         Ok(self.draft)
     }
 
-    fn join_lifts(&mut self) {
-        let mut cabins = BTreeMap::<_, Vec<_>>::new();
+    /// A graph's robots ride a lift between the cabins that its lanes lead to, or that no lane does.
+    fn join_lifts(&mut self, graphs: &BTreeSet<String>) {
+        let (mut cabins, mut graphs_at) =
+            (BTreeMap::<_, Vec<_>>::new(), vec![BTreeSet::new(); self.points.len()]);
         for (number, point) in self.points.iter().enumerate() {
             point.lift.iter().for_each(|lift| cabins.entry(lift.clone()).or_default().push(number));
         }
+        for lane in &self.lanes {
+            [lane.from, lane.to].into_iter().for_each(|end| _ = graphs_at[end].insert(lane.graph.clone()));
+        }
         for (name, stops) in cabins {
             let doors = vec![self.add_door("", &name, json!({"kind": "lift"}))];
-            let rides = stops.iter().flat_map(|from| stops.iter().map(move |to| (*from, *to)));
-            let rides = rides
-                .filter(|(from, to)| self.points[*from].level != self.points[*to].level)
-                .take(MAX_PASSAGES);
-            self.lanes.extend(rides.map(|(from, to)| Lane {
-                from,
-                to,
-                metres: Some(LIFT_METRES),
-                doors: doors.clone(),
-                graph: None,
-            }));
+            for graph in graphs {
+                let stops = || {
+                    stops
+                        .iter()
+                        .copied()
+                        .filter(|stop| graphs_at[*stop].is_empty() || graphs_at[*stop].contains(graph))
+                };
+                let rides = stops().flat_map(|from| stops().map(move |to| (from, to)));
+                let rides = rides.filter(|(from, to)| self.points[*from].level != self.points[*to].level);
+                let ride = |(from, to)| Lane {
+                    from,
+                    to,
+                    metres: Some(LIFT_METRES),
+                    doors: doors.clone(),
+                    graph: graph.clone(),
+                };
+                self.lanes.extend(rides.take(MAX_PASSAGES / graphs.len()).map(ride));
+            }
         }
     }
 
-    /// The shortest path from each named point to each other that it reaches without passing a third.
-    fn paths(&self, named: impl Iterator<Item = usize>) -> Result<BTreeMap<(usize, usize), LanePath>> {
+    /// In one graph, the shortest path from each named point to each other that it reaches without passing a third.
+    fn paths(
+        &self,
+        named: impl Iterator<Item = usize>,
+        graph: &str,
+        most: usize,
+    ) -> Result<BTreeMap<(usize, usize), LanePath>> {
         let (mut exits, mut paths) = (vec![Vec::new(); self.points.len()], BTreeMap::new());
-        self.lanes.iter().for_each(|lane| exits[lane.from].push(lane));
+        self.lanes.iter().filter(|lane| lane.graph == graph).for_each(|lane| exits[lane.from].push(lane));
         for start in named {
-            let mut best = HashMap::from([((start, None), LanePath::default())]);
-            let mut frontier = BinaryHeap::from([Reverse((0, start, None::<u32>))]);
-            while let Some(Reverse((_, point, graph))) = frontier.pop() {
-                let so_far = best[&(point, graph)].clone();
+            let (mut best, mut frontier) =
+                (HashMap::from([(start, LanePath::default())]), BinaryHeap::from([Reverse((0, start))]));
+            while let Some(Reverse((_, point))) = frontier.pop() {
+                let so_far = best[&point].clone();
                 if point != start && !self.points[point].name.is_empty() {
                     paths.entry((start, point)).or_insert(so_far);
                     continue;
                 }
-                for lane in exits[point]
-                    .iter()
-                    .filter(|lane| lane.to != start && lane.graph.zip(graph).is_none_or(|(a, b)| a == b))
-                {
-                    let (millimetres, next) = (
-                        so_far.millimetres.saturating_add((lane.metres.unwrap_or(1.0) * 1e3) as u64),
-                        (lane.to, lane.graph.or(graph)),
-                    );
-                    if best.get(&next).is_none_or(|known| millimetres < known.millimetres) {
+                for lane in exits[point].iter().filter(|lane| lane.to != start) {
+                    let millimetres =
+                        so_far.millimetres.saturating_add((lane.metres.unwrap_or(1.0) * 1e3) as u64);
+                    if best.get(&lane.to).is_none_or(|known| millimetres < known.millimetres) {
                         let mut doors = [&so_far.doors[..], &lane.doors].concat();
                         // A point right in a doorway has the door on both of its lanes.
                         doors.dedup();
                         best.insert(
-                            next,
+                            lane.to,
                             LanePath {
                                 millimetres,
                                 is_guessed: so_far.is_guessed || lane.metres.is_none(),
                                 doors,
                             },
                         );
-                        frontier.push(Reverse((millimetres, next.0, next.1)));
+                        frontier.push(Reverse((millimetres, lane.to)));
                     }
                 }
             }
-            if paths.len() > MAX_PASSAGES {
+            if paths.len() > most {
                 return Err(format!("its lanes make over {MAX_PASSAGES} passages; name its junctions, or import one graph at a time").into());
             }
         }

@@ -7,6 +7,7 @@ mod home_assistant;
 mod lanes;
 mod lifts;
 mod rmf;
+mod same_place;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -38,11 +39,14 @@ pub struct ImportCounts {
     updated: usize,
     removed: usize,
     unchanged: usize,
+    /// What the files lacked.
+    notes: Vec<String>,
 }
 
 impl fmt::Display for ImportCounts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { added, updated, removed, unchanged } = self;
+        let Self { added, updated, removed, unchanged, notes } = self;
+        notes.iter().try_for_each(|note| writeln!(f, "note: {}", fleet_text::printable(note)))?;
         write!(
             f,
             "entities and relationships: {added} added, {updated} updated, {removed} removed, {unchanged} unchanged"

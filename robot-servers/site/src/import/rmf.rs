@@ -72,7 +72,7 @@ pub fn read(path: &Path, text: &str, name: Option<&str>) -> Result<Draft> {
         let levels = parse::<NavLevel>(path, text)?.levels.unwrap_or_default();
         levels
             .into_iter()
-            .try_for_each(|(name, level)| level.add_to(&mut building, &name))
+            .try_for_each(|(name, level)| level.add_to(&mut building, &name, stem))
             .and_then(|()| building.finish())
     } else {
         // A building has one map, but many buildings have the name that the editor starts with.
@@ -103,6 +103,9 @@ pub fn read(path: &Path, text: &str, name: Option<&str>) -> Result<Draft> {
 fn point(level: &str, name: &str, place: Option<Xy>, parameter: impl Fn(&str) -> Value) -> Point {
     let rounded = |metres: f64| (metres * 100.0).round() / 100.0;
     let mut content = json!({"x_m": place.map(|(x, _)| rounded(x)), "y_m": place.map(|(_, y)| rounded(y))});
+    if place.is_some() {
+        content["pose"] = json!({"frame": "map", "x_m": content["x_m"], "y_m": content["y_m"]});
+    }
     for (fact, value) in KEPT_PARAMETERS
         .map(|fact| (fact, parameter(fact)))
         .into_iter()
@@ -132,6 +135,13 @@ fn ends(places: &[Xy], level: &str, from: usize, to: usize) -> Result<(Xy, Xy)> 
 
 fn length((a, b): (Xy, Xy)) -> f64 {
     (a.0 - b.0).hypot(a.1 - b.1)
+}
+
+/// In metres, between two points of longitude and latitude that are within one site.
+fn ground_distance((a, b): (Xy, Xy)) -> f64 {
+    const EARTH_RADIUS: f64 = 6_371_000.0;
+    let east = ((b.0 - a.0 + 180.0).rem_euclid(360.0) - 180.0) * a.1.midpoint(b.1).to_radians().cos();
+    EARTH_RADIUS * east.hypot(b.1 - a.1).to_radians()
 }
 
 /// Where the lane `a`-`b` crosses the door `c`-`d`, as a fraction of the lane's length.
@@ -194,13 +204,24 @@ impl MapLevel {
             }
             _ => None,
         };
+        let metres = |line: (Xy, Xy)| match system {
+            "wgs84" => Some(ground_distance(line)),
+            _ => scale.map(|scale| length(line) * scale.0),
+        };
+        if scale.is_none() && !vertices.is_empty() {
+            building.draft.notes.push(match system {
+                "wgs84" => format!("level {level} is in longitude and latitude, so it gets distances but no poses; import its nav graphs for those"),
+                "reference_image" => format!("level {level} has no measurement, so it gets no distances or poses; add one in the editor"),
+                _ => format!("level {level} is in {system:.64}, so it gets no distances or poses; import its nav graphs for those"),
+            });
+        }
         building.add_level(level, json!({"elevation_m": self.elevation}));
         for MapVertex(x, y, _, name, parameters) in &vertices {
             let place = scale.map(|scale| (x * scale.0, y * scale.1));
             let mut point =
                 point(level, name.as_deref().unwrap_or_default(), place, |key| parameter(parameters, key));
             let holds_it = |cabin: &&LiftCabin| {
-                scale.is_some_and(|scale| length((cabin.centre, (*x, *y))) * scale.0 <= cabin.radius_m)
+                metres((cabin.centre, (*x, *y))).is_some_and(|off| off <= cabin.radius_m)
             };
             point.lift = point.lift.or(cabins.iter().find(holds_it).map(|cabin| cabin.lift.clone()));
             building.points.push(point);
@@ -222,9 +243,9 @@ impl MapLevel {
             let lane = Lane {
                 from: first + from,
                 to: first + to,
-                metres: scale.map(|scale| length(line) * scale.0),
+                metres: metres(line),
                 doors: crossed.into_iter().map(|(_, key)| key).collect(),
-                graph: Some(parameter(&parameters, "graph_idx").as_u64().unwrap_or(0) as u32),
+                graph: parameter(&parameters, "graph_idx").as_u64().unwrap_or(0).to_string(),
             };
             let back = Lane {
                 from: lane.to,
@@ -258,7 +279,7 @@ struct NavParameters {
 }
 
 impl NavLevel {
-    fn add_to(self, building: &mut Building, level: &str) -> Result<()> {
+    fn add_to(self, building: &mut Building, level: &str, graph: &str) -> Result<()> {
         let (vertices, first) = (self.vertices.unwrap_or_default(), building.points.len());
         let places: Vec<_> = vertices.iter().map(|vertex| (vertex.0, vertex.1)).collect();
         building.add_level(level, json!({}));
@@ -279,7 +300,7 @@ impl NavLevel {
                 to: first + to,
                 metres,
                 doors: doors.into_iter().collect(),
-                graph: None,
+                graph: graph.to_owned(),
             });
         }
         Ok(())

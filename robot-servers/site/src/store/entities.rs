@@ -7,6 +7,7 @@ use super::{Transaction, VISIBLE, parsed};
 use crate::Result;
 use crate::model::{Entity, Kind, variant_name};
 use crate::names::{append_members_text, fold};
+use crate::places::Extent;
 
 const PREVIEW: usize = 600;
 /// How many earlier versions an entity lists as `parent_versions`.
@@ -142,10 +143,10 @@ impl Transaction<'_> {
             )?;
         }
         let is_same_place = |before: &Stored| {
-            (&before.name, before.removed, &before.allowed_callers)
-                == (name, *removed, &entity.allowed_callers)
+            (&before.name, before.removed, &before.allowed_callers, Extent::of(&before.content))
+                == (name, *removed, &entity.allowed_callers, Extent::of(&entity.content))
         };
-        if matches!(entity.entity_type, Kind::Room | Kind::Door)
+        if matches!(entity.entity_type, Kind::Room | Kind::Door | Kind::Zone)
             && !before.as_ref().is_some_and(is_same_place)
         {
             self.record_layout_change()?;

@@ -1,10 +1,14 @@
 //! Resolves a typed name or id to an entity, and suggests near matches.
 
+use serde_json::Value;
+
 use super::{Direction, Stored, Transaction, VISIBLE};
 use crate::Result;
 use crate::model::{Kind, Link, variant_name};
 use crate::names::fold;
 
+/// How many results of a search for its words are looked through for an alias.
+const MAX_ALIAS_CANDIDATES: usize = 100;
 const MAX_CANDIDATES: usize = 10;
 /// How many names on each side of an unknown one, in sort order, are considered as suggestions.
 const NEIGHBOURS: u32 = 300;
@@ -40,6 +44,9 @@ impl Transaction<'_> {
             other => other,
         };
         let mut named = named_among(kinds)?;
+        if named.iter().all(|stored| stored.removed) {
+            named.extend(self.with_alias(typed)?.into_iter().filter(fits));
+        }
         if named.is_empty()
             && let Some(other) = with_id.or(named_among(&[])?.into_iter().find(|other| !other.removed))
         {
@@ -70,6 +77,27 @@ impl Transaction<'_> {
                     .into())
             }
         }
+    }
+
+    /// The rooms and zones that have this name among their `aliases`.
+    fn with_alias(&self, typed: &str) -> Result<Vec<Stored>> {
+        let (folded, hits) =
+            (fold(typed), self.search(typed, &[Kind::Room, Kind::Zone], MAX_ALIAS_CANDIDATES)?);
+        let has_alias = |stored: &Stored| {
+            let aliases = stored.content.get("aliases").and_then(Value::as_array).into_iter().flatten();
+            aliases.filter_map(Value::as_str).any(|alias| fold(alias) == folded)
+        };
+        let found: Vec<_> = hits.iter().map(|hit| self.by_id(&hit.id)).collect::<Result<_>>()?;
+        Ok(found.into_iter().flatten().filter(has_alias).collect())
+    }
+
+    /// Whether `find` has one room or more for this name or id.
+    pub fn has_room_named(&self, typed: &str) -> Result<bool> {
+        let sql = format!(
+            "SELECT 1 FROM entities e WHERE type = 'room' AND NOT removed AND (folded = ?2 OR id = ?3) AND {VISIBLE}"
+        );
+        let is_named = !self.rows(&sql, (self.viewer(), fold(typed), typed.trim()), |_| Ok(()))?.is_empty();
+        Ok(is_named || self.with_alias(typed)?.iter().any(|stored| stored.entity_type == Kind::Room))
     }
 
     fn describe_candidate(&self, stored: &Stored) -> Result<String> {

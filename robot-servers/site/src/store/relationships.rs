@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Stored, Transaction, VISIBLE, parsed};
 use crate::Result;
-use crate::model::{Kind, Link, Object, Relationship, new_id, now, variant_name};
+use crate::model::{Kind, Link, Object, Relationship, new_id, now, object, variant_name};
 
 /// Bounds routing, which considers every pair of a door's rooms.
 const MAX_ROOMS_OF_A_DOOR: u32 = 200;
@@ -109,13 +109,36 @@ impl Transaction<'_> {
         self.record_relation("related", from, link, to)
     }
 
+    /// Before a door is removed: a passage that is `via` it must name it, or would be left open without it.
+    pub fn name_door_in_its_passages(&self, door: &Stored) -> Result<()> {
+        let connected = |n, direction| self.related(n, direction, Some(Link::ConnectsTo), u32::MAX);
+        let doors_of = |room: &Stored| -> Result<Vec<i64>> {
+            let others = connected(room.n, Direction::In)?.into_iter().map(|related| related.other);
+            Ok(others.filter(|other| other.entity_type == Kind::Door).map(|door| door.n).collect())
+        };
+        for Related { other: from, .. } in connected(door.n, Direction::Out)? {
+            for Related { relationship, other: to } in connected(from.n, Direction::Out)? {
+                let is_via_a_door = matches!(
+                    relationship.properties.get("via").and_then(Value::as_str),
+                    Some("door" | "lift")
+                );
+                let (near, far) = (doors_of(&from)?, doors_of(&to)?);
+                let is_the_only_one = near.iter().filter(|it| far.contains(it)).eq([&door.n]);
+                if is_via_a_door && is_the_only_one && !relationship.properties.contains_key("through") {
+                    self.relate(&from, Link::ConnectsTo, &to, object(json!({"through": [door.id]})))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn unrelate(&self, from: &Stored, relationship: &Relationship, to: &Stored) -> Result<()> {
         self.run("DELETE FROM relationships WHERE id = ?", [&relationship.id])?;
         self.record_relation("unrelated", from, relationship.relationship_type, to)
     }
 
     fn record_relation(&self, change: &str, from: &Stored, link: Link, to: &Stored) -> Result<()> {
-        if link == Link::ConnectsTo {
+        if link == Link::ConnectsTo || (from.entity_type, to.entity_type) == (Kind::Room, Kind::Zone) {
             self.record_layout_change()?;
         }
         let body =

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use super::Tool;
 use crate::model::{Entity, Kind, Link, Object, Source, object};
+use crate::places::Extent;
+use crate::routes::for_every_graph;
 use crate::store::{Stored, Transaction};
 use crate::{Result, image};
 
@@ -28,6 +30,7 @@ pub struct CreateEntity {
 impl Tool for CreateEntity {
     fn run(self, tx: &Transaction) -> Result<Value> {
         let entity = Entity::new(self.entity_type, &self.name, self.properties.unwrap_or_default());
+        check_extent(&entity, &Extent::default())?;
         let stored = tx.save(Entity { allowed_callers: self.allowed_callers, ..entity })?;
         Ok(json!({"entity": tx.entity_json(&stored)?, "created": true}))
     }
@@ -63,6 +66,10 @@ fn given<'de, D: serde::Deserializer<'de>>(
     Deserialize::deserialize(deserializer).map(Some)
 }
 
+fn check_extent(entity: &Entity, before: &Extent) -> Result<()> {
+    if entity.entity_type == Kind::Room { Extent::of(&entity.content).check(before) } else { Ok(()) }
+}
+
 fn current(tx: &Transaction, typed: &str, expected_version: Option<String>) -> Result<Stored> {
     let stored = tx.find(typed, &[])?;
     match expected_version {
@@ -84,6 +91,7 @@ impl Tool for UpdateEntity {
         if applied.is_empty() {
             return Err("updates is empty; give name, content, source_type or allowed_callers".into());
         }
+        let extent = Extent::of(&entity.content);
         entity.name = name.map_or(entity.name, |name| name.trim().to_owned());
         entity.source_type = source_type.unwrap_or(entity.source_type);
         entity.allowed_callers = allowed_callers.unwrap_or(entity.allowed_callers);
@@ -94,6 +102,7 @@ impl Tool for UpdateEntity {
                 entity.content.insert(key, value)
             };
         }
+        check_extent(&entity, &extent)?;
         let shown = tx.entity_json(&tx.save(entity)?)?;
         Ok(
             json!({"entity_id": shown["id"], "new_version": shown["version"], "changes_applied": applied, "parent_versions": shown["parent_versions"]}),
@@ -113,8 +122,11 @@ pub struct RemoveEntity {
 
 impl Tool for RemoveEntity {
     fn run(self, tx: &Transaction) -> Result<Value> {
-        let removed =
-            tx.save(Entity { removed: true, ..current(tx, &self.entity_id, self.expected_version)?.entity })?;
+        let stored = current(tx, &self.entity_id, self.expected_version)?;
+        if stored.entity_type == Kind::Door {
+            tx.name_door_in_its_passages(&stored)?;
+        }
+        let removed = tx.save(Entity { removed: true, ..stored.entity })?;
         Ok(json!({"entity_id": removed.id, "new_version": removed.version, "removed": true}))
     }
 }
@@ -134,8 +146,9 @@ pub struct CreateRelationship {
 impl Tool for CreateRelationship {
     fn run(self, tx: &Transaction) -> Result<Value> {
         let (from, to) = (tx.find(&self.from_entity_id, &[])?, tx.find(&self.to_entity_id, &[])?);
-        let (relationship, created) =
-            tx.relate(&from, self.relationship_type, &to, self.properties.unwrap_or_default())?;
+        let before = tx.between(&from, self.relationship_type, &to)?;
+        let properties = for_every_graph(self.properties.unwrap_or_default(), before.as_ref());
+        let (relationship, created) = tx.relate(&from, self.relationship_type, &to, properties)?;
         let shown = tx
             .relationship_json(&from, &relationship, &to)?
             .ok_or("`through` holds the ids of doors, and one of these is none that you know")?;

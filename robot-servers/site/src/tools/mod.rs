@@ -2,6 +2,7 @@
 
 mod edit;
 pub mod monitor;
+mod places;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,10 @@ use crate::store::{Store, Transaction};
 
 /// The most items that a list in a result holds.
 const MAX_LIST: u32 = 500;
+
+/// The tools that use the robots' live states, which the proxy attaches to their calls.
+pub const WITH_STATES: [&str; 5] =
+    ["get_devices_in_room", "find_device_controls", "monitor_device", "find_place", "mark_place"];
 
 pub trait Arguments: DeserializeOwned + JsonSchema {
     const NAME: &str;
@@ -87,6 +92,8 @@ tools! {
     "find_procedures" read::FindProcedures, reads: true;
     "get_entity" read::GetEntity, reads: true;
     "get_entity_history" read::GetEntityHistory, reads: true;
+    "find_place" places::FindPlace, reads: true;
+    "mark_place" places::MarkPlace, reads: false;
     "create_entity" edit::CreateEntity, reads: false;
     "update_entity" edit::UpdateEntity, reads: false;
     "remove_entity" edit::RemoveEntity, reads: false;

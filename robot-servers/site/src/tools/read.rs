@@ -1,5 +1,7 @@
 //! The tools that only read.
 
+use std::collections::HashSet;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rmcp::model::{CallToolResult, ContentBlock};
@@ -9,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{MAX_LIST, Tool, within};
 use crate::Result;
+use crate::live::{live_values, sightings};
 use crate::model::{Kind, Link};
 use crate::names::fold;
 use crate::routes::{Layout, Passage};
@@ -16,18 +19,27 @@ use crate::store::{Direction, Related, Stored, Transaction};
 
 const MAX_QUERY: usize = 1000;
 
-/// Puts `found` under `key`, and flags truncation. To detect that, fetch one item more than [`MAX_LIST`].
-fn with_list(mut result: Value, key: &str, tx: &Transaction, found: &[Stored]) -> Result<Value> {
-    let shown: Vec<_> =
-        found.iter().take(MAX_LIST as usize).map(|stored| tx.entity_json(stored)).collect::<Result<_>>()?;
-    if shown.len() < found.len() {
+/// Puts `items` under `key`, and flags truncation. To detect that, fetch one item more than [`MAX_LIST`].
+fn with_items(mut result: Value, key: &str, mut items: Vec<Value>) -> Value {
+    if items.len() > MAX_LIST as usize {
+        items.truncate(MAX_LIST as usize);
         result["truncated"] = json!(true);
     }
-    (result["count"], result[key]) = (json!(shown.len()), json!(shown));
-    Ok(result)
+    (result["count"], result[key]) = (json!(items.len()), json!(items));
+    result
 }
 
-/// Lists the devices and robots in a room. Example: {"room_name": "kitchen"}
+fn with_list(result: Value, key: &str, tx: &Transaction, found: &[Stored]) -> Result<Value> {
+    let shown = found.iter().take(MAX_LIST as usize + 1).map(|stored| tx.entity_json(stored));
+    Ok(with_items(result, key, shown.collect::<Result<_>>()?))
+}
+
+fn with_live(mut entity: Value, live: Option<Value>) -> Value {
+    live.into_iter().for_each(|live| entity["live"] = live);
+    entity
+}
+
+/// Lists the devices and robots in a room, robots live. Example: {"room_name": "kitchen"}
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GetDevicesInRoom {
@@ -38,12 +50,27 @@ impl Tool for GetDevicesInRoom {
     fn run(self, tx: &Transaction) -> Result<Value> {
         let room = tx.find(&self.room_name, &[Kind::Room])?;
         let inside = tx.related(room.n, Direction::In, Some(Link::LocatedIn), MAX_LIST + 1)?;
-        let devices: Vec<_> = inside.into_iter().map(|related| related.other).collect();
-        with_list(json!({"room": tx.entity_json(&room)?}), "devices", tx, &devices)
+        let (mut devices, robots) = (Vec::new(), sightings(tx)?);
+        let is_followed = |device: &Stored| {
+            robots
+                .iter()
+                .any(|it| it.is_followed() && it.entity.as_ref().is_some_and(|own| own.n == device.n))
+        };
+        for device in inside.iter().map(|related| &related.other).filter(|device| !is_followed(device)) {
+            devices.push(with_live(tx.entity_json(device)?, live_values(tx, device, &tx.caller.readings)?));
+        }
+        for robot in
+            robots.iter().filter(|it| it.is_followed() && it.places.iter().any(|(id, _)| *id == room.id))
+        {
+            let shown =
+                robot.entity.as_ref().map_or(Ok(robot.stand_in()), |entity| tx.entity_json(entity))?;
+            devices.push(with_live(shown, robot.live()));
+        }
+        Ok(with_items(json!({"room": tx.entity_json(&room)?}), "devices", devices))
     }
 }
 
-/// Lists a device's controls as last recorded; operates nothing.
+/// Lists a device's controls as recorded, or a robot's live values; operates nothing.
 /// Example: {"device_name": "bench lamp"}
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -59,14 +86,27 @@ impl Tool for FindDeviceControls {
             let writable = it["perms"].as_array().is_some_and(|perms| perms.contains(&json!("pw")));
             json!({"name": it["type"], "type": it["format"].as_str().unwrap_or("unknown"), "value": it["value"], "writable": writable})
         };
-        let controls: Vec<_> = services()
+        let mut controls: Vec<_> = services()
             .filter_map(|service| service["characteristics"].as_array())
             .flatten()
             .map(control)
             .collect();
         let kinds: Vec<_> =
             services().filter_map(|service| service["type"].as_str().or(service.as_str())).collect();
-        Ok(json!({"device": tx.entity_json(&device)?, "controls": controls, "services": kinds}))
+        let live = live_values(tx, &device, &tx.caller.readings)?;
+        for (name, kind) in
+            [("online", "bool"), ("moving", "bool"), ("battery", "integer"), ("place", "string")]
+        {
+            let reading = |live: &Value| {
+                Some(
+                    json!({"name": name, "type": kind, "value": live.get(name)?, "writable": false, "age_s": live["age_s"]}),
+                )
+            };
+            controls.extend(live.as_ref().and_then(reading));
+        }
+        Ok(
+            json!({"device": with_live(tx.entity_json(&device)?, live), "controls": controls, "services": kinds}),
+        )
     }
 }
 
@@ -94,8 +134,11 @@ impl Tool for GetRoomConnections {
                     });
                 json!({"to_room": place(&layout, passage.to), "via": via, "path": path(&layout, start, &[passage])})
             };
-            let connections: Vec<_> =
-                layout.exits(start, tx.caller).take(MAX_LIST as usize).map(connection).collect();
+            // A way that several nav graphs have is listed once.
+            let mut seen = HashSet::new();
+            let exits =
+                layout.exits(start, tx.caller).filter(|passage| seen.insert((passage.to, &passage.doors)));
+            let connections: Vec<_> = exits.take(MAX_LIST as usize).map(connection).collect();
             return Ok(json!({"from_room": tx.entity_json(&from)?, "connections": connections}));
         };
         let to = tx.find(&to, &[Kind::Room])?;

@@ -18,6 +18,7 @@ use crate::limits::{Limits, Position};
 use crate::link::{Link, LinkError};
 use crate::net::{Route, StreamPort};
 use crate::protocol::{Command, Query, Reply, SLOWEST_SPEED};
+use crate::reckoning::{Reckoning, metres};
 use crate::state::State;
 use crate::telemetry::Telemetry;
 
@@ -34,6 +35,7 @@ pub struct Drone {
     limits: Limits,
     started: Instant,
     position: Mutex<Position>,
+    reckoning: Mutex<Reckoning>,
     /// Locked while a photo is taken.
     #[cfg_attr(not(feature = "camera"), expect(dead_code))]
     video: tokio::sync::Mutex<StreamPort>,
@@ -48,6 +50,7 @@ impl Drone {
             limits,
             started: Instant::now(),
             position: Mutex::default(),
+            reckoning: Mutex::default(),
             video: video.into(),
         }
     }
@@ -200,15 +203,15 @@ impl Driver for Drone {
         let (flight, position, is_flying) = (self.flight(), self.position(), self.is_flying());
         let standard = fleet_kit::State {
             online: Some(true),
-            moving: Some(flight.is_moving()),
+            moving: Some(flight.is_moving(Instant::now())),
             battery: state.battery.try_into().ok(),
-            // Only this process's own flight has a known takeoff point.
-            pose: (!is_flying || flight.was_launched_here()).then(|| position.pose(&state, is_flying)),
+            pose: (!flight.has_unknown_origin)
+                .then(|| self.reckoning().pose(&state, is_flying, Instant::now())),
             at_ms: None,
         };
         standard.read_at(SystemTime::now() - flight.age(Instant::now()).unwrap_or_default()).with(json!({
             "is_flying": is_flying,
-            "position_uncertainty_m": position.uncertainty_m(),
+            "position_uncertainty_m": metres(position.max_error()),
             "height_cm": state.height_cm,
             "temperature_c": state.temperature_c,
             "yaw": state.yaw,

@@ -1,6 +1,6 @@
 //! Takeoffs, moves, turns and flips: checked against the limits, sent once, and followed to their end.
 
-use std::sync::PoisonError;
+use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fleet_kit::{Delivery, Failure, progress};
@@ -8,10 +8,11 @@ use tokio::time::Instant;
 
 use super::Drone;
 use crate::flight::Flight;
-use crate::limits::Position;
+use crate::limits::{Position, displacement};
 use crate::link::Exchange;
 use crate::motion_check::{MotionCheck, Verdict};
 use crate::protocol::{Command, Reply};
+use crate::reckoning::Reckoning;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -48,6 +49,15 @@ impl Drone {
         // Recorded before waiting, since this future may be dropped during the wait.
         self.telemetry.note(Flight::note_action);
         self.set_position(from.during(motion, state.yaw));
+        if motion == Command::Takeoff {
+            *self.reckoning() = Reckoning::default();
+        }
+        self.reckoning().begin(
+            displacement(motion, state.yaw),
+            motion.duration(self.speed()),
+            Instant::now(),
+        );
+        let _cut_short = EndOfMove(self);
 
         let mut check = MotionCheck::new(motion, self.speed(), Instant::now());
         let outcome = self.follow(motion, exchange, &mut check).await;
@@ -55,8 +65,14 @@ impl Drone {
             self.telemetry.note(Flight::note_action);
         }
         match &outcome {
-            Ok(()) => self.set_position(from.after(motion, state.yaw)),
-            Err(failure) if failure.delivery == Delivery::Refused => self.set_position(from),
+            Ok(()) => {
+                self.set_position(from.after(motion, state.yaw));
+                self.reckoning().end(1.0);
+            }
+            Err(failure) if failure.delivery == Delivery::Refused => {
+                self.set_position(from);
+                self.reckoning().end(0.0);
+            }
             Err(_) => {}
         }
         outcome
@@ -105,8 +121,23 @@ impl Drone {
         *self.position.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(super) fn reckoning(&self) -> MutexGuard<'_, Reckoning> {
+        self.reckoning.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn set_position(&self, position: Position) {
         *self.position.lock().unwrap_or_else(PoisonError::into_inner) = position;
+    }
+}
+
+/// Leaves the reckoning where it has got to, if a move fails or is abandoned.
+struct EndOfMove<'a>(&'a Drone);
+
+impl Drop for EndOfMove<'_> {
+    fn drop(&mut self) {
+        let mut reckoning = self.0.reckoning();
+        let share = reckoning.share(Instant::now());
+        reckoning.end(share);
     }
 }
 

@@ -30,7 +30,9 @@ impl Member {
         let mut waiters = self.estop.pending.take().map(|pending| pending.waiters).unwrap_or_default();
         waiters.push(waiter);
         let (deadline, may_start) = (
-            Instant::now() + self.config.launch.stop_timeout + REPORT_MARGIN,
+            Instant::now()
+                + self.config.launch.stop_timeout.max(self.life.policy.unannounced_rest)
+                + REPORT_MARGIN,
             self.life.is_returning() || self.life.may_be_moving(),
         );
         self.estop.pending = Some(Pending { waiters, deadline, may_start });

@@ -27,10 +27,11 @@ type Waiters = Vec<oneshot::Sender<Result<(), String>>>;
 #[derive(Clone, Copy)]
 pub struct Declared {
     pub has_stop: bool,
-    pub rest_timeout: Duration,
+    pub rest_timeout: Option<Duration>,
+    pub has_lifeline: bool,
 }
 
-const UNDECLARED: Declared = Declared { has_stop: false, rest_timeout: DEFAULT_REST_TIMEOUT };
+const UNDECLARED: Declared = Declared { has_stop: false, rest_timeout: None, has_lifeline: false };
 
 pub struct Member {
     pub config: fleet_config::Member,
@@ -364,7 +365,8 @@ fn policy(config: &fleet_config::Member, declared: Declared) -> Policy {
             .robot
             .as_ref()
             .is_some_and(|robot| robot.stop_tool.is_some() || declared.has_stop),
-        rest_timeout: declared.rest_timeout,
+        rest_timeout: declared.rest_timeout.unwrap_or(DEFAULT_REST_TIMEOUT),
+        unannounced_rest: declared.rest_timeout.filter(|_| !declared.has_lifeline).unwrap_or_default(),
     }
 }
 

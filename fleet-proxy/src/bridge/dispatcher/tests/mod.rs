@@ -119,6 +119,7 @@ impl Rig {
             class,
             asked: Asked::at(time),
             via: Via::Direct,
+            states: None,
         };
         self.dispatcher.submit(Rc::new(request), self.now)
     }

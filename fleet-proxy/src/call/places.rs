@@ -1,0 +1,147 @@
+//! `fleet_go_to`, and questions to the map. Each step is a call of the caller's own, and passes the gate as one.
+
+use std::rc::Rc;
+
+use fleet_mcp::Failure;
+use fleet_mcp::wire::{Json, Object, Outcome};
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{CallPath, Event, Events, Incoming, not_a_stop, reply, send};
+use crate::bridge::mailbox::Mail;
+use crate::bridge::{Bridge, Via};
+use crate::wire::Profile;
+
+pub const GO_TO: &str = "fleet_go_to";
+
+pub fn definition() -> rmcp::model::Tool {
+    let (description, text) =
+        ("Sends a robot to a place of the site map; returns on arrival.", json!({"type": "string"}));
+    let schema = json!({"type": "object", "properties": {"robot": text, "place": text}, "required": ["robot", "place"]});
+    rmcp::model::Tool::new(GO_TO, description, rmcp::model::object(schema))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Destination {
+    pub robot: String,
+    place: String,
+}
+
+impl Destination {
+    pub fn read(arguments: Option<&Json>) -> Result<Self, Failure> {
+        let read = arguments.filter(|it| it.as_bytes().len() <= super::MAX_TOOL_NAME).and_then(Json::read);
+        read.ok_or_else(|| Failure::denied(r#"write {"robot": "NAME", "place": "NAME"}, with nothing else"#))
+    }
+}
+
+pub fn go_to(path: &Rc<CallPath>, fleet: &Rc<Bridge>, incoming: Incoming) -> Events {
+    if incoming.is_stops_only() {
+        return not_a_stop(fleet, incoming);
+    }
+    let (path, own, request) =
+        (Rc::clone(path), Rc::clone(fleet), Rc::new(incoming.clone().into_unclassified()));
+    reply::of_task(fleet, Rc::clone(&request), true, async move |mailbox| {
+        match navigate(&path, incoming).await {
+            Ok(mut events) => {
+                while let Some(event) = events.next().await {
+                    match event {
+                        Event::Interim(message) => {
+                            _ = mailbox.offer(message.into(), path.robots.limits().max_queue)
+                        }
+                        Event::Response(response) => mailbox.post(Mail::Reply(response)),
+                        Event::NotAStop => {}
+                    }
+                }
+            }
+            Err(failure) => {
+                own.record_refusal(&request, &failure);
+                mailbox.post(Mail::Failed(failure));
+            }
+        }
+    })
+}
+
+async fn navigate(path: &Rc<CallPath>, incoming: Incoming) -> Result<Events, Failure> {
+    let Destination { robot: name, place } = Destination::read(incoming.request.params.get("arguments"))?;
+    let robot = path.robots.find_for(&incoming.client.caller, name.trim()).map_err(Failure::denied)?;
+    let profile = robot.profile_soon().await?;
+    let (tool, frame) = profile
+        .tools()
+        .iter()
+        .find_map(|tool| Some((tool, tool.navigates_in.as_deref()?)))
+        .ok_or_else(|| {
+        Failure::denied(format!(
+            "{name} cannot go to a place, as it declares no way to navigate; move it with its own tools"
+        ))
+    })?;
+    let found = ask_the_map(path, &incoming, json!({"place": place, "robot": robot.name})).await?;
+    let (pose, state) =
+        (&found["pose"], robot.fresh_sample().await.map(|sample| sample.state.tree()).unwrap_or_default());
+    if pose["frame"] != frame {
+        return Err(Failure::denied(format!(
+            "{place:?} is in the frame {}, and {name} navigates in {frame:?}",
+            pose["frame"]
+        )));
+    } else if let Some(own) = state["pose"]["frame"].as_str().filter(|own| *own != frame) {
+        let why = format!(
+            "{place:?} is in the frame {frame:?}, and {name} knows its pose only in {own:?}; localise it"
+        );
+        return Err(Failure::denied(why));
+    }
+    // Where the place has no heading and the tool needs one, the robot keeps its own.
+    let needs_yaw = tool.definition.tree()["inputSchema"]["required"]
+        .as_array()
+        .is_some_and(|it| it.contains(&json!("yaw_deg")));
+    let yaw =
+        pose["yaw_deg"].as_f64().or(needs_yaw.then(|| state["pose"]["yaw_deg"].as_f64().unwrap_or(0.0)));
+    let mut goal = json!({"x_m": pose["x_m"], "y_m": pose["y_m"]});
+    yaw.into_iter().for_each(|yaw| goal["yaw_deg"] = json!(yaw));
+    let mut step = as_call_of(&tool.name, &goal, incoming);
+    step.restrict_if_stale();
+    step.restrict_if_cancelled();
+    Ok(send(path, &robot, Some(tool.name.clone()), step))
+}
+
+/// Calls the `places_tool` of each map that the caller reaches, until one answers.
+pub async fn ask_the_map(
+    path: &Rc<CallPath>,
+    incoming: &Incoming,
+    arguments: Value,
+) -> Result<Value, Failure> {
+    let places_tool =
+        |profile: Rc<Profile>| profile.declaration().0["places_tool"].as_str().map(str::to_owned);
+    let servers: Vec<_> = path.robots.reached_by(&incoming.client.caller).collect();
+    if servers.iter().all(|server| server.profile().and_then(places_tool).is_none()) {
+        join_all(servers.iter().map(|server| server.profile_soon())).await;
+    }
+    let mut refusals = Vec::new();
+    for (map, tool) in servers.iter().filter_map(|server| Some((server, places_tool(server.profile()?)?))) {
+        let mut events = send(path, map, Some(tool.clone()), as_call_of(&tool, &arguments, incoming.clone()));
+        while let Some(event) = events.next().await {
+            let Event::Response(response) = event else { continue };
+            let result = response.outcome.to_json().tree();
+            match &response.outcome {
+                outcome @ Outcome::Result(_) if !outcome.is_error() => {
+                    return Ok(result["structuredContent"].clone());
+                }
+                outcome => refusals.extend(
+                    result["structuredContent"]["message"].as_str().map(String::from).or(outcome.complaint()),
+                ),
+            }
+        }
+    }
+    let no_map = || {
+        "you reach no site map; a person can add site-mcp to fleet.yaml, or to your key's robots".to_owned()
+    };
+    Err(Failure::denied(refusals.into_iter().next().unwrap_or_else(no_map).trim_end_matches('.')))
+}
+
+fn as_call_of(tool: &str, arguments: &Value, incoming: Incoming) -> Incoming {
+    let mut step = Incoming { via: Via::Batch, param_headers: None, ..incoming };
+    step.request.params =
+        Object::default().with("name", Json::of(tool)).with("arguments", Json::of(arguments));
+    step
+}

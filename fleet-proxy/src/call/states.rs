@@ -1,0 +1,49 @@
+//! Gives a call the states of its caller's robots, for a server such as the map that asks for them.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use fleet_mcp::wire::{Json, Object};
+use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
+
+use super::{CallPath, Events, reply};
+use crate::bridge::{Bridge, ClientRequest};
+
+/// How often newer states are sent on while the call is open.
+const PUSH_INTERVAL: Duration = Duration::from_millis(500);
+
+pub fn send(path: &CallPath, server: &Rc<Bridge>, mut request: ClientRequest) -> Events {
+    let robots: Vec<_> =
+        path.robots.reached_by(&request.client.caller).filter(|robot| robot.moves()).collect();
+    let server = Rc::clone(server);
+    let events = async move {
+        join_all(robots.iter().map(|robot| robot.fresh_sample())).await;
+        request.states = Some(states_of(&robots));
+        let request = Rc::new(request);
+        let (ticket, mailbox) = server.submit(Rc::clone(&request));
+        reply::of_call(&server, request, ticket, mailbox).take_until(keep_pushing(server, robots))
+    };
+    events.flatten_stream().boxed_local()
+}
+
+async fn keep_pushing(server: Rc<Bridge>, robots: Vec<Rc<Bridge>>) {
+    tokio::time::sleep(PUSH_INTERVAL).await;
+    let _watched: Vec<_> = robots.iter().map(Bridge::watch).collect();
+    loop {
+        server.push_states(states_of(&robots)).await;
+        tokio::time::sleep(PUSH_INTERVAL).await;
+    }
+}
+
+fn states_of(robots: &[Rc<Bridge>]) -> Json {
+    let mut states = Object::default();
+    for (robot, sample) in robots.iter().filter_map(|robot| Some((robot, robot.sample()?))) {
+        let read_ms = Json::of(&fleet_os::time::unix_millis(sample.time));
+        states.set(
+            robot.name.clone(),
+            Object::default().with("state", sample.state.clone()).with("read_ms", read_ms).to_json(),
+        );
+    }
+    states.to_json()
+}

@@ -1,0 +1,62 @@
+//! `fleet_get_overview`: each robot in a few words.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use fleet_ipc::command::State;
+use futures_util::future::join_all;
+use serde_json::{Map, Value, json};
+
+use crate::bridge::{Bridge, ClientRequest};
+use crate::call::{CallPath, Incoming, places};
+
+/// A state that could not be read for this long no longer says whether the device is online, or moves.
+const STATE_LIFETIME: Duration = Duration::from_secs(5);
+
+pub async fn overview(path: &Rc<CallPath>, request: &ClientRequest) -> Value {
+    let robots: Vec<_> =
+        path.robots.reached_by(&request.client.caller).filter(|robot| robot.moves()).collect();
+    let incoming = Incoming::new(request.message.clone(), request.client.clone(), request.asked);
+    // A call of the map has the states read, so they need reading here only if there is none.
+    let located = places::ask_the_map(path, &incoming, json!({})).await;
+    if located.is_err() {
+        join_all(robots.iter().map(|robot| robot.fresh_sample())).await;
+    }
+    let located = located.unwrap_or_default();
+    json!({"robots": Value::from_iter(robots.iter().map(|robot| row(robot, &located["robots"][&robot.name])))})
+}
+
+/// What is not known is left out.
+fn row(robot: &Bridge, located: &Value) -> Map<String, Value> {
+    let (status, sample) = (robot.status(), robot.sample());
+    let state = sample.as_ref().map(|sample| sample.state.tree()).unwrap_or_default();
+    let age = |time: SystemTime| time.elapsed().unwrap_or_default();
+    let is_current =
+        status.state == State::Ready && sample.as_ref().is_some_and(|it| age(it.time) < STATE_LIFETIME);
+    let taken =
+        state["at_ms"].as_u64().and_then(|ms| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(ms)));
+    let age = sample.map(|sample| age(taken.map_or(sample.time, |taken| taken.min(sample.time))));
+    let device = match state["online"].as_bool().filter(|_| is_current) {
+        Some(true) => "online",
+        Some(false) => "offline",
+        None => "unknown",
+    };
+    let mut row = rmcp::model::object(json!({
+        "name": robot.name,
+        "process": (status.state != State::Ready).then_some(status.state),
+        "device": device,
+        "battery": state["battery"].as_f64().map(|percent| percent.round() as i64),
+        "moving": state["moving"].as_bool().filter(|_| is_current && device != "offline"),
+        "age_s": age.map(|age| (age.as_secs_f64() * 10.0).round() / 10.0),
+        "estop": status.is_latched,
+    }));
+    let place =
+        ["place", "estimated_place", "recorded_place"].into_iter().find(|key| located[key].is_string());
+    row.extend(place.map(|key| (key.to_owned(), located[key].clone())));
+    row.retain(|_, value| !value.is_null());
+    row.insert(
+        "claim".to_owned(),
+        json!(status.claim.and_then(|lease| lease.at(Instant::now())).map(|claim| claim.holder)),
+    );
+    row
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    fleet_kit::main::<fleet_ros2::Ros2>()
+}
