@@ -75,6 +75,8 @@ fn only_an_admin_sees_and_calls_the_admin_tools() {
             "fleet_call",
             "fleet_claim_robot",
             "fleet_estop",
+            "fleet_get_overview",
+            "fleet_go_to",
             "fleet_list_robots",
             "fleet_release_robot"
         ]

@@ -6,7 +6,7 @@ use crate::support::*;
 
 fn shipped(flags: &str) -> TestFleet {
     let folder = Folder::empty();
-    assert_has(&folder.ok("init"), &["fakerover-mcp, site-mcp, tello-mcp, tumbller-mcp"]);
+    assert_has(&folder.ok("init"), &["fakerover-mcp, ros2-mcp, site-mcp, tello-mcp, tumbller-mcp"]);
     folder.up_with(flags, |_| {})
 }
 

@@ -116,6 +116,8 @@ def test_no_goal_outlives_a_crash_of_the_driver_or_of_the_bridge(fleet, robot):
 
 
 def test_verify_passes(tmp_path, robot):
-    run = verify(tmp_path, "--json", "--real", "--", *robot.driver("--scan-topic", ""), answers="y\n" * 50)
+    run = verify(
+        tmp_path, "--json", "--real", "--", *robot.driver("--max-distance", "0.25"), answers="y\n" * 50
+    )
     assert results(run) == ALL_HELD
     assert is_at_rest(robot)

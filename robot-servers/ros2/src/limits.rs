@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::geometry::{Area, Pose};
+use crate::geometry::{Area, Pose, rounded};
 use crate::scan::Scan;
 
 /// How finely a straight drive is checked against the areas, in metres.
@@ -111,7 +111,8 @@ impl Limits {
 
     /// The distance to the nearest obstacle in the direction of `distance`, and how much of it may be driven.
     fn room(&self, scan: &Scan, distance: f64) -> Option<(f64, f64)> {
-        scan.free_distance(distance < 0.0, self.width / 2.0).map(|free| (free, free - self.clearance + 1e-6))
+        let free = rounded(scan.free_distance(distance < 0.0, self.width / 2.0)?, 2);
+        Some((free, free - self.clearance + 1e-6))
     }
 }
 

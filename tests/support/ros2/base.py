@@ -17,9 +17,9 @@ from nav2_msgs.action import NavigateToPose
 from nav_msgs.msg import Odometry
 from rclpy.action import ActionServer, CancelResponse, GoalResponse
 from rclpy.callback_groups import ReentrantCallbackGroup
-from rclpy.executors import MultiThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import qos_profile_sensor_data
+from rclpy.task import Future
 from sensor_msgs.msg import BatteryState, CompressedImage, LaserScan
 from std_srvs.srv import Trigger
 
@@ -35,6 +35,7 @@ class Base(Node):
     def __init__(self, twist: str):
         super().__init__("base")
         self.x = self.y = self.yaw = self.speed = self.turn_rate = self.commanded_at = 0.0
+        self.next_step = Future()
         self.goals = self.running_goals = self.beeps = 0
         if twist == "stamped":
             self.create_subscription(TwistStamped, "cmd_vel", self.take_stamped, 1)
@@ -54,9 +55,9 @@ class Base(Node):
             "navigate_to_pose",
             self.navigate,
             callback_group=ReentrantCallbackGroup(),
-            goal_callback=lambda goal: GoalResponse.ACCEPT
-            if goal.pose.pose.position.x < WALL_X
-            else GoalResponse.REJECT,
+            goal_callback=lambda goal: (
+                GoalResponse.ACCEPT if goal.pose.pose.position.x < WALL_X else GoalResponse.REJECT
+            ),
             cancel_callback=lambda _: CancelResponse.ACCEPT,
         )
 
@@ -90,6 +91,8 @@ class Base(Node):
         odometry = self.placed(Odometry(), "odom")
         odometry.twist.twist.linear.x, odometry.twist.twist.angular.z = self.speed, self.turn_rate
         self.odometry.publish(odometry)
+        step, self.next_step = self.next_step, Future()
+        step.set_result(None)
 
     def sense(self):
         self.localisation.publish(self.placed(PoseWithCovarianceStamped(), "map"))
@@ -101,7 +104,7 @@ class Base(Node):
         self.battery.publish(BatteryState(percentage=0.8))
         self.camera.publish(CompressedImage(format="png", data=base64.b64decode(PNG)))
 
-    def navigate(self, goal):
+    async def navigate(self, goal):
         """As Nav2 does, it overwrites everyone else's velocities for as long as it runs."""
         self.goals += 1
         self.running_goals += 1
@@ -110,7 +113,7 @@ class Base(Node):
             off = math.remainder(math.atan2(to.y - self.y, to.x - self.x) - self.yaw, math.tau)
             self.command(min(NAVIGATION_SPEED, 2 * left) if abs(off) < 0.3 else 0.0, 3 * off)
             goal.publish_feedback(NavigateToPose.Feedback(distance_remaining=left))
-            time.sleep(STEP)
+            await self.next_step
         self.command(0.0, 0.0)
         self.running_goals -= 1
         goal.canceled() if goal.is_cancel_requested else goal.succeed()
@@ -118,9 +121,9 @@ class Base(Node):
 
 
 rclpy.init()
-base, executor = Base(sys.argv[1]), MultiThreadedExecutor(4)
-executor.add_node(base)
-threading.Thread(target=executor.spin, daemon=True).start()
+base = Base(sys.argv[1])
+# On one thread, since rclpy's executor for several starves its timers.
+threading.Thread(target=rclpy.spin, args=[base], daemon=True).start()
 for _ in sys.stdin:
     truth = {name: getattr(base, name) for name in ("x", "y", "yaw", "goals", "running_goals", "beeps")}
     print(json.dumps(truth | {"moving": bool(base.speed or base.turn_rate)}), flush=True)

@@ -25,7 +25,11 @@ class Robot:
     def __init__(self, processes: ExitStack, twist: str):
         self.processes, self.folder = processes, installed("ros2")
         [self.packages] = self.folder.glob("lib/python3*/site-packages")
-        libraries = [self.folder / "lib", *self.packages.glob("ros_*.libs"), sysconfig.get_config_var("LIBDIR")]
+        libraries = [
+            self.folder / "lib",
+            *self.packages.glob("ros_*.libs"),
+            sysconfig.get_config_var("LIBDIR"),
+        ]
         self.environment = base_environment() | {
             "AMENT_PREFIX_PATH": str(self.folder),
             "LD_LIBRARY_PATH": ":".join(map(str, libraries)),

@@ -28,6 +28,7 @@ SERVERS = {
     "tumbller": simulator("tumbller", "--sim-camera"),
     "fakerover": simulator("fakerover"),
     "site": {"command": "site-mcp", "args": ["--db", "site.db"]},
+    "ros2": simulator("ros2"),
 }
 SCHEMA = ("inputSchema", "annotations", "_meta")
 TYPES = {bool: "boolean", int: "number", float: "number", str: "string", type(None): "null"}
@@ -77,7 +78,11 @@ def tools(tmp_path_factory) -> dict[str, list[dict]]:
 
 @pytest.mark.parametrize(
     ("group", "servers"),
-    [("robots", ["tello", "tumbller", "fakerover"]), ("site", ["site"]), ("fleet", ["fleet", "gateway"])],
+    [
+        ("robots", ["tello", "tumbller", "fakerover", "ros2"]),
+        ("site", ["site"]),
+        ("fleet", ["fleet", "gateway"]),
+    ],
 )
 def test_tool_schemas(tools, group, servers):
     listed = {server: {tool.pop("name"): tool for tool in tools[server]} for server in servers}

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from access.web import rpc
-from harness import configured, running
+from harness import configured, running, simulator, wait_until
 from peers import ROOT, sdk_clients
 from site_maps.served import GIF, Proxied, alone, attempt, names, run
 
@@ -48,25 +48,27 @@ def test_the_shipped_fleet_knows_the_way_and_an_estop_passes_over_it(tmp_path):
         found = fleet.run("call", "site", "get_room_connections", "from_room=dock", "to_room=kitchen")
         assert names(json.loads(found)["path"]) == DOCK_TO_KITCHEN
         report = fleet.run("estop")
-        assert report.count("stopped") == 3 and "site" not in report
+        assert report.count("stopped") == 4 and "site" not in report
         assert fleet.attempt("call", "tello", "tello_takeoff").returncode == 1
         assert Proxied(fleet.url("site")).add("note", "Why we stopped")["user_id"] == "anonymous"
         assert not fleet.robot("site")["estop"]
 
 
-def test_each_tool_has_an_example_that_works(site):
-    tools = site.request("tools/list")["tools"]
-    assert len(tools) == 16
-    for tool in tools:
-        reads = tool["name"].startswith(("get", "find", "search", "monitor"))
-        assert tool["annotations"]["readOnlyHint"] == reads
-        site(tool["name"], **json.loads(tool["description"].split("Example: ")[1]))
+def test_each_tool_has_an_example_that_works(tmp_path):
+    with running(tmp_path, SITE | {"base": simulator("ros2")}) as fleet:
+        site, tools = Proxied(fleet.url("site")), rpc(fleet.url("site"), None).json()["result"]["tools"]
+        wait_until(lambda: "place" in site("find_place")["robots"].get("base", {}), "the base is localised")
+        assert len(tools) == 18
+        for tool in tools:
+            reads = tool["name"].startswith(("get", "find", "search", "monitor"))
+            assert tool["annotations"]["readOnlyHint"] == reads
+            site(tool["name"], **json.loads(tool["description"].split("Example: ")[1]))
 
 
 def test_reading(either):
     found = either("get_devices_in_room", room_name="Kitchen")
     assert set(found["room"]) == ENTITY and names(found["devices"]) == ["Coffee machine"]
-    assert either.devices_in("Dock") == {"Tumbller", "Fakerover", "Rover charger"}
+    assert either.devices_in("Dock") == {"Base", "Tumbller", "Fakerover", "Rover charger"}
 
     found = either("find_device_controls", device_name="Bench lamp")
     assert (found["device"]["name"], found["services"]) == ("Bench lamp", ["lightbulb"])

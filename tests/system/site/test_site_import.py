@@ -40,12 +40,29 @@ def load(database, tmp_path):
 
 def changes(report: str) -> list[int]:
     """Added, updated and removed."""
-    return [int(number) for number in re.findall(r"\d+", report)[:3]]
+    return [int(number) for number in re.findall(r"\d+", report.splitlines()[-1])[:3]]
 
 
 def entities(database: Path, kind: str) -> list[str]:
     exported = json.loads(run(database, "export"))["entities"]
     return sorted(names([it for it in exported if it["entity_type"] == kind and not it.get("removed")]))
+
+
+def at(x: float, y: float) -> dict:
+    return {"x_m": x, "y_m": y, "pose": {"frame": "map", "x_m": x, "y_m": y}}
+
+
+def nav_graph(**places: float) -> str:
+    """A lane from the first place to the second, both on the x axis."""
+    level = {"vertices": [[x, 0, {"name": name}] for name, x in places.items()], "lanes": [[0, 1, {}]]}
+    return yaml.safe_dump({"building_name": "tower", "levels": {"L1": level}})
+
+
+def building(system: str, vertices: dict[str, tuple], *lanes: tuple[int, int, int]) -> str:
+    """Each lane is two vertices and a graph."""
+    level = {"vertices": [[x, y, 0, name] for name, (x, y) in vertices.items()]}
+    level["lanes"] = [[a, b, {"bidirectional": [4, True], "graph_idx": [2, graph]}] for a, b, graph in lanes]
+    return yaml.safe_dump({"name": "mill", "coordinate_system": system, "levels": {"L1": level}})
 
 
 def home() -> dict:
@@ -96,7 +113,7 @@ def test_a_building_map(site, load, database, encoding, newline):
     assert site.route("exit", "store") == ["exit", "bay", "gate", "shutter", "store"]
     assert site.route("bay", "buro") == []
     assert site("get_room_connections", from_room="bay", to_room="exit")["distance_m"] == 30
-    assert site.entity("exit")["content"] == {"x_m": 20, "y_m": -10}
+    assert site.entity("exit")["content"] == at(20, -10)
     assert site.entity("bay")["source_type"] == "imported"
 
 
@@ -154,7 +171,7 @@ def test_importing_again_updates_and_keeps_what_people_added(site, load, databas
     changed = DEPOT.replace("[200, 0, 0, store]", "[250, 0, 0, store]").replace("Büro", "yard")
     load("depot.building.yaml", changed.replace("[4, false]", "[4, true]"))
     assert entities(database, "room") == ["Stock room", "bay", "exit", "yard"]
-    assert site.entity("Stock room")["content"] == {"x_m": 25, "y_m": 0, "shelves": 4}
+    assert site.entity("Stock room")["content"] == at(25, 0) | {"shelves": 4}
     assert site.devices_in("Stock room") == {"Scale"}
     assert site.route("exit", "Stock room") == ["exit", "Stock room"]
 
@@ -166,15 +183,48 @@ def test_a_later_map_under_another_file_name_replaces_the_earlier(site, load):
 
 
 def test_two_graphs_of_one_building_share_its_places(site, load, database):
-    def graph(*rooms: str) -> str:
-        level = {"vertices": [[x, 0, {"name": name}] for x, name in enumerate(rooms)], "lanes": [[0, 1, {}]]}
-        return yaml.safe_dump({"building_name": "tower", "levels": {"L1": level}})
-
-    load("0.yaml", graph("lobby", "shop"))
-    load("1.yaml", graph("lobby", "bar"))
+    load("0.yaml", nav_graph(lobby=0, shop=1))
+    load("1.yaml", nav_graph(lobby=0, bar=1))
     assert entities(database, "room") == ["bar", "lobby", "shop"]
-    load("1.yaml", graph("terrace", "bar"))
+    load("1.yaml", nav_graph(terrace=0, bar=1))
     assert site.route("lobby", "shop") == ["lobby", "shop"]
+
+
+def test_a_route_keeps_to_one_graph_of_a_building_map(site, load):
+    vertices = {"A": (0, 0), "B": (1, 0), "C": (2, 0)}
+    load("mill.building.yaml", building("cartesian_meters", vertices, (0, 1, 0), (1, 2, 1)))
+    assert [site.route(*ends) for ends in ("AB", "BC", "AC")] == [["A", "B"], ["B", "C"], []]
+    load("mill.building.yaml", building("cartesian_meters", vertices, (0, 1, 0), (1, 2, 1), (0, 1, 1)))
+    assert site.route("A", "C") == ["A", "B", "C"]
+
+
+def test_a_route_keeps_to_one_nav_graph(site, load):
+    load("0.yaml", nav_graph(A=0, B=1))
+    load("1.yaml", nav_graph(B=1, C=2))
+    assert [site.route(*ends) for ends in ("AB", "BC", "AC")] == [["A", "B"], ["B", "C"], []]
+
+
+def test_vertices_of_one_name_that_are_far_apart_are_two_places(site, load, database):
+    load("0.yaml", nav_graph(A=0, charger=1))
+    load("1.yaml", nav_graph(C=90, charger=91))
+    assert entities(database, "room") == ["A", "C", "charger", "charger"]
+    ends = [site("get_room_connections", from_room=room)["connections"][0]["to_room"] for room in "AC"]
+    assert [site.entity(end["id"])["content"] for end in ends] == [at(1, 0), at(91, 0)]
+    assert load("1.yaml", nav_graph(C=90, charger=91)) == load("0.yaml", nav_graph(A=0, charger=1)) == [0] * 3
+
+
+def test_a_building_in_degrees_has_distances_and_says_what_it_lacks(site, database, tmp_path):
+    file = tmp_path / "mill.building.yaml"
+    file.write_text(building("wgs84", {"A": (25, 60), "B": (25.001, 60)}, (0, 1, 0)))
+    assert "no poses" in run(database, "import", file)
+    metres = site("get_room_connections", from_room="A", to_room="B")["distance_m"]
+    assert metres == pytest.approx(55.7, abs=0.2)
+
+
+def test_removing_a_door_closes_its_passage(site, load):
+    load("depot.building.yaml", DEPOT)
+    site("remove_entity", entity_id="gate")
+    assert (site.route("bay", "store"), site.route("store", "bay")) == ([], ["store", "exit", "bay"])
 
 
 def test_a_name_keeps_two_buildings_apart(load, database):
@@ -197,6 +247,13 @@ def test_home_assistant(site, database, tmp_path, encoding, newline):
     assert not site("find_device_controls", device_name="probe")["controls"][0]["writable"]
     assert site.search("lounge") == ["Séjour"]
     assert not re.findall("SERIAL-1|MAC-1|TOKEN-1|Thrown away", run(database, "export"))
+
+
+def test_a_child_device_is_in_its_parents_area_and_an_alias_names_the_room(site, database, tmp_path):
+    registries = home()
+    registries["device"]["child_devices"][0]["area_id"] = None
+    run(database, "import", save_home(tmp_path, registries))
+    assert site.devices_in("lounge") == {"Reading lamp", "Socket"}
 
 
 def test_home_assistant_again(site, database, tmp_path):
