@@ -86,7 +86,15 @@ fn a_caller_lists_only_what_it_may_call() {
     let viewer = fleet.holder("arm", "vi --role viewer --robots arm");
     assert_eq!(
         viewer.at("/mcp").tool_names(),
-        ["arm_big", "arm_halt", "discover_robot_agents", "fleet_call", "fleet_estop", "fleet_get_overview", "fleet_list_robots"]
+        [
+            "arm_big",
+            "arm_halt",
+            "discover_robot_agents",
+            "fleet_call",
+            "fleet_estop",
+            "fleet_get_overview",
+            "fleet_list_robots"
+        ]
     );
     assert_eq!(viewer.tool_names(), ["big"]);
     let listed = viewer.at("/fleet/mcp").ok("fleet_list_robots", json!({}));

@@ -2,7 +2,8 @@
 //! proxy of this fleet. It tells clients apart; it is never a credential.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::rc::Rc;
 
@@ -20,6 +21,7 @@ use crate::wire::hide_tasks;
 const MAX_SESSIONS: usize = 4096;
 /// Bounds the capabilities in a session id, which travels in a header of every request.
 const MAX_CAPABILITIES: usize = 1024;
+const MAX_CANCELLED: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,9 +45,31 @@ pub struct Session {
     pub capabilities: Json,
     pub client_info: Json,
     pub choices: RefCell<Choices>,
-    /// The id of the request that the client cancelled last.
-    pub cancelled: RefCell<Option<Json>>,
+    /// Digests of the ids that the client cancelled last, for requests that wait outside a dispatcher.
+    cancelled: RefCell<VecDeque<u64>>,
     last_use: Cell<u64>,
+}
+
+impl Session {
+    pub fn note_cancelled(&self, id: &Json) {
+        let mut cancelled = self.cancelled.borrow_mut();
+        cancelled.truncate(MAX_CANCELLED - 1);
+        cancelled.push_front(digest(id));
+    }
+
+    /// A new request may have the id of an old one.
+    pub fn forget_cancelled(&self, id: &Json) {
+        self.cancelled.borrow_mut().retain(|known| *known != digest(id));
+    }
+
+    pub fn has_cancelled(&self, id: &Json) -> bool {
+        self.cancelled.borrow().contains(&digest(id))
+    }
+}
+
+/// An id may be as long as a request, so it is not kept itself.
+fn digest(id: &Json) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(id.as_bytes())
 }
 
 /// What a session has asked for since its handshake. The supervisor keeps a copy for later proxies.
@@ -156,6 +180,16 @@ mod tests {
         );
         assert!(session.can_answer("roots/list") && !session.can_answer("sampling/createMessage"));
         assert!(Sessions::new(signer, "leg").find(id.as_bytes()).is_none());
+    }
+
+    #[test]
+    fn a_cancellation_outlasts_the_next_one_but_not_a_new_request_of_its_id() {
+        let mut sessions = Sessions::new(Signer::random().unwrap(), "arm");
+        let id = sessions.issue("bearer", Revision::Jun2025, &Object::default()).unwrap();
+        let (session, ids) = (sessions.find(id.as_bytes()).unwrap(), [1, 2, 3].map(|id| Json::of(&id)));
+        ids.iter().for_each(|id| session.note_cancelled(id));
+        session.forget_cancelled(&ids[1]);
+        assert_eq!(ids.map(|id| session.has_cancelled(&id)), [true, false, true]);
     }
 
     #[test]

@@ -56,7 +56,7 @@ pub fn notify(path: &CallPath, endpoint: &Rc<Bridge>, mut incoming: Incoming) ->
     match (method.as_str(), &incoming.client.session) {
         ("notifications/cancelled", Some(session)) => {
             if let Some(id) = incoming.request.params.get("requestId") {
-                session.cancelled.replace(Some(id.clone()));
+                session.note_cancelled(id);
                 behind(path, endpoint).iter().for_each(|it| it.cancel(session, Some(id)));
             }
         }

@@ -113,7 +113,11 @@ impl Incoming {
     }
 
     fn restrict_if_stale(&mut self) {
-        if self.asked.earliest.elapsed() > MAX_AGE {
+        self.restrict_if_long_since(self.asked.earliest);
+    }
+
+    fn restrict_if_long_since(&mut self, moment: Instant) {
+        if moment.elapsed() > MAX_AGE {
             let why = format!("it was held up for over {} s on its way to the gate", MAX_AGE.as_secs());
             self.restrict(Restriction::NoActions(Failure::not_sent(why)));
         }
@@ -122,7 +126,8 @@ impl Incoming {
     /// Applies a cancellation that came while the request waited outside the dispatcher.
     fn restrict_if_cancelled(&mut self) {
         let is_cancelled = self.client.session.as_ref().is_some_and(|session| {
-            *session.cancelled.borrow() == self.request.id || session.choices.borrow().has_ended
+            self.request.id.as_ref().is_some_and(|id| session.has_cancelled(id))
+                || session.choices.borrow().has_ended
         });
         if is_cancelled {
             self.restrict(Restriction::NoActions(Failure::not_sent("its caller cancelled it")));
@@ -148,8 +153,8 @@ pub fn submit(path: &Rc<CallPath>, endpoint: &Rc<Bridge>, mut incoming: Incoming
         incoming.restrict(Restriction::StopsOnly(None));
     }
     incoming.restrict_if_stale();
-    if let Some(session) = &incoming.client.session {
-        session.cancelled.borrow_mut().take_if(|id| incoming.request.id.as_ref() == Some(id));
+    if let Some((session, id)) = incoming.client.session.as_ref().zip(incoming.request.id.as_ref()) {
+        session.forget_cancelled(id);
     }
     let tool = incoming.request.tool();
     if tool.is_some() {

@@ -1,6 +1,7 @@
 //! `fleet_go_to`, and questions to the map. Each step is a call of the caller's own, and passes the gate as one.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use fleet_mcp::Failure;
 use fleet_mcp::wire::{Json, Object, Outcome};
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 use super::{CallPath, Event, Events, Incoming, not_a_stop, reply, send};
 use crate::bridge::mailbox::Mail;
 use crate::bridge::{Bridge, Via};
+use crate::policy::{Class, Gate};
 use crate::wire::Profile;
 
 pub const GO_TO: &str = "fleet_go_to";
@@ -43,8 +45,11 @@ pub fn go_to(path: &Rc<CallPath>, fleet: &Rc<Bridge>, incoming: Incoming) -> Eve
     }
     let (path, own, request) =
         (Rc::clone(path), Rc::clone(fleet), Rc::new(incoming.clone().into_unclassified()));
+    let waiting = reply::Waiting::new(fleet, Rc::clone(&request));
     reply::of_task(fleet, Rc::clone(&request), true, async move |mailbox| {
-        match navigate(&path, incoming).await {
+        let sent = navigate(&path, &own, incoming).await;
+        waiting.end();
+        match sent {
             Ok(mut events) => {
                 while let Some(event) = events.next().await {
                     match event {
@@ -64,7 +69,11 @@ pub fn go_to(path: &Rc<CallPath>, fleet: &Rc<Bridge>, incoming: Incoming) -> Eve
     })
 }
 
-async fn navigate(path: &Rc<CallPath>, incoming: Incoming) -> Result<Events, Failure> {
+async fn navigate(path: &Rc<CallPath>, fleet: &Bridge, incoming: Incoming) -> Result<Events, Failure> {
+    // In a `fleet_call`, its turn may come long after it was asked for.
+    let (began, own) = (Instant::now(), fleet.profile_soon().await?);
+    Gate { robot: &fleet.robot(), profile: &own, caller: &incoming.client.caller }
+        .judge(Class::Action, Some(GO_TO))?;
     let Destination { robot: name, place } = Destination::read(incoming.request.params.get("arguments"))?;
     let robot = path.robots.find_for(&incoming.client.caller, name.trim()).map_err(Failure::denied)?;
     let profile = robot.profile_soon().await?;
@@ -100,7 +109,7 @@ async fn navigate(path: &Rc<CallPath>, incoming: Incoming) -> Result<Events, Fai
     let mut goal = json!({"x_m": pose["x_m"], "y_m": pose["y_m"]});
     yaw.into_iter().for_each(|yaw| goal["yaw_deg"] = json!(yaw));
     let mut step = as_call_of(&tool.name, &goal, incoming);
-    step.restrict_if_stale();
+    step.restrict_if_long_since(began);
     step.restrict_if_cancelled();
     Ok(send(path, &robot, Some(tool.name.clone()), step))
 }
@@ -127,16 +136,22 @@ pub async fn ask_the_map(
                 outcome @ Outcome::Result(_) if !outcome.is_error() => {
                     return Ok(result["structuredContent"].clone());
                 }
-                outcome => refusals.extend(
-                    result["structuredContent"]["message"].as_str().map(String::from).or(outcome.complaint()),
-                ),
+                outcome => {
+                    let own_words = result["structuredContent"]["message"].as_str().map(String::from);
+                    let text = own_words.or(outcome.complaint()).unwrap_or_default();
+                    refusals.push(match Failure::of_text(&text) {
+                        // Whatever became of the question, no robot has been sent.
+                        Some(Failure { why, cause, .. }) => {
+                            Failure::not_sent(format!("the map could not be asked: {why}")).caused_by(cause)
+                        }
+                        None => Failure::denied(text.trim_end_matches('.')),
+                    });
+                }
             }
         }
     }
-    let no_map = || {
-        "you reach no site map; a person can add site-mcp to fleet.yaml, or to your key's robots".to_owned()
-    };
-    Err(Failure::denied(refusals.into_iter().next().unwrap_or_else(no_map).trim_end_matches('.')))
+    let no_map = "you reach no site map; a person can add site-mcp to fleet.yaml, or to your key's robots";
+    Err(refusals.into_iter().next().unwrap_or_else(|| Failure::denied(no_map)))
 }
 
 fn as_call_of(tool: &str, arguments: &Value, incoming: Incoming) -> Incoming {

@@ -87,6 +87,27 @@ pub fn once_recorded(bridge: &Bridge, last: Event) -> Events {
     stream::once(recorded).boxed_local()
 }
 
+/// A call that waits outside any dispatcher. If its caller leaves meanwhile, dropping this records it.
+pub struct Waiting(Option<(Rc<Bridge>, Rc<ClientRequest>)>);
+
+impl Waiting {
+    pub fn new(bridge: &Rc<Bridge>, request: Rc<ClientRequest>) -> Self {
+        Self(Some((Rc::clone(bridge), request)))
+    }
+
+    pub fn end(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        if let Some((bridge, request)) = &self.0 {
+            bridge.record_refusal(request, &Failure::not_sent("its caller left"));
+        }
+    }
+}
+
 struct Exchange {
     bridge: Rc<Bridge>,
     request: Rc<ClientRequest>,

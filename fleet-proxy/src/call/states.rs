@@ -16,9 +16,10 @@ const PUSH_INTERVAL: Duration = Duration::from_millis(500);
 pub fn send(path: &CallPath, server: &Rc<Bridge>, mut request: ClientRequest) -> Events {
     let robots: Vec<_> =
         path.robots.reached_by(&request.client.caller).filter(|robot| robot.moves()).collect();
-    let server = Rc::clone(server);
+    let (server, waiting) = (Rc::clone(server), reply::Waiting::new(server, Rc::new(request.clone())));
     let events = async move {
         join_all(robots.iter().map(|robot| robot.fresh_sample())).await;
+        waiting.end();
         request.states = Some(states_of(&robots));
         let request = Rc::new(request);
         let (ticket, mailbox) = server.submit(Rc::clone(&request));

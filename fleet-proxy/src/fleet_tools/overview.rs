@@ -6,20 +6,24 @@ use std::time::{Duration, Instant, SystemTime};
 use fleet_ipc::command::State;
 use futures_util::future::join_all;
 use serde_json::{Map, Value, json};
+use tokio::time::timeout;
 
 use crate::bridge::{Bridge, ClientRequest};
 use crate::call::{CallPath, Incoming, places};
 
 /// A state that could not be read for this long no longer says whether the device is online, or moves.
 const STATE_LIFETIME: Duration = Duration::from_secs(5);
+/// The overview goes without places if the map takes longer.
+const MAP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn overview(path: &Rc<CallPath>, request: &ClientRequest) -> Value {
     let robots: Vec<_> =
         path.robots.reached_by(&request.client.caller).filter(|robot| robot.moves()).collect();
     let incoming = Incoming::new(request.message.clone(), request.client.clone(), request.asked);
     // A call of the map has the states read, so they need reading here only if there is none.
-    let located = places::ask_the_map(path, &incoming, json!({})).await;
-    if located.is_err() {
+    let located =
+        timeout(MAP_TIMEOUT, places::ask_the_map(path, &incoming, json!({}))).await.ok().and_then(Result::ok);
+    if located.is_none() {
         join_all(robots.iter().map(|robot| robot.fresh_sample())).await;
     }
     let located = located.unwrap_or_default();
@@ -50,8 +54,9 @@ fn row(robot: &Bridge, located: &Value) -> Map<String, Value> {
         "age_s": age.map(|age| (age.as_secs_f64() * 10.0).round() / 10.0),
         "estop": status.is_latched,
     }));
-    let place =
-        ["place", "estimated_place", "recorded_place"].into_iter().find(|key| located[key].is_string());
+    let place = ["place", "estimated_place", "last_place", "recorded_place"]
+        .into_iter()
+        .find(|key| located[key].is_string());
     row.extend(place.map(|key| (key.to_owned(), located[key].clone())));
     row.retain(|_, value| !value.is_null());
     row.insert(

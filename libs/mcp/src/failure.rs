@@ -52,10 +52,19 @@ impl Failure {
         Self { cause, ..self }
     }
 
-    /// The member that a response to `method` has, and its value. A tool call fails with a result,
-    /// which the model gets to read; all else fails with an error.
-    pub fn as_answer_to(&self, method: &str) -> (&'static str, Value) {
-        let advice = match (self.delivery, self.cause) {
+    /// Reads the text of [`Self::as_answer_to`] back.
+    pub fn of_text(text: &str) -> Option<Self> {
+        let kinds = [Delivery::NotSent, Delivery::Unknown].into_iter().flat_map(|delivery| {
+            [Cause::Fault, Cause::Rule, Cause::Stop].map(|cause| Self { delivery, why: String::new(), cause })
+        });
+        kinds.into_iter().find_map(|kind| {
+            let why = text.strip_prefix(&kind.to_string())?.strip_suffix(&format!(". {}.", kind.advice()))?;
+            Some(Self { why: why.to_owned(), ..kind })
+        })
+    }
+
+    fn advice(&self) -> &'static str {
+        match (self.delivery, self.cause) {
             (Delivery::NotSent, Cause::Fault) => "Nothing was done, so it is safe to repeat",
             (Delivery::NotSent, Cause::Rule | Cause::Down) => {
                 "Nothing was done, and the answer stays the same until that changes"
@@ -67,8 +76,13 @@ impl Failure {
                 "It may have run: check the robot's state, and find out why it was stopped"
             }
             (Delivery::Unknown, _) => "It may have run: check the robot's state before you repeat it",
-        };
-        let (text, meta) = (format!("{self}. {advice}."), json!({key::DELIVERY: self.delivery}));
+        }
+    }
+
+    /// The member that a response to `method` has, and its value. A tool call fails with a result,
+    /// which the model gets to read; all else fails with an error.
+    pub fn as_answer_to(&self, method: &str) -> (&'static str, Value) {
+        let (text, meta) = (format!("{self}. {}.", self.advice()), json!({key::DELIVERY: self.delivery}));
         match method {
             "tools/call" => (
                 "result",

@@ -78,11 +78,14 @@ impl<D: Driver> GuardedDriver<D> {
     /// Brings the device to rest before the process exits. A device that another process drives is left
     /// alone.
     pub async fn rest(&self) -> Result<(), Failure> {
+        // A stop that this takes over may reach further than the driver's own motion.
+        let takes_over_a_stop = self.helm.has_open_stop();
         let rest = self.helm.preempt(async {
             if !self.has_device.load(Relaxed) {
                 return Ok(());
             }
-            let outcome = self.driver.rest().await;
+            let outcome =
+                if takes_over_a_stop { self.driver.stop_now().await } else { self.driver.rest().await };
             log(format_args!("{LAST_STATE_PREFIX}{}", standard_part(self.driver.state())));
             outcome
         });

@@ -1,6 +1,6 @@
 //! Who may move the robot: one action at a time, and a stop before any of them.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -30,6 +30,8 @@ pub struct Helm {
     /// Shared by the ordinary stops that are running or waiting, and cancelled when an e-stop or the shutdown
     /// takes over.
     next_preemption: Mutex<CancellationToken>,
+    /// Each ordinary stop that is running or waiting holds a reference.
+    open_stops: Arc<()>,
     closed: CancellationToken,
     activity: Mutex<Activity>,
 }
@@ -62,7 +64,7 @@ impl Helm {
     /// the shutdown takes over.
     pub async fn stop<T>(&self, stop: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
         self.abandon_actions();
-        let preempted = locked(&self.next_preemption).clone();
+        let (preempted, _open) = (locked(&self.next_preemption).clone(), Arc::clone(&self.open_stops));
         let queued_stop = async {
             let _guard = self.exclusive.lock().await;
             let _activity = self.begin(Activity::Stopping);
@@ -80,6 +82,10 @@ impl Helm {
         let _guard = self.exclusive.lock().await;
         let _activity = self.begin(Activity::Resting);
         rest.await
+    }
+
+    pub(crate) fn has_open_stop(&self) -> bool {
+        Arc::strong_count(&self.open_stops) > 1
     }
 
     fn begin(&self, activity: Activity) -> ActivityGuard<'_> {

@@ -74,8 +74,8 @@ impl Robot for Ros2 {
     }
 
     async fn drive_device(self) -> io::Result<Base> {
-        let goal_note = fleet_kit::device_file(&self.device(), "goal").ok();
-        Ok(Base::start(self.url, self.interface, self.limits, goal_note))
+        let note_path = fleet_kit::device_file(&self.device(), "note").ok();
+        Ok(Base::start(self.url, self.interface, self.limits, note_path))
     }
 
     async fn drive_simulator(self) -> io::Result<Base> {

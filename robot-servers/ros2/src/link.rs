@@ -69,7 +69,7 @@ impl Link {
 
     /// Forgets the list of goals and asks for it again. A Nav2 that has died leaves its last list standing.
     pub fn refresh_goals(&self) {
-        self.readings.send_modify(|readings| readings.has_active_goal = false);
+        self.readings.send_modify(|readings| readings.lists_active_goal = None);
         self.goals_are_doubtful.notify_one();
     }
 

@@ -62,10 +62,13 @@ pub struct Readings {
     pub round_trip: Option<Instant>,
     pub scan: Option<(Scan, Instant)>,
     pub battery: Option<u8>,
-    pub has_active_goal: bool,
+    /// Whether Nav2's list has a goal that runs. `None` while there is no list to go by.
+    pub lists_active_goal: Option<bool>,
     pub odometry_resets: u32,
     odometry: VecDeque<Odometry>,
     scan_stamp: Duration,
+    /// The battery's message has a fraction, but some bases put a percentage there.
+    is_battery_in_percent: bool,
     is_moving: bool,
     /// A localisation that waits for the next odometry: its frame, pose and stamp.
     fix: Option<(String, Pose, Duration)>,
@@ -75,7 +78,11 @@ pub struct Readings {
 impl Readings {
     pub fn connect(&mut self) {
         (self.is_connected, self.link_error, self.bridge_error, self.round_trip) = (true, None, None, None);
-        self.has_active_goal = false;
+        self.lists_active_goal = None;
+    }
+
+    pub fn has_active_goal(&self) -> bool {
+        self.lists_active_goal == Some(true)
     }
 
     /// A message that cannot be read is ignored, so its reading goes stale.
@@ -103,18 +110,23 @@ impl Readings {
             Feed::Scan if is_repeat(self.scan_stamp) => {}
             Feed::Scan => {
                 self.scan_stamp = stamp;
-                self.scan = Scan::read(message, scan_yaw).map(|scan| (scan, at)).or(self.scan.take());
+                // Both stamps are the robot's, so they show a scan that was held up before the bridge.
+                let odometry = self.odometry().filter(|_| !stamp.is_zero());
+                let lag = odometry.map_or(Duration::ZERO, |odometry| odometry.stamp.saturating_sub(stamp));
+                self.scan = Scan::read(message, scan_yaw).zip(at.checked_sub(lag)).or(self.scan.take());
             }
             Feed::Battery => {
-                // The message has a fraction, but some bases put a percentage there.
-                let percent = |charge: f64| if charge > 1.5 { charge } else { 100.0 * charge };
-                let charge = message["percentage"].as_f64().filter(|charge| *charge >= 0.0);
-                self.battery = charge.map(|charge| percent(charge).round().min(100.0) as u8);
+                if let Some(charge) = message["percentage"].as_f64().filter(|charge| *charge >= 0.0) {
+                    self.is_battery_in_percent |= charge > 1.5;
+                    let percent = if self.is_battery_in_percent { charge } else { 100.0 * charge };
+                    self.battery = Some(percent.round().min(100.0) as u8);
+                }
             }
             Feed::Goals => {
                 let is_active =
                     |goal: &Value| goal["status"].as_u64().is_some_and(|it| (1..=CANCELLING).contains(&it));
-                self.has_active_goal = message["status_list"].as_array().into_iter().flatten().any(is_active);
+                let listed = message["status_list"].as_array().map(|goals| goals.iter().any(is_active));
+                self.lists_active_goal = listed.or(self.lists_active_goal);
             }
         }
     }
@@ -176,15 +188,19 @@ impl Readings {
     }
 
     pub fn location_in(&self, frame: &str) -> Option<Location> {
-        match frame.rsplit('/').next() {
-            Some("odom") => Some(Location {
+        match is_odometry_frame(frame) {
+            true => Some(Location {
                 frame: frame.into(),
                 pose: self.odometry()?.pose,
                 source: PoseSource::Odometry,
             }),
-            _ => self.location().filter(|location| location.frame == frame),
+            false => self.location().filter(|location| location.frame == frame),
         }
     }
+}
+
+pub fn is_odometry_frame(frame: &str) -> bool {
+    frame.rsplit('/').next() == Some("odom")
 }
 
 #[cfg(test)]
@@ -230,6 +246,29 @@ mod tests {
         robot.0.round_trip = Some(robot.at(100));
         robot.reports(Feed::Odometry, 0.0, 2, 900);
         assert!(robot.0.fresh_odometry(robot.at(900)).is_none());
+    }
+
+    #[test]
+    fn a_scan_that_trails_the_odometry_is_not_fresh() {
+        let fresh = [9000, 7000].map(|stamp_ms| {
+            let mut robot = Robot::new();
+            robot.reports(Feed::Odometry, 0.0, 9100, 0);
+            let header = header(Duration::from_millis(stamp_ms), "laser");
+            let scan = json!({"header": header, "angle_min": 0, "angle_increment": 1, "ranges": [1]});
+            robot.0.observe(Feed::Scan, &scan, 0.0, robot.at(0));
+            robot.0.fresh_scan(robot.at(0)).is_some()
+        });
+        assert_eq!(fresh, [true, false]);
+    }
+
+    #[test]
+    fn a_battery_keeps_its_scale_and_its_last_reading() {
+        let mut robot = Robot::new();
+        let read = [json!(5.0), json!(1.4), json!(null)].map(|charge| {
+            robot.0.observe(Feed::Battery, &json!({"percentage": charge}), 0.0, robot.1);
+            robot.0.battery
+        });
+        assert_eq!(read, [5, 1, 1].map(Some));
     }
 
     #[test]

@@ -14,6 +14,8 @@ pub const SECTORS: [&str; 8] =
 pub struct Scan {
     /// Each ray's angle from the robot's forward axis, and the range if it has a valid one.
     rays: Vec<(f64, Option<f64>)>,
+    /// The angles of the rays that hit something too near to measure.
+    too_near: Vec<f64>,
 }
 
 impl Scan {
@@ -27,16 +29,28 @@ impl Scan {
             let range = range.as_f64().filter(|range| *range > 0.0 && (least..=most).contains(range));
             (wrap(first + step * index as f64), range)
         };
-        let rays: Vec<_> = message["ranges"].as_array()?.iter().enumerate().map(ray).collect();
-        (!rays.is_empty()).then_some(Self { rays })
+        let ranges = message["ranges"].as_array()?;
+        let rays: Vec<_> = ranges.iter().enumerate().map(ray).collect();
+        let is_too_near = |range: &Value| range.as_f64().is_some_and(|range| range > 0.0 && range < least);
+        let too_near =
+            rays.iter().zip(ranges).filter(|(_, range)| is_too_near(range)).map(|(ray, _)| ray.0).collect();
+        (!rays.is_empty()).then_some(Self { rays, too_near })
+    }
+
+    /// Whether most of a sector is too near to measure. A few such rays are often the robot's own posts.
+    fn is_covered(&self, direction: f64) -> bool {
+        let too_near = self.too_near.iter().filter(|angle| wrap(*angle - direction).abs() < FRAC_PI_4 / 2.0);
+        2 * too_near.count() > self.around(direction, FRAC_PI_4 / 2.0).count()
     }
 
     /// The nearest range in each of the [`SECTORS`] that the scan covers. It is `None` where nothing is in range.
     pub fn sectors(&self) -> impl Iterator<Item = (&'static str, Option<f64>)> {
         (0..).zip(SECTORS).filter_map(|(index, name)| {
-            let mut rays = self.around(f64::from(index) * FRAC_PI_4, FRAC_PI_4 / 2.0).peekable();
+            let direction = f64::from(index) * FRAC_PI_4;
+            let mut rays = self.around(direction, FRAC_PI_4 / 2.0).peekable();
             rays.peek()?;
-            Some((name, rays.filter_map(|(_, range)| range).reduce(f64::min)))
+            let nearest = rays.filter_map(|(_, range)| range).reduce(f64::min);
+            Some((name, self.is_covered(direction).then_some(0.0).or(nearest)))
         })
     }
 
@@ -45,6 +59,9 @@ impl Scan {
     pub fn free_distance(&self, is_backwards: bool, half_width: f64) -> Option<f64> {
         let direction = if is_backwards { PI } else { 0.0 };
         self.around(direction, FRAC_PI_4 / 2.0).next()?;
+        if self.is_covered(direction) {
+            return Some(0.0);
+        }
         let points =
             self.around(direction, PI / 2.0).filter_map(|(angle, range)| Some((angle.sin_cos(), range?)));
         let in_lane = points.filter(|((sin, _), range)| (sin * range).abs() <= half_width);
@@ -77,7 +94,7 @@ mod tests {
             ("front", Some(2.0)),
             ("front_left", None),
             ("left", Some(1.0)),
-            ("right", None),
+            ("right", Some(0.0)),
             ("front_right", None),
         ];
         assert_eq!(sectors, expected);
@@ -89,6 +106,7 @@ mod tests {
         assert_eq!(scan.free_distance(false, 0.2), Some(2.0));
         assert!(scan.free_distance(false, 0.4).unwrap() < 0.36);
         assert_eq!(scan.free_distance(true, 0.2), None);
+        assert_eq!(half_circle(json!([1, 1, 0.05, 1, 1]), 0.0).free_distance(false, 0.2), Some(0.0));
         assert_eq!(half_circle(json!([null, null, 2.0, null, null]), PI).free_distance(true, 0.2), Some(2.0));
     }
 }

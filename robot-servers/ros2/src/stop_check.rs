@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::readings::Readings;
@@ -30,12 +31,27 @@ pub enum OwnGoal {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Cancellation {
     NotSent,
-    /// Since when requests have gone unanswered.
+    /// Since when requests have gone unanswered, or have failed.
     Unanswered(Instant),
     /// It found goals, which now wind down.
     Cancelling,
-    /// It found none that it could cancel, or there is no such service.
+    /// It found a goal, and Nav2 would not cancel it.
+    Refused,
+    /// It found none.
     NothingCancelled,
+}
+
+impl Cancellation {
+    /// `None` if the call failed, as it does where there is no Nav2.
+    pub fn of_answer(answer: &Value) -> Option<Self> {
+        const REJECTED: u64 = 1;
+        let values = Some(&answer["values"]).filter(|_| answer["result"] != false)?;
+        Some(match values["return_code"].as_u64()? {
+            _ if values["goals_canceling"].get(0).is_some() => Self::Cancelling,
+            REJECTED => Self::Refused,
+            _ => Self::NothingCancelled,
+        })
+    }
 }
 
 pub struct StopCheck {
@@ -55,12 +71,14 @@ impl StopCheck {
     }
 }
 
-pub fn are_goals_over(own: OwnGoal, cancellation: Cancellation, is_one_active: bool, now: Instant) -> bool {
+/// `listed` is whether Nav2's list has a goal that runs, if there is a list.
+pub fn are_goals_over(own: OwnGoal, cancellation: Cancellation, listed: Option<bool>, now: Instant) -> bool {
     let answer_timeout = if own == OwnGoal::None { ANSWER_TIMEOUT } else { ANSWER_TIMEOUT_WITH_GOAL };
     match (own, cancellation) {
-        _ if is_one_active => false,
+        _ if listed == Some(true) => false,
         (OwnGoal::Sent(at), _) if now - at < GOAL_TRANSIT => false,
-        (_, Cancellation::NotSent | Cancellation::Cancelling) => false,
+        (_, Cancellation::NotSent | Cancellation::Cancelling | Cancellation::Refused) => false,
+        (OwnGoal::Accepted, Cancellation::Unanswered(_)) if listed.is_none() => false,
         (_, Cancellation::Unanswered(since)) => now - since >= answer_timeout,
         (_, Cancellation::NothingCancelled) => true,
     }
@@ -76,19 +94,22 @@ mod tests {
     fn goals_are_over_only_when_none_can_still_begin_or_go_on() {
         let start = Instant::now();
         let cases = [
-            (OwnGoal::None, NothingCancelled, false, 0, true),
-            (OwnGoal::None, NothingCancelled, true, 9000, false),
-            (OwnGoal::None, NotSent, false, 9000, false),
-            (OwnGoal::Accepted, Cancelling, false, 9000, false),
-            (OwnGoal::Sent(start), NothingCancelled, false, 1900, false),
-            (OwnGoal::Sent(start), NothingCancelled, false, 2000, true),
-            (OwnGoal::None, Unanswered(start), false, 500, true),
-            (OwnGoal::Accepted, Unanswered(start), false, 500, false),
+            (OwnGoal::None, NothingCancelled, None, 0, true),
+            (OwnGoal::None, NothingCancelled, Some(true), 9000, false),
+            (OwnGoal::None, NotSent, None, 9000, false),
+            (OwnGoal::Accepted, Cancelling, Some(false), 9000, false),
+            (OwnGoal::Accepted, Refused, None, 9000, false),
+            (OwnGoal::Sent(start), NothingCancelled, None, 1900, false),
+            (OwnGoal::Sent(start), NothingCancelled, None, 2000, true),
+            (OwnGoal::None, Unanswered(start), None, 500, true),
+            (OwnGoal::Accepted, Unanswered(start), Some(false), 500, false),
+            (OwnGoal::Accepted, Unanswered(start), Some(false), 3000, true),
+            (OwnGoal::Accepted, Unanswered(start), None, 9000, false),
         ];
-        for (own, cancellation, is_active, ms, expected) in cases {
+        for (own, cancellation, listed, ms, expected) in cases {
             let now = start + Duration::from_millis(ms);
             assert_eq!(
-                are_goals_over(own, cancellation, is_active, now),
+                are_goals_over(own, cancellation, listed, now),
                 expected,
                 "{own:?} {cancellation:?} {ms}"
             );

@@ -30,7 +30,7 @@ pub struct Sighting<'a> {
 impl Sighting<'_> {
     /// Whether the robot's own pose says where it is, so that the map's record of that is out of date.
     pub fn is_followed(&self) -> bool {
-        self.is_on_the_map && self.reading.is_some_and(Reading::is_localised)
+        self.is_on_the_map && self.reading.is_some_and(|it| it.is_localised() && it.is_current())
     }
 
     /// The live values with their age. `None` if the caller has none for this robot.
@@ -40,7 +40,15 @@ impl Sighting<'_> {
         for key in ["online", "moving", "battery", "pose"] {
             live[key] = reading.state[key].clone();
         }
-        let key = if reading.is_localised() { "place" } else { "estimated_place" };
+        if !reading.is_current() {
+            (live["online"], live["moving"]) =
+                (json!((live["online"] == false).then_some(false)), Value::Null);
+        }
+        let key = match (reading.is_localised(), reading.is_current()) {
+            (true, true) => "place",
+            (true, false) => "last_place",
+            (false, _) => "estimated_place",
+        };
         live[key] = json!(self.places.first().map(|(_, name)| name));
         Some(object(live).into())
     }
@@ -93,7 +101,9 @@ fn sight<'a>(
     if let Some(room) = &recorded_room {
         zones = around(room)?.into_iter().map(|related| related.other).collect();
     }
-    let zones = zones.iter().filter(|it| it.entity_type == Kind::Zone).map(|zone| zone.id.clone()).collect();
+    let is_level =
+        |it: &&Stored| it.entity_type == Kind::Zone && it.content.get("level") != Some(&json!(false));
+    let zones = zones.iter().filter(is_level).map(|zone| zone.id.clone()).collect();
     let mut sighting =
         Sighting { name, reading, entity, recorded_room, zones, is_on_the_map: false, places: Vec::new() };
     if let Some(pose) = reading.and_then(Reading::pose) {

@@ -68,6 +68,11 @@ impl Extent {
         Deserialize::deserialize(&self.bounds).ok()
     }
 
+    /// Whether the place's own pose could be here.
+    pub fn admits(&self, pose: &Pose) -> bool {
+        self.bounds().is_none() || self.pose().is_none() || self.fit(pose).is_some()
+    }
+
     /// How `robot` is at this place, if it is.
     pub fn fit(&self, robot: &Pose) -> Option<Fit> {
         let own = self.pose().filter(|own| own.frame == robot.frame)?;

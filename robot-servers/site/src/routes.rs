@@ -39,9 +39,10 @@ impl Place {
         caller.is_admin || self.allowed_callers.as_ref().is_none_or(|names| names.contains(&caller.name))
     }
 
-    /// Whether it shares a zone with these. What is in no zone is taken to be on every level.
+    /// Any zone may be a level, so it is on the level of these only if one set of zones holds the other.
     pub fn is_on_level(&self, zones: &[String]) -> bool {
-        zones.is_empty() || self.zones.is_empty() || self.zones.iter().any(|zone| zones.contains(zone))
+        self.zones.iter().all(|zone| zones.contains(zone))
+            || zones.iter().all(|zone| self.zones.contains(zone))
     }
 }
 

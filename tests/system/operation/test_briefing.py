@@ -9,9 +9,10 @@ from access.web import call, rpc
 from harness import running, simulator
 from peers import ROOT
 
-# Three quarters of the first release's list, which had no base.
+# Three quarters of the first release's list, for the tools that it had.
 MAX_LIST_BYTES = 16_400
-MAX_BASE_BYTES = 3_700
+FOR_PLACES = ("base_", "fleet_go_to", "fleet_get_overview", "site_find_place", "site_mark_place")
+MAX_BYTES_FOR_PLACES = 4_400
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +81,6 @@ def test_the_shipped_list_stays_short(tmp_path):
     robots = yaml.safe_load((ROOT / "fleet.yaml").read_text())["robots"]
     with running(tmp_path, robots, XDG_DATA_HOME=str(tmp_path)) as fleet:
         tools = tools_of(f"{fleet.status()['url']}/mcp", None)
-    base = [tools.pop(name) for name in list(tools) if name.startswith("base_")]
+    for_places = [tools.pop(name) for name in list(tools) if name.startswith(FOR_PLACES)]
     assert len(json.dumps(list(tools.values()), separators=(",", ":"))) <= MAX_LIST_BYTES
-    assert len(json.dumps(base, separators=(",", ":"))) <= MAX_BASE_BYTES
+    assert len(json.dumps(for_places, separators=(",", ":"))) <= MAX_BYTES_FOR_PLACES

@@ -95,12 +95,36 @@ def test_a_stop_overtakes_a_trip_that_waits_for_the_map(tmp_path, stops):
         assert has_not_left(fleet, admin.token)
 
 
-def test_a_trip_takes_its_turn_in_a_batch(fleet):
+def test_a_trip_takes_its_turn_in_a_batch_however_late_that_comes(fleet):
+    slow = {"robot": "base", "tool": "ros2_drive", "arguments": {"distance_m": 0.55, "speed_m_s": 0.1}}
     trip = {"robot": "fleet", "tool": "fleet_go_to", "arguments": {"robot": "base", "place": "corridor"}}
-    calls = [trip, {"robot": "base", "tool": "ros2_get_status"}]
+    calls = [slow, trip, {"robot": "base", "tool": "ros2_get_status"}]
     results = fleet.own.result("fleet_call", calls=calls)["structuredContent"]["results"]
-    assert [it["outcome"] for it in results] == ["ok", "ok"]
-    assert '"x_m": 3.' in json.dumps(results[1]).replace('\\"', '"')
+    assert [it["outcome"] for it in results] == ["ok"] * 3
+    assert results[2]["result"]["structuredContent"]["pose"]["x_m"] > 3
+
+
+def test_a_key_needs_the_tool_itself(fleet):
+    token = fleet.add_key("narrow", "operator", "--tools", "find_place", "ros2_*")
+    assert is_refused(go_to(fleet, "corridor", token=token), "fleet_go_to")
+
+
+def test_a_zone_that_spans_levels_does_not_join_them(fleet):
+    fleet.site.add("zone", "East wing")
+    for room in ("Office", "Dock"):
+        fleet.site.relate(room, "located_in", "East wing")
+    assert is_refused(go_to(fleet, "office"), "another level")
+    fleet.site.relate("Corridor", "located_in", fleet.site.add("zone", "West wing", level=False)["id"])
+    assert fleet.site("find_place", place="corridor", robot="base")["pose"]["x_m"] == 3.5
+    assert "outside the bounds" in fleet.site.refusal("mark_place", name="Kitchen", robot="base")
+
+
+def test_a_map_that_is_down_is_named_once(fleet):
+    fleet.run("stop", "site")
+    refusal = go_to(fleet, "kitchen")
+    assert is_refused(refusal, "the map could not be asked")
+    assert refusal["content"][0]["text"].count("Nothing was done") == 1
+    assert overview(fleet.own)["base"]["device"] == "online"
 
 
 def test_a_key_sees_only_its_own_robots(fleet):
@@ -145,3 +169,6 @@ def test_a_stopped_robot_is_not_called_online(fleet):
     fleet.run("stop", "base")
     row = overview(fleet.own)["base"]
     assert (row["process"], row["device"]) == ("stopped", "unknown") and "moving" not in row
+    wait_until(lambda: overview(fleet.own)["base"].get("last_place") == "Dock", "its pose is old")
+    live = fleet.site("find_device_controls", device_name="base")["device"]["live"]
+    assert not {"place", "online", "moving"} & set(live)

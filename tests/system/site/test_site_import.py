@@ -213,6 +213,19 @@ def test_vertices_of_one_name_that_are_far_apart_are_two_places(site, load, data
     assert load("1.yaml", nav_graph(C=90, charger=91)) == load("0.yaml", nav_graph(A=0, charger=1)) == [0] * 3
 
 
+def test_a_shared_vertex_stays_one_place_only_if_it_moves_in_each_graph(site, database, tmp_path):
+    def places_named_b(*xs: float) -> int:
+        for number, x in enumerate(xs):
+            (tmp_path / f"{number}.yaml").write_text(nav_graph(A=0, B=x))
+        run(database, "import", tmp_path / "0.yaml", tmp_path / "1.yaml")
+        return entities(database, "room").count("B")
+
+    assert places_named_b(5, 5) == 1
+    site.update("B", content={"shelves": 4})
+    assert (places_named_b(9, 9), site.entity("B")["content"]) == (1, at(9, 0) | {"shelves": 4})
+    assert places_named_b(9, 100) == 2
+
+
 def test_a_building_in_degrees_has_distances_and_says_what_it_lacks(site, database, tmp_path):
     file = tmp_path / "mill.building.yaml"
     file.write_text(building("wgs84", {"A": (25, 60), "B": (25.001, 60)}, (0, 1, 0)))

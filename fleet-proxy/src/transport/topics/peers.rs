@@ -174,9 +174,10 @@ impl Peers {
         match message {
             Message::Response(response) => bridge.answer(session, response),
             Message::Request(request) if request.method == fleet_mcp::topic::method::CANCELLED => {
-                let ids = request.params.get("requestId");
-                session.cancelled.replace(ids.cloned());
-                ids.iter().for_each(|id| bridge.cancel(session, Some(id)));
+                if let Some(id) = request.params.get("requestId") {
+                    session.note_cancelled(id);
+                    bridge.cancel(session, Some(id));
+                }
             }
             Message::Request(_) => {}
         }

@@ -1,11 +1,12 @@
 //! What must hold for any motion to begin or go on. Each error names the likely flag.
 
+use fleet_kit::PoseSource;
 use tokio::time::Instant;
 
 use super::Base;
 use crate::geometry::Pose;
 use crate::interface::Feed;
-use crate::readings::{Odometry, Readings};
+use crate::readings::{Odometry, Readings, is_odometry_frame};
 
 const LIKELY_CAUSES: &str = "and that the bridge can hear it (QoS)";
 
@@ -63,7 +64,7 @@ impl Base {
     }
 
     pub(super) fn check_no_goal(readings: &Readings) -> Result<(), String> {
-        match readings.has_active_goal {
+        match readings.has_active_goal() {
             true => {
                 Err("someone else's Nav2 goal is running; wait for it, or cancel it with ros2_stop"
                     .to_owned())
@@ -77,8 +78,8 @@ impl Base {
         let frame = self.interface().frame();
         match readings.location_in(frame) {
             _ if !self.limits.has_areas() => Ok(None),
-            Some(location) => Ok(Some(location.pose)),
-            None => Err(format!(
+            Some(it) if it.source == PoseSource::Localised || is_odometry_frame(frame) => Ok(Some(it.pose)),
+            _ => Err(format!(
                 "the base is not localised in {frame}, so its areas cannot be kept; give it its initial pose, or \
                  check --pose-topic and --frame"
             )),

@@ -1,8 +1,10 @@
 //! The base's driver. Nothing succeeds unless odometry shows it, and a goal is sent once.
 
 mod conditions;
+mod duties;
 mod motion;
 mod navigation;
+mod note;
 mod requests;
 mod stopping;
 
@@ -15,8 +17,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use self::stopping::Duties;
-pub(crate) use self::stopping::{REST_TIMEOUT, Reach};
+use self::duties::Duties;
+pub(crate) use self::duties::Reach;
+pub(crate) use self::stopping::REST_TIMEOUT;
 use crate::geometry::rounded;
 use crate::interface::{Feed, Interface};
 use crate::limits::Limits;
@@ -33,8 +36,7 @@ pub struct Base {
     link: Arc<Link>,
     pub(crate) limits: Limits,
     duties: Mutex<Duties>,
-    /// A file that exists while a goal of this driver's may run. It tells the next one of a crash.
-    goal_note: Option<PathBuf>,
+    note_path: Option<PathBuf>,
 }
 
 impl Base {
@@ -42,9 +44,9 @@ impl Base {
         url: BridgeUrl,
         interface: Interface,
         limits: Limits,
-        goal_note: Option<PathBuf>,
+        note_path: Option<PathBuf>,
     ) -> Self {
-        Self { link: Link::start(url, interface), limits, duties: Mutex::default(), goal_note }
+        Self { link: Link::start(url, interface), limits, duties: Mutex::default(), note_path }
     }
 
     pub(crate) fn interface(&self) -> &Interface {
@@ -82,14 +84,13 @@ impl Driver for Base {
         self.stop(Reach::Velocity).await
     }
 
-    /// A base that this driver has not set moving is left alone, since someone else may be driving it.
     async fn rest(&self) -> Result<(), Failure> {
-        let is_moved_by_us = self.duties().motion.is_some();
-        if is_moved_by_us { self.halt().await } else { Ok(()) }
+        self.stop_own_motion().await
     }
 
+    /// After a crash, whatever goal runs is taken for the last driver's.
     fn inherit(&self) {
-        self.take_over_goal();
+        self.duties().owe(Reach::Everything);
     }
 
     async fn stop_now(&self) -> Result<(), Failure> {
@@ -120,7 +121,7 @@ impl Driver for Base {
             json!({
                 "speed_m_s": rounded(velocity.linear, 2),
                 "turn_rate_deg_s": rounded(velocity.angular.to_degrees(), 0),
-                "navigating": readings.has_active_goal,
+                "navigating": readings.has_active_goal(),
             })
         });
         standard.read_at(SystemTime::now() - age).with(own.unwrap_or_default())

@@ -65,7 +65,7 @@ impl Base {
             self.link.send_velocity(velocity);
             std::future::ready(Ok(()))
         };
-        self.note_motion(Reach::Velocity);
+        self.duties().note_motion(Reach::Velocity);
         let outcome = stream_setpoints(self, CADENCE, send, control).await;
 
         let mut controller = controller();

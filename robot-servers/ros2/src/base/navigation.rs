@@ -13,8 +13,8 @@ use crate::messages::{CANCELLED, NAVIGATE_TYPE, SUCCEEDED, header, pose_json};
 use crate::socket::{Socket, bridge_error};
 use crate::stop_check::OwnGoal;
 
-/// The reference server gives no answer for a goal that is rejected, or that has no server.
-const ACCEPT_TIMEOUT: Duration = Duration::from_secs(4);
+/// The reference server says nothing of a goal that is rejected, has no server, or has lost its server.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(4);
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 /// Three times Nav2's usual tolerance, in metres. A success that ends further from its goal is not believed.
@@ -39,7 +39,7 @@ impl Base {
             "action_type": NAVIGATE_TYPE, "feedback": true,
             "args": {"pose": {"header": header(Duration::ZERO, frame), "pose": pose_json(goal)}},
         });
-        self.note_goal(OwnGoal::Sent(Instant::now()));
+        self.duties().note_goal(OwnGoal::Sent(Instant::now()));
         let followed = async {
             socket.send(&request).await?;
             self.follow_goal(&mut socket, fence).await
@@ -47,7 +47,9 @@ impl Base {
         let outcome = followed.await;
         if outcome.is_ok() {
             socket.close();
-            self.note_goal_ended();
+            // The list of goals may trail the result, and would show this goal as someone else's.
+            self.link.readings.send_modify(|readings| readings.lists_active_goal = None);
+            self.duties().note_goal_ended();
         } else {
             drop(socket);
         }
@@ -63,6 +65,7 @@ impl Base {
 
     async fn follow_goal(&self, socket: &mut Socket, mut fence: Option<Fence<'_>>) -> Result<(), String> {
         let (began, mut report) = (Instant::now(), ProgressReport::new());
+        let mut heard = began;
         loop {
             if let Ok(message) =
                 timeout(CHECK_INTERVAL, socket.receive_one_of(&["action_feedback", "action_result"])).await
@@ -71,19 +74,23 @@ impl Base {
                 if message["op"] != "action_feedback" {
                     return self.judge_result(&message);
                 }
-                self.note_goal(OwnGoal::Accepted);
+                self.duties().note_goal(OwnGoal::Accepted);
+                heard = Instant::now();
                 report.remaining = message["values"]["distance_remaining"].as_f64().unwrap_or(0.0);
             }
             let readings = self.readings();
-            if readings.has_active_goal {
-                self.note_goal(OwnGoal::Accepted);
+            if readings.has_active_goal() {
+                heard = Instant::now();
+                self.duties().note_goal(OwnGoal::Accepted);
             }
             report.tick(self.check_fitness(&readings, Instant::now())?.pose);
             if let (Some(fence), Some(pose)) = (&mut fence, self.fenced_pose(&readings)?) {
                 fence.check(pose).map_err(|breach| format!("Nav2's path took the base {breach}"))?;
             }
-            if self.duties().goal != OwnGoal::Accepted && began.elapsed() > ACCEPT_TIMEOUT {
-                return Err(self.not_taken(&format!("no answer in {} s", ACCEPT_TIMEOUT.as_secs())));
+            if heard.elapsed() > SILENCE_TIMEOUT && heard == began {
+                return Err(self.not_taken(&format!("no answer in {} s", SILENCE_TIMEOUT.as_secs())));
+            } else if heard.elapsed() > SILENCE_TIMEOUT {
+                return Err("Nav2 no longer reports on the goal; it may have restarted".to_owned());
             } else if began.elapsed().as_secs() >= self.limits.navigate_timeout {
                 return Err(format!(
                     "the goal took over {} s (--navigate-timeout)",
@@ -99,7 +106,7 @@ impl Base {
         if let Some(error) = bridge_error(message).or(values.as_str().map(|text| format!("{text:.300}"))) {
             return Err(self.not_taken(&error));
         }
-        self.note_goal(OwnGoal::Accepted);
+        self.duties().note_goal(OwnGoal::Accepted);
         let code = values["error_code"].as_u64().unwrap_or(0);
         match message["status"].as_u64() {
             Some(SUCCEEDED) if code == 0 => Ok(()),

@@ -78,7 +78,7 @@ impl Base {
     ) -> Result<Value, Failure> {
         let mut socket = self.connect_for_action().await?;
         // Nothing tells what a service does, so it may set the base moving.
-        self.note_motion(Reach::Velocity);
+        self.duties().note_motion(Reach::Velocity);
         let call = async {
             socket
                 .send(&with_type(

@@ -7,10 +7,11 @@ use std::time::Duration;
 use fleet_kit::{Failure, Helm, log};
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Base;
+use super::{Base, Reach};
 use crate::messages::Velocity;
+use crate::readings::Readings;
 use crate::socket::Socket;
 use crate::stop_check::{Cancellation, OwnGoal, StopCheck, are_goals_over};
 
@@ -18,7 +19,8 @@ use crate::stop_check::{Cancellation, OwnGoal, StopCheck, are_goals_over};
 const STOP_TIMEOUT: Duration = Duration::from_secs(8);
 /// The same, while there is no connection at all.
 const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(2);
-pub const REST_TIMEOUT: Duration = STOP_TIMEOUT.saturating_add(Duration::from_secs(2));
+pub const REST_TIMEOUT: Duration =
+    STOP_TIMEOUT.saturating_add(LATE_GOAL_WAIT).saturating_add(Duration::from_secs(2));
 const ZERO_INTERVAL: Duration = Duration::from_millis(50);
 const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 /// A cancellation that has no answer by now is sent again, on a new connection.
@@ -26,76 +28,49 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
 /// A list that still has a goal this long into a stop may be that of a Nav2 that has died.
 const DOUBT_GOALS_AFTER: Duration = Duration::from_secs(2);
 const NEW_LIST_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long a goal that was sent, and never seen at Nav2, is looked out for.
-const STRAY_GOAL_WATCH: Duration = Duration::from_secs(60);
-
-/// What a stop has to end.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
-    /// This driver's velocities. Other people's goals are left alone.
-    Velocity,
-    /// Also every goal, since a bridge cannot cancel just one from another connection.
-    Everything,
-}
-
-#[derive(Default)]
-pub(super) struct Duties {
-    /// What this driver, or the one before it, may have set moving since the base was last seen at rest.
-    pub motion: Option<Reach>,
-    pub goal: OwnGoal,
-    /// A stop that has begun and is not confirmed.
-    owed: Option<Reach>,
-    stray_goal_until: Option<Instant>,
-}
+/// A goal that runs this long into a stop of velocities alone is someone else's, and has taken the base over.
+const YIELD_AFTER: Duration = Duration::from_secs(1);
+/// How long after a goal was given up an exit still waits for it to reach Nav2.
+const LATE_GOAL_WAIT: Duration = Duration::from_secs(4);
 
 impl Base {
-    pub(super) fn note_motion(&self, reach: Reach) {
-        let mut duties = self.duties();
-        duties.motion = duties.motion.max(Some(reach));
-    }
-
-    pub(super) fn note_goal(&self, goal: OwnGoal) {
-        self.note_motion(Reach::Everything);
-        if std::mem::replace(&mut self.duties().goal, goal) == OwnGoal::None {
-            self.goal_note.iter().for_each(|note| _ = std::fs::File::create(note));
-        }
-    }
-
-    /// The goal has reported its end, so only the base's last motion is left to see out.
-    pub(super) fn note_goal_ended(&self) {
-        let mut duties = self.duties();
-        (duties.goal, duties.motion) = (OwnGoal::None, Some(Reach::Velocity));
-        self.goal_note.iter().for_each(|note| _ = std::fs::remove_file(note));
-    }
-
-    /// After a crash, whatever goal runs is taken for the last driver's.
-    pub(super) fn take_over_goal(&self) {
-        self.note_goal(OwnGoal::Sent(Instant::now()));
-        self.duties().owed = Some(Reach::Everything);
-    }
-
     pub(crate) async fn stop(&self, reach: Reach) -> Result<(), Failure> {
-        let reach = {
-            let mut duties = self.duties();
-            duties.owed = duties.owed.max(duties.motion).max(Some(reach));
-            duties.owed.unwrap_or(reach)
-        };
+        let reach = self.duties().owe(reach);
         let cancellation = watch::Sender::new(Cancellation::NotSent);
         tokio::select! {
             biased;
             confirmed = self.send_zeros_until_still(reach, &cancellation) => confirmed?,
             never = self.keep_cancelling(&cancellation), if reach == Reach::Everything => match never {},
         }
-        let had_goal = {
-            let mut duties = self.duties();
-            if matches!(duties.goal, OwnGoal::Sent(_)) {
-                duties.stray_goal_until = Some(Instant::now() + STRAY_GOAL_WATCH);
-            }
-            (duties.owed, duties.motion) = (None, None);
-            std::mem::take(&mut duties.goal) != OwnGoal::None
-        };
-        self.goal_note.iter().filter(|_| had_goal).for_each(|note| _ = std::fs::remove_file(note));
+        self.duties().note_stopped();
         Ok(())
+    }
+
+    /// A base that this driver has not set moving is left alone, since someone else may be driving it.
+    pub(super) async fn stop_own_motion(&self) -> Result<(), Failure> {
+        if self.duties().needs_stop() {
+            self.stop(Reach::Velocity).await?;
+        }
+        let given_up = self.duties().awaits_late_goal();
+        if let Some(since) = given_up {
+            let mut readings = self.link.readings.subscribe();
+            _ = timeout_at(since + LATE_GOAL_WAIT, readings.wait_for(Readings::has_active_goal)).await;
+            // `finish_stops` may have seen it first.
+            if self.has_late_goal() || self.duties().needs_stop() {
+                self.stop(Reach::Everything).await?;
+            }
+        }
+        if self.readings().has_active_goal() {
+            log(
+                "someone else's goal drives the base, and is left alone; only this driver's motion has ended",
+            );
+        }
+        Ok(())
+    }
+
+    fn has_late_goal(&self) -> bool {
+        let has_goal = self.readings().has_active_goal();
+        has_goal && self.duties().adopt_late_goal()
     }
 
     async fn send_zeros_until_still(
@@ -108,15 +83,22 @@ impl Base {
         loop {
             self.link.send_velocity(Velocity::default());
             let (now, cancellation) = (Instant::now(), *cancellation.borrow());
-            let (is_still, has_goal, is_connected) = {
+            let (is_still, listed, is_connected) = {
                 let readings = self.readings();
-                (check.is_still(&readings, now), readings.has_active_goal, readings.is_connected)
+                (check.is_still(&readings, now), readings.lists_active_goal, readings.is_connected)
             };
-            let may_have_goal = has_goal || refreshed_at.is_some_and(|at| now - at < NEW_LIST_TIMEOUT);
-            if is_still
-                && (reach == Reach::Velocity
-                    || are_goals_over(self.duties().goal, cancellation, may_have_goal, now))
-            {
+            let has_goal = listed == Some(true);
+            if has_goal && reach == Reach::Everything {
+                self.duties().note_goal(OwnGoal::Accepted);
+            }
+            let listed = listed.or(refreshed_at.filter(|at| now - *at < NEW_LIST_TIMEOUT).map(|_| true));
+            let is_over = match reach {
+                Reach::Velocity => is_still || (has_goal && now - began > YIELD_AFTER),
+                Reach::Everything => {
+                    is_still && are_goals_over(self.duties().goal(), cancellation, listed, now)
+                }
+            };
+            if is_over {
                 return Ok(());
             }
             if is_still && has_goal && now - began > DOUBT_GOALS_AFTER && refreshed_at.is_none() {
@@ -134,7 +116,8 @@ impl Base {
     fn unconfirmed_stop(&self, is_still: bool) -> Failure {
         let why = match self.check_odometry(&self.readings(), Instant::now()) {
             Err(why) => why,
-            Ok(_) if is_still => "it is still, but a goal is not cancelled and may drive on".to_owned(),
+            Ok(_) if is_still => "it is still, but Nav2 does not show that its goal has ended, so it may drive on; if Nav2 has died, \
+                 start it or this driver again".to_owned(),
             Ok(_) => "it goes on moving; something else may command it, or --twist may be wrong".to_owned(),
         };
         Failure::unknown(format!("the base is not seen to stop: {why}. Check on it; the stop is repeated"))
@@ -167,21 +150,17 @@ impl Base {
         }
         let answer =
             timeout(CANCEL_TIMEOUT, socket.receive_one_of(&["service_response"])).await.ok()?.ok()?;
-        let has_found_goals = answer["values"]["goals_canceling"].get(0).is_some();
-        if let (true, goal @ OwnGoal::Sent(_)) = (has_found_goals, &mut self.duties().goal) {
-            *goal = OwnGoal::Accepted;
+        let outcome = Cancellation::of_answer(&answer);
+        if matches!(outcome, Some(Cancellation::Cancelling | Cancellation::Refused)) {
+            self.duties().note_goal(OwnGoal::Accepted);
         }
-        cancellation.send_replace(if has_found_goals {
-            Cancellation::Cancelling
-        } else {
-            Cancellation::NothingCancelled
-        });
+        outcome.into_iter().for_each(|outcome| _ = cancellation.send_replace(outcome));
         Some(())
     }
 
     /// No action begins before an earlier stop is confirmed.
     pub(super) async fn pay_owed_stop(&self) -> Result<(), Failure> {
-        let Some(reach) = self.duties().owed else { return Ok(()) };
+        let Some(reach) = self.duties().owed() else { return Ok(()) };
         self.stop(reach)
             .await
             .map_err(|failure| Failure::not_sent(format!("an earlier stop comes first, and {failure}")))
@@ -189,26 +168,13 @@ impl Base {
 
     /// Sends the stops that are owed, and stops a goal that reaches Nav2 after it was given up.
     pub(super) async fn finish_stops(&self, helm: &Helm) {
-        if self.goal_note.as_ref().is_some_and(|note| note.exists()) {
-            self.take_over_goal();
-        }
+        self.note_path.iter().for_each(|path| self.duties().open_note(path.clone()));
         let mut readings = self.link.readings.subscribe();
         while readings.changed().await.is_ok() {
-            let (is_connected, has_goal) = {
-                let readings = self.readings();
-                (readings.is_connected, readings.has_active_goal)
-            };
-            let cause = {
-                let mut duties = self.duties();
-                let is_stray =
-                    has_goal && duties.goal == OwnGoal::None && duties.motion != Some(Reach::Everything);
-                match duties.stray_goal_until.take_if(|_| is_stray).filter(|until| Instant::now() < *until) {
-                    Some(_) => {
-                        (duties.goal, duties.motion) = (OwnGoal::Accepted, Some(Reach::Everything));
-                        Some("a goal has begun after it was given up")
-                    }
-                    None => duties.owed.filter(|_| is_connected && helm.is_idle()).map(|_| "a stop is owed"),
-                }
+            let can_stop = self.readings().is_connected && helm.is_idle();
+            let cause = match self.has_late_goal() {
+                true => Some("a goal has begun after it was given up"),
+                false => self.duties().owed().filter(|_| can_stop).map(|_| "a stop is owed"),
             };
             if let Some(cause) = cause {
                 log(format_args!("stopping: {cause}"));

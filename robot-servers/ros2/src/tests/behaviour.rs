@@ -204,7 +204,7 @@ async fn a_stop_that_could_not_be_sent_follows_when_the_link_is_back() {
 async fn another_persons_goal_ends_only_by_a_stop_or_after_a_crash() {
     let rig = Rig::new("--sim-nav-speed 20").await;
     send_someone_elses_goal(&rig).await;
-    let (clean, _) = Rig::driver(&rig.relay, &rig.flags, false);
+    let (clean, _) = Rig::driver(&rig.relay, &rig.flags, false, None);
     sleep(Duration::from_secs(2)).await;
     assert_fails(rig.drive(0.1).await, Delivery::NotSent, "someone else's Nav2 goal");
     clean.rest().await.unwrap();
@@ -213,7 +213,68 @@ async fn another_persons_goal_ends_only_by_a_stop_or_after_a_crash() {
     assert!(rig.is_at_rest());
 
     send_someone_elses_goal(&rig).await;
-    let _unclean = Rig::driver(&rig.relay, &rig.flags, true);
+    let _unclean = Rig::driver(&rig.relay, &rig.flags, true, None);
     sleep(Duration::from_secs(2)).await;
     assert!(rig.is_at_rest());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_with_no_goal_leaves_later_goals_alone() {
+    let rig = Rig::new("--sim-nav-speed 20").await;
+    let _unclean = Rig::driver(&rig.relay, &rig.flags, true, None);
+    sleep(Duration::from_secs(5)).await;
+    send_someone_elses_goal(&rig).await;
+    sleep(Duration::from_secs(3)).await;
+    assert!(!rig.is_at_rest());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drive_gives_way_to_another_persons_goal() {
+    let rig = Rig::new("--sim-nav-speed 20").await;
+    let goal = async {
+        rig.until(|robot| robot.pose.x > 0.2).await;
+        send_someone_elses_goal(&rig).await;
+    };
+    assert_fails(tokio::join!(rig.drive(2.0), goal).0, Delivery::Unknown, "someone else's Nav2 goal");
+    timeout(Duration::from_millis(1), rig.base.rest()).await.unwrap().unwrap();
+    assert!(!rig.is_at_rest());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exit_finishes_a_stop_that_it_has_cut_short() {
+    let rig = Rig::new("--sim-nav-speed 20").await;
+    send_someone_elses_goal(&rig).await;
+    assert!(timeout(Duration::ZERO, rig.base.stop(Reach::Everything)).await.is_err());
+    rig.helm.stop(rig.base.rest()).await.unwrap();
+    assert!(rig.is_at_rest());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exit_waits_for_a_goal_that_is_on_its_way() {
+    let rig = Rig::new("").await;
+    rig.relay.set(Condition::StalledGoals);
+    assert!(timeout(Duration::from_secs(2), rig.navigate(KITCHEN.0, KITCHEN.1)).await.is_err());
+    let arrival = async {
+        sleep(Duration::from_secs(3)).await;
+        rig.relay.set(Condition::Good);
+    };
+    tokio::join!(rig.helm.stop(rig.base.rest()), arrival).0.unwrap();
+    assert!(rig.is_at_rest() && rig.robot().nav2.received == 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_next_driver_stops_a_drive_that_the_last_one_left() {
+    let (rig, folder) = (Rig::new("--sim-faults no-timeout").await, tempfile::tempdir().unwrap());
+    let start = || Rig::driver(&rig.relay, &rig.flags, false, Some(folder.path().join("note"))).0;
+    let first = start();
+    first.prepare().await.unwrap();
+    // Forgotten and not dropped, so that no code of the drive runs again, as in a crash.
+    let mut drive = Box::pin(first.drive(1.5, 0.3));
+    interrupt(&rig, &mut drive, |robot| robot.pose.x > 0.2).await;
+    std::mem::forget(drive);
+    sleep(Duration::from_secs(1)).await;
+    assert!(!rig.is_at_rest());
+    let _second = start();
+    sleep(Duration::from_secs(2)).await;
+    assert!(rig.is_at_rest() && !folder.path().join("note").exists());
 }

@@ -4,6 +4,7 @@ mod behaviour;
 mod missions;
 mod relay;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Parser;
@@ -41,14 +42,14 @@ impl Rig {
             (parse(flags), TcpListener::bind("127.0.0.1:0").await.unwrap());
         let relay = Relay::to(listener.local_addr().unwrap()).await;
         let robot = sim::start(listener, "", interface.twist, simulator);
-        let (base, helm) = Self::driver(&relay, flags, false);
+        let (base, helm) = Self::driver(&relay, flags, false, None);
         Self { base, helm, relay, robot, flags: flags.to_owned() }
     }
 
-    fn driver(relay: &Relay, flags: &str, is_unclean: bool) -> (Arc<Base>, Arc<Helm>) {
+    fn driver(relay: &Relay, flags: &str, is_unclean: bool, note: Option<PathBuf>) -> (Arc<Base>, Arc<Helm>) {
         let Ros2 { interface, limits, .. } = parse(flags);
         let (base, helm) =
-            (Arc::new(Base::start(relay.address.into(), interface, limits, None)), Arc::<Helm>::default());
+            (Arc::new(Base::start(relay.address.into(), interface, limits, note)), Arc::<Helm>::default());
         if is_unclean {
             base.inherit();
         }

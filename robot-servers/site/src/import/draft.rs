@@ -52,13 +52,24 @@ impl Draft {
         self.links.push((from.to_owned(), link, to.to_owned(), object(properties)));
     }
 
-    pub fn apply(self, tx: &Transaction, counts: &mut ImportCounts) -> Result<()> {
+    /// Its scope, and what it says of each place that other files may share.
+    pub fn places(&self) -> (String, Vec<Value>) {
+        let shared = self.entities.iter().filter(|(key, ..)| self.shared_places.contains(key));
+        (self.scope.clone(), shared.map(|(.., said)| said.clone()).collect())
+    }
+
+    pub fn apply(
+        self,
+        tx: &Transaction,
+        arriving: &same_place::Arriving,
+        counts: &mut ImportCounts,
+    ) -> Result<()> {
         counts.notes.extend(self.notes);
         let (mut merge, mut keys) =
             (Merge { tx, counts, scope: &self.scope, present: HashSet::new() }, HashMap::new());
         for (usual, kind, said) in self.entities {
             let key = match self.shared_places.contains(&usual) {
-                true => same_place::key_of(tx, &self.scope, &usual, &said, &merge.present)?,
+                true => same_place::key_of(tx, &self.scope, &usual, &said, &merge.present, arriving)?,
                 false => usual.clone(),
             };
             merge.entity(&key, kind, said).map_err(|Error(why)| format!("{key:.200}: {why}"))?;

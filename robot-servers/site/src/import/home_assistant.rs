@@ -100,7 +100,7 @@ pub fn read(path: &Path, name: Option<&str>) -> Result<Vec<Draft>> {
         }),
         draft(
             "device",
-            devices.map(|devices| with_areas_of_parents(devices).into_iter().chain(loose).collect()),
+            devices.map(|devices| physical_devices(devices).into_iter().chain(loose).collect()),
             &|draft, device| {
                 let (own, mut content) =
                     (key("device", &device["id"]), json!({"services": services.get(&device["id"].as_str())}));
@@ -132,7 +132,7 @@ pub fn read(path: &Path, name: Option<&str>) -> Result<Vec<Draft>> {
     }
 }
 
-/// The items of a registry, without devices that are only online services. `None` if the file is missing.
+/// The items of a registry. `None` if the file is missing.
 fn items(path: &Path, list: &str) -> Result<Option<Vec<Value>>> {
     if !path.exists() {
         return Ok(None);
@@ -150,12 +150,12 @@ fn items(path: &Path, list: &str) -> Result<Option<Vec<Value>>> {
     };
     match items.iter().position(|item| !item[id].is_string()) {
         Some(index) => Err(format!("{}: item {} of {list} has no {id}", path.display(), index + 1).into()),
-        None => Ok(Some(items.into_iter().filter(|item| item["entry_type"] != "service").cloned().collect())),
+        None => Ok(Some(items.into_iter().cloned().collect())),
     }
 }
 
-/// A child device with no area of its own is in its parent's.
-fn with_areas_of_parents(mut devices: Vec<Value>) -> Vec<Value> {
+/// Leaves out online services. A child device with no area of its own gets its parent's.
+fn physical_devices(mut devices: Vec<Value>) -> Vec<Value> {
     const MAX_GENERATIONS: usize = 8;
     let by_id: BTreeMap<_, _> = devices.iter().map(|device| (device["id"].as_str(), device)).collect();
     let area_of = |device| {
@@ -166,6 +166,7 @@ fn with_areas_of_parents(mut devices: Vec<Value>) -> Vec<Value> {
     };
     let areas: Vec<_> = devices.iter().map(area_of).collect();
     devices.iter_mut().zip(areas).for_each(|(device, area)| device["area_id"] = area);
+    devices.retain(|device| device["entry_type"] != "service");
     devices
 }
 

@@ -89,11 +89,17 @@ pub fn read(path: &Path, name: Option<&str>) -> Result<File> {
 }
 
 pub fn apply(tx: &Transaction, files: Vec<File>) -> Result<ImportCounts> {
-    let mut counts = ImportCounts::default();
+    let drafts = files.iter().flat_map(|file| match &file.content {
+        Content::Archive(_) => &[][..],
+        Content::Drafts(drafts) => drafts,
+    });
+    let (arriving, mut counts) = (drafts.map(|draft| draft.places()).collect(), ImportCounts::default());
     for File { path, content } in files {
         let applied = match content {
             Content::Archive(archive) => archive.apply(tx, &mut counts),
-            Content::Drafts(drafts) => drafts.into_iter().try_for_each(|draft| draft.apply(tx, &mut counts)),
+            Content::Drafts(drafts) => {
+                drafts.into_iter().try_for_each(|draft| draft.apply(tx, &arriving, &mut counts))
+            }
         };
         applied.map_err(|Error(why)| format!("{}: {why}; nothing was imported", path.display()))?;
     }

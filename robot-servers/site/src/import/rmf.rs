@@ -72,7 +72,7 @@ pub fn read(path: &Path, text: &str, name: Option<&str>) -> Result<Draft> {
         let levels = parse::<NavLevel>(path, text)?.levels.unwrap_or_default();
         levels
             .into_iter()
-            .try_for_each(|(name, level)| level.add_to(&mut building, &name, stem))
+            .try_for_each(|(name, level)| level.add_to(&mut building, &name, &format!("file {stem}")))
             .and_then(|()| building.finish())
     } else {
         // A building has one map, but many buildings have the name that the editor starts with.

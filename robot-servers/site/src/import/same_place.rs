@@ -3,7 +3,7 @@
 //! A building's map and its nav graphs share their places by name. But two graphs may each have a vertex of one
 //! name far apart, and those are two places.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -14,6 +14,9 @@ use crate::store::{Transaction, parsed};
 const SAME_WITHIN: f64 = 0.5;
 /// In the scope of a file that is a nav graph.
 pub const NAV_GRAPH: &str = "/nav graph ";
+
+/// What each file of one import says of its places, by its scope.
+pub type Arriving = HashMap<String, Vec<Value>>;
 
 /// What a file has said of a place.
 struct Claim {
@@ -29,6 +32,7 @@ pub fn key_of(
     usual: &str,
     said: &Value,
     taken: &HashSet<String>,
+    arriving: &Arriving,
 ) -> Result<String> {
     let of_its_name = format!("{}/", usual.rsplit_once('/').map_or(usual, |(name, _)| name));
     let sql = "SELECT key, scope, said FROM origins WHERE key >= ?1 AND key < ?1 || char(1114111) AND said != 'null'";
@@ -42,11 +46,15 @@ pub fn key_of(
         claims.iter().partition(|claim| claim.scope == scope),
     );
     let before = own.iter().find(|claim| claim.key == usual || claim.key == own_key);
-    // Only nav graphs are sure to have the same coordinates, and a vertex that was moved in one was still shared.
+    let is_moving_here = |claim: &Claim| {
+        let mut places = arriving.get(&claim.scope).into_iter().flatten();
+        places.any(|place| place["name"] == said["name"] && is_near(place, said))
+    };
+    // Only nav graphs are sure to have the same coordinates.
     let is_another_place = |claim: &&Claim| {
         [scope, &claim.scope].iter().all(|scope| scope.contains(NAV_GRAPH))
             && !is_near(&claim.said, said)
-            && !before.is_some_and(|before| before.key == claim.key && is_near(&before.said, &claim.said))
+            && !is_moving_here(claim)
     };
     let is_free = |key: &str| {
         !taken.contains(key) && !others.iter().filter(|claim| claim.key == key).any(is_another_place)

@@ -171,7 +171,8 @@ impl Transaction<'_> {
         let in_zones =
             "SELECT room.id, zone.id FROM entities zone CROSS JOIN relationships r ON r.target = zone.n
              CROSS JOIN entities room ON room.n = r.source
-             WHERE zone.type = 'zone' AND NOT zone.removed AND r.type = 'located_in' AND room.type = 'room'";
+             WHERE zone.type = 'zone' AND NOT zone.removed AND r.type = 'located_in' AND room.type = 'room'
+             AND json_type(zone.body, '$.content.level') IS NOT 'false'";
         let zones = self.rows(in_zones, [], |row| row.try_into())?;
         let layout = Arc::new(Layout::new(places, &passages).with_zones(zones));
         self.layout.replace(Some((revision, Arc::clone(&layout))));

@@ -118,6 +118,13 @@ impl Tool for MarkPlace {
         }
         let Some(room) = existing else { return add_spot(tx, &self.name, json!(pose), &robot) };
         check_level(tx, &robot, &room, &pose.frame)?;
+        if !Extent::of(&room.content).admits(&pose) {
+            let why = format!(
+                "{name} is outside the bounds of {:?}; bring it there, or change them first",
+                room.name
+            );
+            return Err(why.into());
+        }
         let mut entity = room.entity;
         entity.content.insert("pose".to_owned(), json!(pose));
         Ok(json!({"entity": tx.entity_json(&tx.save(entity)?)?, "created": false}))
