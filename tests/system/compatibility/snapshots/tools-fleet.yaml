@@ -76,6 +76,21 @@ fleet:
         robot: {description: 'The name of a robot or a service, or "proxy".', type: string}
       required: [robot]
       type: object
+  fleet_get_overview:
+    _meta: {fleet/role: viewer}
+    annotations: {readOnlyHint: true}
+    description: Tells each robot's device state, battery, place, motion, claim and e-stop.
+    inputSchema:
+      properties: {}
+      type: object
+  fleet_go_to:
+    description: Sends a robot to a place of the site map; returns on arrival.
+    inputSchema:
+      properties:
+        place: {type: string}
+        robot: {type: string}
+      required: [robot, place]
+      type: object
   fleet_list_approvals:
     _meta: {fleet/role: admin}
     annotations: {readOnlyHint: true}

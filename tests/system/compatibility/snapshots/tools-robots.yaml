@@ -26,6 +26,90 @@ fakerover:
         wait: {default: false, description: 'Return when it ends, not when it begins', type: boolean}
       required: [direction]
       type: object
+ros2:
+  ros2_call_service:
+    annotations: {destructiveHint: true, openWorldHint: false, readOnlyHint: false}
+    description: 'Call a ROS service. Allowed: none. Simulated.'
+    inputSchema:
+      additionalProperties: false
+      properties:
+        request: {type: object}
+        service: {type: string}
+      required: [service]
+      type: object
+  ros2_drive:
+    annotations: {destructiveHint: true, openWorldHint: false, readOnlyHint: false}
+    description: Drive straight, backwards if negative; returns on arrival. It will not go near an obstacle. Simulated.
+    inputSchema:
+      additionalProperties: false
+      properties:
+        distance_m: {maximum: 5.0, minimum: -5.0, type: number}
+        speed_m_s: {maximum: 0.3, minimum: 0.02, type: number}
+      required: [distance_m]
+      type: object
+  ros2_get_photo:
+    annotations: {destructiveHint: false, openWorldHint: false, readOnlyHint: true}
+    description: Take a photo. Simulated.
+    inputSchema:
+      properties: {}
+      type: object
+  ros2_get_scan:
+    annotations: {destructiveHint: false, openWorldHint: false, readOnlyHint: true}
+    description: Read the metres to the nearest thing in each direction; null is clear. Simulated.
+    inputSchema:
+      properties: {}
+      type: object
+  ros2_get_status:
+    annotations: {destructiveHint: false, openWorldHint: false, readOnlyHint: true}
+    description: Read pose, speed and battery (%). Simulated.
+    inputSchema:
+      properties: {}
+      type: object
+  ros2_is_online:
+    annotations: {destructiveHint: false, openWorldHint: false, readOnlyHint: true}
+    description: Check the connection. Simulated.
+    inputSchema:
+      properties: {}
+      type: object
+  ros2_navigate:
+    _meta:
+      fleet/navigate: {frame: map}
+    annotations: {destructiveHint: true, openWorldHint: false, readOnlyHint: false}
+    description: Go to a point of the frame map, around obstacles; returns on arrival. Simulated.
+    inputSchema:
+      additionalProperties: false
+      properties:
+        x_m: {maximum: 10000.0, minimum: -10000.0, type: number}
+        y_m: {maximum: 10000.0, minimum: -10000.0, type: number}
+        yaw_deg: {maximum: 360.0, minimum: -360.0, type: number}
+      required: [x_m, y_m]
+      type: object
+  ros2_read_topic:
+    annotations: {destructiveHint: false, openWorldHint: false, readOnlyHint: true}
+    description: 'Read a ROS topic. Allowed: none. Simulated.'
+    inputSchema:
+      additionalProperties: false
+      properties:
+        topic: {type: string}
+      required: [topic]
+      type: object
+  ros2_stop:
+    _meta:
+      fleet/stop: {}
+    annotations: {destructiveHint: false, idempotentHint: true, openWorldHint: false, readOnlyHint: false}
+    description: Stop, and cancel every goal. Returns when it is still. Simulated.
+    inputSchema:
+      properties: {}
+      type: object
+  ros2_turn:
+    annotations: {destructiveHint: true, openWorldHint: false, readOnlyHint: false}
+    description: Turn on the spot, left if positive; returns when done. Simulated.
+    inputSchema:
+      additionalProperties: false
+      properties:
+        degrees: {maximum: 360.0, minimum: -360.0, type: number}
+      required: [degrees]
+      type: object
 tello:
   tello_emergency:
     annotations: {destructiveHint: true, openWorldHint: false, readOnlyHint: false}

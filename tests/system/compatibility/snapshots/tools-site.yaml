@@ -75,12 +75,20 @@ site:
       type: object
   find_device_controls:
     annotations: {destructiveHint: false, openWorldHint: false, readOnlyHint: true}
-    description: 'Lists a device''s controls as last recorded; operates nothing. Example: {"device_name": "bench
-      lamp"}'
+    description: 'Lists a device''s controls as recorded, or a robot''s live values; operates nothing. Example:
+      {"device_name": "bench lamp"}'
     inputSchema:
       properties:
         device_name: {type: string}
       required: [device_name]
+      type: object
+  find_place:
+    annotations: {destructiveHint: false, openWorldHint: false, readOnlyHint: true}
+    description: 'Gives a place''s pose; with no place, where the robots are. Example: {"place": "kitchen"}'
+    inputSchema:
+      properties:
+        place: {type: string}
+        robot: {description: Fails unless on its level., type: string}
       type: object
   find_procedures:
     annotations: {destructiveHint: false, openWorldHint: false, readOnlyHint: true}
@@ -92,7 +100,7 @@ site:
       type: object
   get_devices_in_room:
     annotations: {destructiveHint: false, openWorldHint: false, readOnlyHint: true}
-    description: 'Lists the devices and robots in a room. Example: {"room_name": "kitchen"}'
+    description: 'Lists the devices and robots in a room, robots live. Example: {"room_name": "kitchen"}'
     inputSchema:
       properties:
         room_name: {type: string}
@@ -127,9 +135,19 @@ site:
         to_room: {type: string}
       required: [from_room]
       type: object
+  mark_place:
+    annotations: {destructiveHint: false, openWorldHint: false, readOnlyHint: false}
+    description: 'Names the spot where a robot stands, or moves that place there. Example: {"name": "Window seat",
+      "robot": "base"}'
+    inputSchema:
+      properties:
+        name: {maxLength: 255, type: string}
+        robot: {type: string}
+      required: [name, robot]
+      type: object
   monitor_device:
     annotations: {destructiveHint: false, openWorldHint: false, readOnlyHint: true}
-    description: 'Waits for changes of a device or robot in the map, and returns them. Example: {"device_name":
+    description: 'Waits for changes of a device or robot, live ones too, and returns them. Example: {"device_name":
       "bench lamp", "seconds": 1}'
     inputSchema:
       properties:
