@@ -206,7 +206,11 @@ def test_the_site_map_is_whole(tmp_path, sample):
     exported = json.loads((SAMPLES / "site.json").read_text())
     del exported["version"]
     assert covers(json.loads(run(database, "export")), exported)
-    run(database, "import", SAMPLES / "tower_nav.yaml")
+    # Importing again adds poses and graphs to the same items, and so makes new versions of them.
+    assert "0 added" in run(database, "import", SAMPLES / "tower_nav.yaml")
+    for item in exported["entities"] + exported["relationships"]:
+        item.pop("version", None)
+        del item["updated_at"]
     assert covers(json.loads(run(database, "export")), exported), "it has forgotten what was imported"
     with alone(database) as site:
         assert site.route("lobby", "201") == ["lobby", "Lift A", "ward door", "ward", "201"]
