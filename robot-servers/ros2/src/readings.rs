@@ -25,6 +25,8 @@ const HISTORY: usize = 200;
 const JUMP: f64 = 1.0;
 /// Localisation reports every few decimetres. After this many metres without it, the pose is only odometry.
 const MAX_UNCORRECTED: f64 = 2.0;
+/// How long after the first odometry the first localisation may come.
+const LOCALISATION_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Odometry {
@@ -175,6 +177,14 @@ impl Readings {
     /// As of the last odometry.
     pub fn is_moving(&self) -> bool {
         self.is_moving
+    }
+
+    /// Whether it is too early to say that the robot is not localised.
+    pub fn may_yet_localise(&self) -> bool {
+        let span = self.odometry.front().zip(self.odometry.back()).map(|(first, last)| last.at - first.at);
+        self.localisation.is_none()
+            && self.odometry.len() < HISTORY
+            && span.is_none_or(|it| it < LOCALISATION_DELAY)
     }
 
     /// Where the robot is as of the last odometry: in the map if it is localised, and else in `odom`.

@@ -126,7 +126,7 @@ async fn stop(base: Arc<Base>, (): ()) -> Outcome {
 }
 
 async fn await_odometry(base: &Base) -> Result<(), String> {
-    base.await_readings(|readings| readings.fresh_odometry(Instant::now()).is_some()).await;
+    base.await_readings(|it| it.fresh_odometry(Instant::now()).is_some() && base.knows_its_frame(it)).await;
     base.check_odometry(&base.readings(), Instant::now()).map(drop)
 }
 

@@ -22,8 +22,12 @@ ROBOTS = {
 def fleet(tmp_path):
     with running(tmp_path, ROBOTS) as fleet:
         fleet.own, fleet.site = Proxied(fleet.url("fleet")), Proxied(fleet.url("site"))
-        wait_until(lambda: overview(fleet.own)["base"].get("place") == "Dock", "the base is localised")
+        wait_until(lambda: all(has_pose(fleet, name) for name in ("base", "lost")), "the bases are heard")
         yield fleet
+
+
+def has_pose(fleet, robot: str) -> bool:
+    return "pose" in fleet.site("find_place")["robots"].get(robot, {})
 
 
 def overview(own: Proxied) -> dict[str, dict]:
@@ -42,6 +46,11 @@ def is_refused(result: dict, why: str) -> bool:
 def has_not_left(fleet, token=None) -> bool:
     status = Proxied(fleet.url("base"), token)("ros2_get_status")
     return (status["navigating"], status["pose"]["x_m"], status["pose"]["y_m"]) == (False, 0, 0)
+
+
+def test_a_trip_may_be_the_first_call(tmp_path):
+    with running(tmp_path, {"base": ROBOTS["base"], "site": SITE}) as fleet:
+        fleet.run("call", "fleet", "fleet_go_to", "robot=base", "place=dock")
 
 
 def test_the_readmes_errand(fleet):

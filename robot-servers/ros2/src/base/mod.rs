@@ -69,6 +69,10 @@ impl Base {
         self.duties.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(crate) fn knows_its_frame(&self, readings: &Readings) -> bool {
+        self.interface().topic(Feed::Localisation).is_none() || !readings.may_yet_localise()
+    }
+
     fn has_scanner(&self) -> bool {
         self.interface().topic(Feed::Scan).is_some()
     }
@@ -76,7 +80,9 @@ impl Base {
 
 impl Driver for Base {
     async fn prepare(&self) -> Result<(), Failure> {
-        self.await_readings(|readings| self.check_senses(readings, Instant::now()).is_ok()).await;
+        let is_ready =
+            |it: &Readings| self.check_senses(it, Instant::now()).is_ok() && self.knows_its_frame(it);
+        self.await_readings(is_ready).await;
         self.pay_owed_stop().await
     }
 
@@ -114,7 +120,7 @@ impl Driver for Base {
             online: Some(is_online),
             moving: is_online.then(|| readings.is_moving()),
             battery: readings.battery,
-            pose: readings.location().map(pose),
+            pose: readings.location().filter(|_| self.knows_its_frame(&readings)).map(pose),
             at_ms: None,
         };
         let own = is_online.then(|| {

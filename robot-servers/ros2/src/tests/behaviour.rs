@@ -278,3 +278,14 @@ async fn the_next_driver_stops_a_drive_that_the_last_one_left() {
     sleep(Duration::from_secs(2)).await;
     assert!(rig.is_at_rest() && !folder.path().join("note").exists());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_base_that_has_just_connected_is_not_said_to_be_lost() {
+    for (flags, frame) in [("", "map"), ("--sim-faults no-amcl", "odom"), ("--pose-topic ''", "odom")] {
+        let rig = Rig::new(flags).await;
+        while rig.base.state()["pose"].is_null() {
+            sleep(Duration::from_millis(1)).await;
+        }
+        assert_eq!(rig.base.state()["pose"]["frame"], frame, "{flags}");
+    }
+}
