@@ -59,7 +59,8 @@ impl Session {
 
     /// A new request may have the id of an old one.
     pub fn forget_cancelled(&self, id: &Json) {
-        self.cancelled.borrow_mut().retain(|known| *known != digest(id));
+        let id = digest(id);
+        self.cancelled.borrow_mut().retain(|known| *known != id);
     }
 
     pub fn has_cancelled(&self, id: &Json) -> bool {

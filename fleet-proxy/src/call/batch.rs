@@ -56,6 +56,10 @@ impl Call {
     fn is_go_to(&self) -> bool {
         self.robot == FLEET && self.tool == GO_TO
     }
+
+    fn destination(&self) -> Option<Destination> {
+        self.is_go_to().then(|| Destination::read(Some(&self.arguments)).ok())?
+    }
 }
 
 pub fn run(path: &Rc<CallPath>, fleet: &Rc<Bridge>, incoming: Incoming) -> Events {
@@ -70,17 +74,13 @@ pub fn run(path: &Rc<CallPath>, fleet: &Rc<Bridge>, incoming: Incoming) -> Event
             Object::default().with("name", Json::of(&call.tool)).with("arguments", call.arguments.clone());
         let caller = &incoming.client.caller;
         // `fleet_go_to` takes its turn among the calls of the robot that it sends.
-        let destination = Destination::read(Some(&call.arguments)).ok().filter(|_| call.is_go_to());
-        match destination.and_then(|it| path.robots.find_for(caller, it.robot.trim()).ok()).map_or_else(
-            || {
-                if call.robot == FLEET {
-                    Ok(Rc::clone(fleet))
-                } else {
-                    path.robots.find_for(caller, &call.robot)
-                }
-            },
-            Ok,
-        ) {
+        let bridge =
+            match call.destination().and_then(|it| path.robots.find_for(caller, it.robot.trim()).ok()) {
+                Some(robot) => Ok(robot),
+                None if call.robot == FLEET => Ok(Rc::clone(fleet)),
+                None => path.robots.find_for(caller, &call.robot),
+            };
+        match bridge {
             Ok(bridge) => {
                 let lane = lanes
                     .entry(bridge.name.clone())
