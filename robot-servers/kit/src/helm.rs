@@ -1,11 +1,12 @@
 //! Who may move the robot: one action at a time, and a stop before any of them.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::threads::locked;
 use crate::{Driver, Failure, log};
 
 /// How long an action waits for the running one. Raising it lets a robot act on an older decision.
@@ -178,10 +179,6 @@ impl Helm {
     pub(crate) async fn closed(&self) {
         self.closed.cancelled().await;
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

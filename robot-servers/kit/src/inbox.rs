@@ -4,7 +4,7 @@
 //! begin before the stop or the cancellation behind it was seen.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::manifest::Manifest;
+use crate::threads::locked;
 use crate::tool::Class;
 use crate::{Driver, Failure};
 
@@ -58,7 +59,7 @@ pub(crate) struct Inbox {
 impl Inbox {
     pub fn note<D: Driver>(&self, line: &[u8], manifest: &Manifest<D>) {
         let Ok(Message { id, method, params }) = serde_json::from_slice(line) else { return };
-        let mut calls = self.calls.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut calls = locked(&self.calls);
         match (method.as_str(), id, params.name) {
             ("notifications/cancelled", ..) => {
                 params.request_id.and_then(|id| calls.get(&id)).inspect(|call| call.cancelled.cancel());
@@ -82,7 +83,7 @@ impl Inbox {
 
     /// The note of a request, which is kept until the result is dropped.
     pub fn open(self: &Arc<Self>, id: Value) -> OpenCall {
-        let noted = self.calls.lock().unwrap_or_else(PoisonError::into_inner).get(&id).cloned();
+        let noted = locked(&self.calls).get(&id).cloned();
         OpenCall { arrival: noted.unwrap_or_else(|| self.arrival_now()), inbox: self.clone(), id }
     }
 
@@ -114,6 +115,6 @@ pub(crate) struct OpenCall {
 
 impl Drop for OpenCall {
     fn drop(&mut self) {
-        self.inbox.calls.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.id);
+        locked(&self.inbox.calls).remove(&self.id);
     }
 }

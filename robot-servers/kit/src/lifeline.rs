@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fleet_lifeline::{Order, PATH_VARIABLE, Report, TOKEN_VARIABLE};
@@ -13,6 +13,7 @@ use tokio::io::Interest;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use crate::threads::locked;
 use crate::{Driver, Failure, Helm, log};
 
 const RESTING_INTERVAL: Duration = Duration::from_millis(250);
@@ -68,7 +69,7 @@ impl Lifeline {
     /// Reads orders, and closes the helm when the supervisor is gone. It must run on a thread that no driver
     /// can block.
     pub async fn listen(&self, helm: &Helm) {
-        let socket = self.orders.lock().unwrap_or_else(PoisonError::into_inner).0.get_ref().try_clone();
+        let socket = locked(&self.orders).0.get_ref().try_clone();
         if let Ok(socket) = socket.and_then(tokio::net::UnixStream::from_std) {
             _ = socket.async_io(Interest::READABLE, || self.read_orders()).await;
         }
@@ -136,7 +137,7 @@ impl Lifeline {
     /// Applies every order that has arrived. Returns `WouldBlock` while the socket is open, and `Ok` once it
     /// has closed.
     fn read_orders(&self) -> io::Result<()> {
-        let (reader, line) = &mut *self.orders.lock().unwrap_or_else(PoisonError::into_inner);
+        let (reader, line) = &mut *locked(&self.orders);
         loop {
             match reader.read_until(b'\n', line) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
@@ -154,7 +155,7 @@ impl Lifeline {
     }
 
     fn report(&self, report: &Report) {
-        write_report(self.orders.lock().unwrap_or_else(PoisonError::into_inner).0.get_ref(), report);
+        write_report(locked(&self.orders).0.get_ref(), report);
     }
 }
 

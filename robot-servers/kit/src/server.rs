@@ -1,6 +1,6 @@
 //! A driver as an MCP server: its tools, and its state as a resource.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base64::Engine;
@@ -22,6 +22,7 @@ use crate::manifest::Manifest;
 use crate::setpoints::DEADLINE;
 use crate::state::without_time;
 use crate::streams::Streams;
+use crate::threads::locked;
 use crate::tool::{Class, Output, meta};
 use crate::{Delivery, Driver, Failure, Tool, log, progress};
 
@@ -99,7 +100,7 @@ impl<D: Driver> Server<D> {
     }
 
     fn replace_subscription(&self, new: Option<JoinHandle<()>>) {
-        let mut subscription = self.subscription.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut subscription = locked(&self.subscription);
         std::mem::replace(&mut *subscription, new).iter().for_each(JoinHandle::abort);
     }
 }

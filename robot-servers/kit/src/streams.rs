@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use rmcp::model::JsonObject;
@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::guarded_driver::GuardedDriver;
 use crate::inbox::Arrival;
+use crate::threads::locked;
 use crate::tool::Output;
 use crate::{Cadence, Driver, Failure, Setpoints, Tool, log, stream_setpoints};
 
@@ -61,7 +62,7 @@ impl Streams {
             return Err(Failure::not_sent("cancelled; nothing was sent"));
         }
         let stream = {
-            let mut streams = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut streams = locked(&self.0);
             streams.retain(|_, stream| !stream.setpoints.is_closed());
             streams
                 .entry(tool.name.clone())
@@ -115,7 +116,7 @@ async fn send<D: Driver>(
     tool: &Tool<D>,
     setpoint: Arc<Setpoint>,
 ) -> Result<(), Failure> {
-    let reply = setpoint.reply.lock().unwrap_or_else(PoisonError::into_inner).take();
+    let reply = locked(&setpoint.reply).take();
     let attempt = async {
         guarded.admit(&setpoint.meta, &setpoint.arrival)?;
         let call = tool.bind(guarded.driver.clone(), &setpoint.arguments)?;

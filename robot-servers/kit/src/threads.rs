@@ -1,4 +1,5 @@
 use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::runtime::{Builder, Handle};
 
@@ -8,4 +9,8 @@ pub(crate) fn new_thread(name: &str) -> io::Result<Handle> {
     let handle = runtime.handle().clone();
     let run = move || runtime.block_on(std::future::pending::<()>());
     std::thread::Builder::new().name(name.to_owned()).spawn(run).map(|_| handle)
+}
+
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
