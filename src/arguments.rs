@@ -101,6 +101,21 @@ pub enum Verb {
     /// Make, list and revoke the keys that let people and models in
     #[command(subcommand, after_help = "Example:\n  fleet key add ada --role operator")]
     Key(crate::key::Verb),
+    /// On a hub: add, list and revoke the computers that may join it
+    #[command(subcommand, after_help = "Example:\n  fleet host add pi")]
+    Host(crate::hosts::hub::Verb),
+    /// Offer this fleet's robots to a hub, with a token of `fleet host add`
+    #[command(after_help = "Example:\n  fleet join - < token.txt")]
+    Join {
+        /// The token, or - to read it from stdin
+        token: String,
+    },
+    /// Take this fleet out of the hub that it has joined
+    #[command(after_help = "Example:\n  fleet leave")]
+    Leave,
+    /// For the supervisor: link a hub and its hosts
+    #[command(hide = true)]
+    Relay(crate::hosts::RelayOptions),
     /// Show who called what, and what came of it; also after `fleet down`
     #[command(after_help = "Example:\n  fleet audit --robot tello --caller ada --since 2h")]
     Audit(crate::audit::Options),

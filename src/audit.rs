@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use fleet_client::local::Target;
-use fleet_state::audit::{Trail, VERSION, timestamp};
+use fleet_state::audit::{Act, Trail, VERSION, append_act, timestamp};
 use fleet_text::printable;
 use serde_json::Value;
 
@@ -128,6 +128,14 @@ pub async fn show(target: &Target, options: Options, json: bool) -> Result<(), E
     Ok(())
 }
 
+/// Records what a command has done to the state folder.
+pub fn record(target: &Target, act: &Act, outcome: &Result<(), Error>) {
+    let ending = outcome.as_ref().map(|()| "").map_err(|error| error.message.as_str());
+    if let Err(error) = append_act(&target.state, &act.ended(ending)) {
+        warn(&format!("this is not in the audit: {error}"));
+    }
+}
+
 fn parse(text: &str) -> Option<Value> {
     let line = serde_json::from_str::<Value>(text).ok().or_else(|| {
         // Arguments are recorded as they came, and may hold what `Value` cannot: 1e999,
@@ -155,8 +163,9 @@ fn readable(line: &Value) -> String {
     let took = line["duration_ms"].as_f64().and_then(|millis| Duration::try_from_secs_f64(millis / 1e3).ok());
     let took = took.filter(|took| !took.is_zero()).map(|took| format!(" ({took:.1?})")).unwrap_or_default();
     let (arguments, colon) = (&line["arguments"], if detail.is_empty() { "" } else { ": " });
+    let host = line["host"].as_str().map(|host| format!(" on {host}")).unwrap_or_default();
     printable(&format!(
-        "{time:.23}Z {caller:9} {robot:9} {outcome:8} {tool} {arguments}{took}{colon}{detail}"
+        "{time:.23}Z {caller:9} {robot:9} {outcome:8} {tool} {arguments}{host}{took}{colon}{detail}"
     ))
     .into_owned()
 }

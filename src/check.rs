@@ -18,7 +18,7 @@ pub fn check(target: &Target, json: bool) -> Result<(), Error> {
         )?;
     }
     let config = config?;
-    let located: Vec<_> = config.members.iter().map(|member| (member, member.launch.locate())).collect();
+    let located: Vec<_> = config.members.iter().map(|member| (member, member.locate())).collect();
     let problems: Vec<_> = located
         .iter()
         .filter_map(|(member, found)| Some(format!("{}: {}", member.name, found.as_ref().err()?)))

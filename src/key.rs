@@ -6,8 +6,8 @@ use clap::{Args, Subcommand};
 use fleet_client::local::Target;
 use fleet_config::{Config, Name, Variables, did_you_mean};
 use fleet_credentials::keys::{self, Key, Rate, Role, builtin};
-use fleet_ipc::command::Command;
-use fleet_state::audit::{Act, append_act};
+use fleet_ipc::command::{Command, Status};
+use fleet_state::audit::Act;
 use serde_json::{Value, json};
 
 use crate::error::Error;
@@ -56,7 +56,7 @@ pub struct NewKey {
     rate: Option<Rate>,
 }
 
-fn name(text: &str) -> Result<Name, String> {
+pub fn name(text: &str) -> Result<Name, String> {
     text.trim().to_owned().try_into()
 }
 
@@ -133,10 +133,9 @@ async fn add(
     if is_first {
         warn("from now on every caller needs a credential; `fleet call` and `fleet connect` bring their own");
     }
-    warn_of_unknown_robots(target, &key);
-    if key.tools.is_some()
-        && let Ok(status) = target.status().await
-    {
+    let status = target.status().await.ok();
+    warn_of_unknown_robots(target, status.as_ref(), &key);
+    if let Some(status) = status.filter(|_| key.tools.is_some()) {
         let subject = format!("the key {name} ");
         status
             .warnings
@@ -148,11 +147,12 @@ async fn add(
 }
 
 /// Only warns, since a robot may be added after its key.
-fn warn_of_unknown_robots(target: &Target, key: &Key) {
+fn warn_of_unknown_robots(target: &Target, status: Option<&Status>, key: &Key) {
     let loaded =
         target.file().exists().then(|| Config::load_unserved(target.file(), Variables::of_this_process()));
     let Some(Ok((config, _))) = loaded else { return };
-    let known: Vec<_> = config.robots().map(|robot| &robot.name).collect();
+    let far = status.iter().flat_map(|status| &status.hosts).flat_map(|host| &host.robots);
+    let known: Vec<_> = config.robots().map(|robot| &robot.name).chain(far).collect();
     if known.contains(&&key.name) {
         warn(&format!("a robot is named \"{}\" too, so this key cannot join topics", key.name));
     }
@@ -186,7 +186,7 @@ async fn revoke(target: &Target, name: &str, json: bool) -> Result<(), Error> {
         "{name} is revoked{}",
         if is_last { "; no key is left, and the fleet stays closed" } else { "" }
     );
-    if json { print_json(&json!({"message": message})) } else { print(message) }
+    crate::lifecycle::show_message(&message, json)
 }
 
 async fn change(
@@ -206,10 +206,7 @@ async fn change(
     };
     let mut keys = keys::load(&target.state).map_err(Error::failed)?;
     let outcome = edit(&mut keys).and_then(|()| keys::store(&target.state, keys).map_err(Error::failed));
-    let ending = outcome.as_ref().map(|()| "").map_err(|error| error.message.as_str());
-    if let Err(error) = append_act(&target.state, &act.ended(ending)) {
-        warn(&format!("this is not in the audit: {error}"));
-    }
+    crate::audit::record(target, act, &outcome);
     outcome
 }
 

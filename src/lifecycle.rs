@@ -13,8 +13,11 @@ pub async fn send(target: &Target, command: Command, json: bool) -> Result<(), E
 
 pub fn show_done(reply: Reply, json: bool) -> Result<(), Error> {
     match reply {
-        Reply::Done(message) if json => print_json(&json!({"message": message})),
-        Reply::Done(message) => print(message),
+        Reply::Done(message) => show_message(&message, json),
         other => Err(unexpected(&other).into()),
     }
+}
+
+pub fn show_message(message: &str, json: bool) -> Result<(), Error> {
+    if json { print_json(&json!({"message": message})) } else { print(message) }
 }

@@ -17,6 +17,7 @@ mod down;
 mod error;
 mod estop;
 mod helper_process;
+mod hosts;
 mod init;
 mod key;
 mod lifecycle;
@@ -97,6 +98,10 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         }
         Verb::Deny { id } => block_on(approvals::decide(&target.or_only_running()?, "fleet_deny", &id, json)),
         Verb::Key(verb) => block_on(key::run(verb, target, json)),
+        Verb::Host(verb) => block_on(hosts::hub::run(verb, target, json)),
+        Verb::Join { token } => block_on(hosts::join::join(target, &token, json)),
+        Verb::Leave => block_on(hosts::join::leave(target, json)),
+        Verb::Relay(options) => hosts::relay(&target, options),
         Verb::Audit(options) => block_on(audit::show(&target.or_only_running()?, options, json)),
         Verb::Connect { robot, supervised } => block_on(connect::connect(target, &robot, supervised)),
         Verb::ClientConfig { client, names } => client_config::show(&target, client, &names),

@@ -51,7 +51,7 @@ fn colour(state: &str) -> Option<u8> {
     match state {
         "ready" => Some(32),
         "starting" | "stopping" | "backoff" => Some(33),
-        "failed" => Some(31),
+        "failed" | "unreachable" => Some(31),
         _ => None,
     }
 }

@@ -1,6 +1,7 @@
 //! `status`: the state of each process, and the warnings.
 
 use fleet_client::local::Target;
+use fleet_config::OnLinkLoss;
 use fleet_ipc::command::{MemberStatus, ProcessStatus, State, Status};
 use serde_json::json;
 
@@ -17,7 +18,10 @@ pub async fn status(target: &Target, json: bool) -> Result<(), Error> {
         let last_exit =
             member.last_exit.as_deref().and_then(|exit| exit.split(';').next()).unwrap_or("-").to_owned();
         [
-            member.name.to_string(),
+            member
+                .host
+                .as_ref()
+                .map_or(member.name.to_string(), |host| format!("{} (on {host})", member.name)),
             member.state.to_string(),
             pid,
             uptime,
@@ -46,10 +50,11 @@ pub fn show_warnings(status: &Status) -> Result<(), Error> {
         print(format_args!("\n{}: {exit}", member.name))?;
         member.last_stderr.iter().try_for_each(|line| print(format_args!("  | {line}")))?;
     }
+    let by_hub = status.hub.as_ref().map(|hub| &hub.estop[..]).unwrap_or_default();
     match status
         .robots
         .iter()
-        .filter(|robot| robot.estop)
+        .filter(|robot| robot.estop && !robot.estop_on_host && !by_hub.contains(&robot.name))
         .map(|robot| robot.name.as_str())
         .collect::<Vec<_>>()[..]
     {
@@ -63,6 +68,7 @@ pub fn show_warnings(status: &Status) -> Result<(), Error> {
     {
         print(format_args!("\n{robot} is claimed by {} until {}", claim.holder, claim.until))?;
     }
+    show_hosts(status)?;
     match &status.tunnel_url {
         Some(url) => print(format_args!("\nThe tunnel serves the fleet at {url}"))?,
         None if status.services.iter().any(|service| service.name.as_str() == "tunnel") => {
@@ -71,6 +77,35 @@ pub fn show_warnings(status: &Status) -> Result<(), Error> {
         None => {}
     }
     status.warnings.iter().try_for_each(|warning| print(format_args!("\nwarning: {warning}")))
+}
+
+/// Prints the link to the hub, and the e-stops that are lifted on another computer.
+fn show_hosts(status: &Status) -> Result<(), Error> {
+    if let Some(hub) = &status.hub {
+        match &hub.detail {
+            None => print(format_args!("\nThis fleet is connected to its hub, as {}", hub.host))?,
+            Some(why) => print(format_args!("\nThis fleet is not connected to its hub: {why}"))?,
+        }
+        for robot in &hub.estop {
+            print(format_args!(
+                "\n{robot} is in the hub's e-stop; `fleet resume` on the hub lets it act again"
+            ))?;
+        }
+    }
+    for robot in &status.robots {
+        let name = &robot.name;
+        if let Some(host) = robot.host.as_ref().filter(|_| robot.estop_on_host) {
+            print(format_args!(
+                "\n{name} is in an e-stop that was set on {host}; `fleet resume` there lifts it"
+            ))?;
+        }
+        if robot.on_link_loss == OnLinkLoss::Continue && (robot.host.is_some() || status.hub.is_some()) {
+            print(format_args!(
+                "\n{name} has on_link_loss: continue, so it goes on moving if the link to the hub is lost"
+            ))?;
+        }
+    }
+    Ok(())
 }
 
 /// The pid, the uptime and the memory.

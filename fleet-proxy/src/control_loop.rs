@@ -28,7 +28,7 @@ use crate::call::CallPath;
 use crate::fleet_tools::{self, Discoveries};
 use crate::process::{Supervisor, log};
 use crate::record::{Recorder, Redactor};
-use crate::transport::{self, Routes, TopicsGateway, command_line};
+use crate::transport::{self, HubLink, Routes, TopicsGateway, command_line};
 
 /// How long log lines gather before they are sent. A proxy that is killed loses at most this much of the log.
 const LOG_DELAY: Duration = Duration::from_millis(20);
@@ -45,6 +45,7 @@ const LAST_HISTORY: Duration = Duration::from_millis(500);
 struct ControlLoop {
     robots: Rc<Robots>,
     routes: Rc<Routes>,
+    hub: HubLink,
     discoveries: Rc<Discoveries>,
     receiver: Receiver,
     /// Sessions' choices, as earlier proxies left them.
@@ -131,11 +132,13 @@ impl ControlLoop {
         }
         spawn_local(flush_after_calls(Rc::clone(&robots)));
 
+        let hub = HubLink::new(Rc::clone(&path));
         let routes = Rc::new(Routes { auth, path, topics, logs, proxy_restarts: setup.generation });
         let (kept, max_files) = (setup.kept.clone(), fleet_os::sys::raise_file_limit());
         let control = Self {
             robots,
             routes,
+            hub,
             discoveries,
             receiver,
             kept,
@@ -195,7 +198,7 @@ impl ControlLoop {
             ToProxy::Attach { name, group, opening } => {
                 let (stdin, stdout) = (self.receiver.descriptor()?, self.receiver.descriptor()?);
                 if let Some(bridge) = robots.get(name.as_str()) {
-                    bridge.attach(Some(group), opening, stdin, stdout)?;
+                    bridge.attach(group, opening, stdin, stdout)?;
                 }
             }
             ToProxy::Detach { name, group, rest } => {
@@ -206,12 +209,12 @@ impl ControlLoop {
                     bridge.tell(|_| FromProxy::Detached { name, group, release });
                 });
             }
-            ToProxy::Latch { name, count, holds, halt } => {
+            ToProxy::Latch { name, count, holds, is_passing, halt } => {
                 if let Some(bridge) = robots.get(name.as_str()) {
-                    if holds && count != bridge.status().estops {
+                    if holds && !is_passing && count != bridge.status().estops {
                         self.routes.path.note_estop();
                     }
-                    bridge.latch(count, holds, halt);
+                    bridge.latch(count, holds, is_passing, halt);
                 }
             }
             ToProxy::Halt { name, count, is_stopped, timeout } => {
@@ -219,7 +222,12 @@ impl ControlLoop {
                     .get(name.as_str())
                     .inspect(|bridge| bridge.halt_and_report(count, is_stopped, timeout));
             }
-
+            ToProxy::AtRest(name) => robots.get(name.as_str()).iter().for_each(|bridge| bridge.note_rest()),
+            ToProxy::Lease(lease) => self.hub.set_lease(lease),
+            ToProxy::ServeHub { name, host, session } => {
+                let socket = UnixStream::from_std(self.receiver.descriptor()?.into())?;
+                self.hub.serve(&name, &host, session, socket);
+            }
             ToProxy::Watch(group) => {
                 drop(self.watched.insert(group.pid, (group, self.receiver.descriptor()?)))
             }
@@ -237,7 +245,8 @@ impl ControlLoop {
 
     /// Ends the fleet's processes when the link to the supervisor closes. After an orderly `fleet down` none
     /// is left, and this only ends the clients' streams.
-    async fn end_the_fleet(self, mut run: Run) {
+    async fn end_the_fleet(mut self, mut run: Run) {
+        self.hub.set_lease(None);
         // Frees the port for the next `fleet up`.
         self.server.iter().for_each(JoinHandle::abort);
         for (group, stderr) in self.watched.into_values() {

@@ -3,6 +3,7 @@
 //! - `lifecycle` decides, without I/O, what to do about each event of a process.
 //! - `estop` holds which robots are in e-stop, and how far each one's stop has got.
 //! - `process` carries the decisions out, on robots, services and the proxy.
+//! - `hub` holds what a hub knows of its hosts and their robots.
 //! - `control` is the one loop that takes commands and events in turn, so that no two of them race.
 //!
 //! The loop never waits for a file. The supervisor holds all that must outlive a proxy: the listening
@@ -10,6 +11,7 @@
 
 mod control;
 mod estop;
+mod hub;
 mod lifecycle;
 mod process;
 use std::sync::mpsc::SyncSender;

@@ -55,6 +55,7 @@ impl Throttle {
             id: recorder.ids.next(),
             caller,
             robot: path.split('/').nth(1).filter(|name| self.robots.get(name).is_some()).unwrap_or(FLEET),
+            host: None,
             tool: &redactor.text(&format!("{} {path}", head.method)),
             class: "request",
             arguments: &Json::literal("{}"),

@@ -26,7 +26,7 @@ const DEATH_NOTICE: Duration = Duration::from_millis(500);
 const FAIR_SHARE: usize = 64 << 10;
 
 pub struct Attachment {
-    /// `None` for the server inside the proxy.
+    /// `None` for a far robot, and for the server inside the proxy.
     pub group: Option<Group>,
     /// Locked while the subscriptions are being updated.
     pub subscribed: Mutex<Subscribed>,
@@ -108,6 +108,9 @@ impl Bridge {
         tokio::time::sleep(DEATH_NOTICE).await;
         if let Some(group) = attachment.group {
             self.tell(|name| FromProxy::Unusable { name, group, fault: Fault::Broken(why) });
+        } else if self.is_far() {
+            // The relay sees the pipes close, and the supervisor then lends new ones.
+            self.detach();
         }
     }
 
@@ -152,6 +155,9 @@ impl Bridge {
     async fn write(&self, stdin: &Input) -> io::Result<()> {
         let wakers = Rc::clone(&self.dispatcher().wakers);
         loop {
+            if std::mem::take(&mut self.dispatcher().must_report) {
+                self.report_unfinished();
+            }
             self.recorder.calls.flush();
             let flushed = self.dispatcher().flush(self.recorder.calls.written());
             let room = match flushed {

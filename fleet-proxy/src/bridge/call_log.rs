@@ -27,6 +27,8 @@ pub struct CallUpdate<'a> {
 }
 
 pub struct CallLog {
+    /// The host of a far robot.
+    pub host: Option<String>,
     robot: String,
     recorder: Rc<Recorder>,
     lines: u32,
@@ -35,12 +37,15 @@ pub struct CallLog {
 
 impl CallLog {
     pub fn new(robot: &str, recorder: Rc<Recorder>, now: Instant) -> Self {
-        Self { robot: robot.to_owned(), recorder, lines: 0, counted_since: now }
+        Self { host: None, robot: robot.to_owned(), recorder, lines: 0, counted_since: now }
     }
 
     pub fn call(&self, request: &ClientRequest, news: CallUpdate<'_>) -> LineNumber {
         let (CallUpdate { id, verdict, detail, is_quoted, took, is_known }, robot) =
             (news, self.robot.as_str());
+        if request.via == Via::Hub {
+            return 0;
+        }
         static NONE: Json = Json::literal("{}");
         let (params, recorder) = (&request.message.params, &self.recorder);
         let (name, arguments) = match &request.tool {
@@ -67,6 +72,7 @@ impl CallLog {
             id,
             caller: Some(caller),
             robot,
+            host: self.host.as_deref().or(caller.from_hub.as_ref().map(|from_hub| &*from_hub.host)),
             tool,
             class,
             arguments,

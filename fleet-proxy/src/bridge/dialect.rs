@@ -1,5 +1,6 @@
 //! Translation between the revision that a client speaks and the one that its robot speaks.
 
+use fleet_mcp::far::{self, Sent};
 use fleet_mcp::wire::{Json, Object, Outcome, Writer};
 use fleet_mcp::{Revision, code, key};
 use serde_json::json;
@@ -14,6 +15,8 @@ pub struct Envelope<'a> {
     pub id: Option<u64>,
     pub robot: Revision,
     pub stamp: Option<Stamp>,
+    /// For a far robot, whose host needs it to refuse an action that comes late.
+    pub sent: Option<Sent>,
     /// Further params: the answers to the robot's input requests.
     pub continuation: &'a Object,
 }
@@ -68,6 +71,9 @@ pub fn for_robot(request: &ClientRequest, envelope: &Envelope<'_>) -> Vec<u8> {
                 if stamp.is_allowed_in_estop {
                     meta.member(key::ALLOWED_IN_ESTOP, &Json::literal("true"));
                 }
+            }
+            if let Some(sent) = &envelope.sent {
+                meta.member(far::SENT, &Json::of(sent));
             }
             if let Some(states) = &request.states {
                 meta.member(key::STATES, states);

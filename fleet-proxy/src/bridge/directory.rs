@@ -32,12 +32,13 @@ pub fn robots(robots: &Robots, caller: &Caller) -> Value {
 
 pub fn robot(bridge: &Bridge, caller: &Caller) -> Value {
     let (profile, robot) = (bridge.profile(), bridge.robot());
-    let is_latched = bridge.dispatcher().is_latched();
+    let is_latched = bridge.dispatcher().needs_resume();
     let estops = bridge.dispatcher().estops;
     let claim = bridge.dispatcher().claim.at(Instant::now()).map(|claim| claim.status());
     json!({
         "name": bridge.name,
         "state": bridge.state(),
+        "host": robot.far.as_ref().map(|far| &far.host),
         "uptime_seconds": bridge.started.get().map(|started| started.elapsed().as_secs()),
         "restarts": bridge.restarts.get(),
         "estop": is_latched,

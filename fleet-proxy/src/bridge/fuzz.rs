@@ -32,7 +32,7 @@ pub fn client(bytes: &[u8]) {
         let action = action(request.clone(), client);
         let line = dialect::for_robot(
             &action,
-            &Envelope { id: Some(7), robot, stamp: None, continuation: &Object::default() },
+            &Envelope { id: Some(7), robot, stamp: None, sent: None, continuation: &Object::default() },
         );
         check_line(&line);
         // Huge numbers and lone surrogates pass through, but do not parse as a `Value`.

@@ -37,7 +37,7 @@ impl Bridge {
     /// Calls the stop and then the `rest_check`; with `is_stopped`, only the check. Gives `None` if there is
     /// no process, or nothing to ask.
     pub async fn halt(&self, is_stopped: bool, timeout: Duration) -> Option<HaltResult> {
-        let group = self.attachment.borrow().as_ref()?.group.filter(|_| self.dispatcher().is_open())?;
+        let group = self.attachment.borrow().as_ref().filter(|_| self.dispatcher().is_open())?.group;
         let (profile, robot, deadline) = (self.profile()?, self.robot(), Instant::now() + timeout);
         let stop = self.dispatcher().stop_call();
         let halt = match stop {
@@ -59,10 +59,16 @@ impl Bridge {
     }
 
     /// Sends the stop. Has the robot killed if it leaves the stop unread while not at work on an earlier one.
-    async fn send_stop(&self, stop: &StopTool, group: Group, timeout: Duration) -> Result<Object, String> {
+    async fn send_stop(
+        &self,
+        stop: &StopTool,
+        group: Option<Group>,
+        timeout: Duration,
+    ) -> Result<Object, String> {
         let now = Instant::now();
         let (_, answer) = self.dispatcher().submit(Rc::new(ClientRequest::own_stop(stop, now)), now);
         let kill_if_unread = async {
+            let Some(group) = group else { return std::future::pending().await };
             // Timed from the oldest stop, so that a repeated e-stop does not restart the clock.
             loop {
                 let (open, ignored) = self.dispatcher().stop_waits(Instant::now());

@@ -9,6 +9,7 @@ use fleet_ipc::claim::{Claim, Lease};
 use fleet_ipc::command::{HaltResult, State};
 use fleet_ipc::link::Unfinished;
 use fleet_mcp::Failure;
+use fleet_mcp::far::Approval;
 use fleet_mcp::wire::{Json, Response};
 use serde_json::Value;
 
@@ -78,6 +79,17 @@ impl Bridge {
         self.dispatcher().approvals(Instant::now())
     }
 
+    /// The calls that wait for approval at this computer.
+    pub fn waiting_calls(&self) -> Vec<Approval> {
+        self.dispatcher().waiting_calls(Instant::now())
+    }
+
+    /// Ends at the next change of [`Bridge::waiting_calls`], or when the robot leaves the fleet.
+    pub fn approvals_changed(&self) -> impl Future<Output = ()> + use<> {
+        let mut changes = self.dispatcher().wakers.approvals.subscribe();
+        async move { _ = changes.changed().await }
+    }
+
     pub fn approval_ids(&self) -> Vec<String> {
         self.dispatcher().approval_ids().map(str::to_owned).collect()
     }
@@ -98,9 +110,20 @@ impl Bridge {
 
 /// Stops and claims.
 impl Bridge {
-    pub fn latch(&self, estops: u64, holds: bool, halt: Option<HaltResult>) {
+    pub fn latch(&self, estops: u64, holds: bool, is_passing: bool, halt: Option<HaltResult>) {
+        self.dispatcher().is_passing = is_passing;
         self.dispatcher().latch(estops, holds, Instant::now());
         self.halted.replace(halt);
+    }
+
+    pub fn note_rest(&self) {
+        // The supervisor has cleared its own copy.
+        self.reported.borrow_mut().moved_by_hub = None;
+        self.dispatcher().note_rest();
+    }
+
+    pub fn stop_if_moved_by_hub(&self, session: u64) {
+        self.dispatcher().stop_if_moved_by_hub(session, Instant::now());
     }
 
     pub fn hold(&self) {
@@ -124,6 +147,7 @@ impl Bridge {
     }
 
     pub fn take_over(&self, unfinished: Unfinished, since_stop: Option<Duration>) {
+        self.reported.borrow_mut().moved_by_hub = unfinished.moved_by_hub;
         let (mut dispatcher, now) = (self.dispatcher(), Instant::now());
         since_stop
             .and_then(|since| now.checked_sub(since))
@@ -158,7 +182,7 @@ impl Bridge {
             state,
             restarts: self.restarts.get(),
             has_process: self.started.get().is_some(),
-            is_latched: dispatcher.is_latched(),
+            is_latched: dispatcher.needs_resume(),
             estops: dispatcher.estops,
             halt: self.halted.borrow().clone(),
             claim: dispatcher.claim.at(Instant::now()).map(|_| dispatcher.claim.clone()),

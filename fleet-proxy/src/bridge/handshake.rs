@@ -49,6 +49,9 @@ impl Bridge {
         {
             return self.report_broken(&attachment, why).await;
         }
+        if opening == Opening::Adopt && self.is_far() {
+            self.dispatcher().stale = List::ALL.into();
+        }
         self.keep_in_sync().await;
     }
 
@@ -150,7 +153,7 @@ impl Bridge {
         tokio::time::timeout(PROBE_SILENCE, answered(answer)).await.ok()
     }
 
-    async fn discover(&self) -> Result<Profile, RequestError> {
+    pub(super) async fn discover(&self) -> Result<Profile, RequestError> {
         let result =
             self.ask("server/discover", json!({}), Revision::NEWEST, self.robot().start_timeout).await?;
         Ok(self.profile_of(Revision::NEWEST, &result))

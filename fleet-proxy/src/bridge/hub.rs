@@ -59,6 +59,10 @@ impl Offers {
                 offers.entry(offer.name_at_hub()).or_default().push(offer);
             }
         }
+        // A host cannot take a name from a tool of the hub's own.
+        for clash in offers.values_mut().filter(|clash| clash.iter().any(|offer| !offer.bridge.is_far())) {
+            clash.retain(|offer| !offer.bridge.is_far());
+        }
         Self(offers)
     }
 

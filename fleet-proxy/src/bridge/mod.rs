@@ -9,6 +9,7 @@ mod call_log;
 pub mod dialect;
 pub mod directory;
 mod dispatcher;
+mod far;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod halt;
@@ -82,6 +83,8 @@ pub struct Bridge {
     supervisor: Rc<Supervisor>,
     /// The task that carries out the supervisor's last order to halt.
     halting: Cell<Option<AbortHandle>>,
+    /// What the supervisor was last told to keep for the next proxy.
+    reported: RefCell<Unfinished>,
     tasks: RefCell<Vec<JoinHandle<()>>>,
 }
 
@@ -110,11 +113,12 @@ impl Bridge {
             tools_changed,
             supervisor,
             halting: Cell::default(),
+            reported: RefCell::default(),
             tasks: RefCell::default(),
         });
         bridge.tasks.replace(vec![
             tokio::task::spawn_local(Rc::clone(&bridge).keep_time()),
-            tokio::task::spawn_local(Rc::clone(&bridge).report_unfinished()),
+            tokio::task::spawn_local(Rc::clone(&bridge).keep_reporting()),
         ]);
         bridge
     }
@@ -164,7 +168,7 @@ impl Bridge {
 
     pub fn state(&self) -> State {
         // The supervisor reports `Ready` a moment after the first calls can pass.
-        if self.dispatcher().is_open() { State::Ready } else { self.state.get() }
+        if self.dispatcher().is_open() && !self.is_far() { State::Ready } else { self.state.get() }
     }
 
     /// Waits, up to `timeout`, for a robot that has never yet been ready.
@@ -195,8 +199,9 @@ impl Bridge {
         last_exit: Option<String>,
     ) {
         let name = &self.name;
-        let last = last_exit.map(|exit| format!(" (last: {exit})")).unwrap_or_default();
+        let last = last_exit.as_ref().map(|exit| format!(" (last: {exit})")).unwrap_or_default();
         let absence = match state {
+            State::Unreachable => format!("{name} cannot be called: {}", last_exit.unwrap_or_default()),
             State::Starting if self.profile().is_none() => format!("{name} is still starting{last}"),
             _ if is_returning => format!("{name} is restarting{last}"),
             State::Failed => format!("{name} has failed{last}; a person can run `fleet start {name}`"),
@@ -232,6 +237,7 @@ impl Bridge {
         self.dispatcher().set_absence(format!("{} {why}", self.name), Outlook::Stopped, Instant::now());
         self.dispatcher().announce_change(List::Tools);
         self.dispatcher().subscribers.dismiss();
+        self.dispatcher().wakers.approvals.send_replace(());
         self.supervisor.warn(&self.name, None);
         self.tools_changed.notify_one();
         self.news.notify_waiters();
@@ -299,25 +305,25 @@ impl Bridge {
         self.tell(|name| FromProxy::Unusable { name, group, fault: Fault::Wedged(why) });
     }
 
-    async fn report_unfinished(self: Rc<Self>) {
-        let (wakers, mut told) = (Rc::clone(&self.dispatcher().wakers), Unfinished::default());
+    async fn keep_reporting(self: Rc<Self>) {
+        let wakers = Rc::clone(&self.dispatcher().wakers);
         loop {
             wakers.unfinished.notified().await;
-            let (news, count) = {
-                let mut dispatcher = self.dispatcher();
-                (dispatcher.take_stop_news(), dispatcher.estops)
-            };
-            if let Some(action) = news.allowed_action {
-                self.tell(|name| FromProxy::ActedInEstop { name, count, action });
-            }
-            if news.stop_requested || news.unfinished != told {
-                told = news.unfinished.clone();
-                self.tell(|name| FromProxy::Unfinished {
-                    name,
-                    unfinished: news.unfinished,
-                    stop_requested: news.stop_requested,
-                });
-            }
+            self.report_unfinished();
+        }
+    }
+
+    fn report_unfinished(&self) {
+        let (news, count) = {
+            let mut dispatcher = self.dispatcher();
+            (dispatcher.take_stop_news(), dispatcher.estops)
+        };
+        if let Some(action) = news.allowed_action {
+            self.tell(|name| FromProxy::ActedInEstop { name, count, action });
+        }
+        if self.reported.replace(news.unfinished.clone()) != news.unfinished || news.stop_requested {
+            let (unfinished, stop_requested) = (news.unfinished, news.stop_requested);
+            self.tell(|name| FromProxy::Unfinished { name, unfinished, stop_requested });
         }
     }
 

@@ -54,6 +54,8 @@ pub enum Via {
     /// A stop that fleet sends for an e-stop, for `stop_on_cancel`, or for a proxy that died. The audit has
     /// its cause, so it is only logged.
     Fleet,
+    /// On a host: what the hub asks for its own use, such as the lists and the state. It is not recorded.
+    Hub,
 }
 
 /// Builds a stateless `tools/call`, for a caller that does not speak MCP itself.

@@ -35,6 +35,9 @@ impl Bridge {
         loop {
             self.update_subscriptions().await;
             let stale = std::mem::take(&mut self.dispatcher().stale);
+            if self.is_far() && stale.contains(&List::Tools) {
+                self.rediscover().await;
+            }
             for list in stale {
                 let Some(profile) = self.profile() else { break };
                 // No capability tells whether a server with resources knows of templates.
@@ -42,9 +45,14 @@ impl Bridge {
                     continue;
                 }
                 if let Some(items) = self.fetch(list, profile.revision, self.robot().call_timeout).await {
+                    // A far robot's list may have changed while its host was out of reach.
+                    let is_news = self.is_far() && profile.list(list).is_some_and(|old| *old != items);
                     let mut profile = Profile::clone(&profile);
                     profile.set_list(list, items);
                     self.set_profile(profile);
+                    if is_news {
+                        self.dispatcher().announce_change(list);
+                    }
                 }
             }
             tokio::time::sleep(PAUSE).await;

@@ -63,8 +63,9 @@ impl Bridge {
     /// Sends newer states to a server that has an open call which uses them.
     pub async fn push_states(&self, states: Json) {
         let Some(profile) = self.profile().filter(|_| self.is_open()) else { return };
+        let meta = Object::default().with(key::STATES, states);
         let (_, answer) =
-            self.dispatcher().request_with(key::STATES, Object::default(), Some(states), profile.revision);
+            self.dispatcher().request_with(key::STATES, Object::default(), meta, profile.revision);
         let _ = await_answer(&answer, self.robot().call_timeout).await;
     }
 
@@ -101,7 +102,7 @@ impl Bridge {
         let result = self.ask("resources/read", json!({"uri": uri}), profile.revision, timeout).await.ok()?;
         let content = result.get("contents")?.items()?.first()?.object()?;
         let text = content.text("text").filter(|text| text.len() <= MAX_STATE)?;
-        let state = Object::parse(&text.into_owned().into()).ok()?.to_json();
+        let state = self.on_own_clock(Object::parse(&text.into_owned().into()).ok()?).to_json();
         self.sample.replace(Some(Rc::new(Sample { state, time: SystemTime::now() })));
         Some(())
     }

@@ -15,7 +15,7 @@ use tokio::task::AbortHandle;
 use super::{Event, Events};
 use crate::bridge::dialect::{self, Source};
 use crate::bridge::mailbox::{self, Mail, Receiver, Sender};
-use crate::bridge::{Bridge, ClientRequest, Interest, Session, Ticket};
+use crate::bridge::{Bridge, ClientRequest, Interest, Session, Ticket, Via};
 use crate::policy::Gate;
 use crate::wire::List;
 
@@ -181,7 +181,7 @@ fn for_client(bridge: &Bridge, request: &ClientRequest, mut response: Response, 
     if let ("tools/list", Outcome::Result(result), Some(profile)) = (method, &mut response.outcome, &profile)
     {
         let gate = Gate { robot: &bridge.robot(), profile, caller: &request.client.caller };
-        if !gate.shows_all() && bridge.name != HUB {
+        if !gate.shows_all() && bridge.name != HUB && request.via != Via::Hub {
             result.edit_items("tools", |tool| tool.text("name").is_some_and(|name| gate.shows(&name)));
             // What differs by caller must not be cached as public.
             result.take("cacheScope");

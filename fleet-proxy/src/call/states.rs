@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use fleet_mcp::key;
 use fleet_mcp::wire::{Json, Object};
 use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt};
@@ -14,6 +15,13 @@ use crate::bridge::{Bridge, ClientRequest};
 const PUSH_INTERVAL: Duration = Duration::from_millis(500);
 
 pub fn send(path: &CallPath, server: &Rc<Bridge>, mut request: ClientRequest) -> Events {
+    // A hub's caller reaches the robots of the hub, which gives their states.
+    if request.client.caller.from_hub.is_some() {
+        request.states = request.message.meta.take(key::STATES);
+        let request = Rc::new(request);
+        let (ticket, mailbox) = server.submit(Rc::clone(&request));
+        return reply::of_call(server, request, ticket, mailbox);
+    }
     let robots: Vec<_> =
         path.robots.reached_by(&request.client.caller).filter(|robot| robot.moves()).collect();
     let (server, waiting) = (Rc::clone(server), reply::Waiting::new(server, Rc::new(request.clone())));

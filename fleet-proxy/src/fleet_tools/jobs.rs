@@ -4,20 +4,22 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use fleet_credentials::Caller;
 use fleet_credentials::keys::Role;
 use fleet_ipc::claim::Claim;
 use fleet_ipc::command::{Command, Reply};
+use fleet_mcp::endpoint::FLEET;
 use fleet_state::logs;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::Discoveries;
 use super::discovery::Query;
-use crate::bridge::{ClientRequest, Robots, directory};
+use crate::bridge::{Bridge, ClientRequest, Robots, directory};
 use crate::call::CallPath;
 
 pub const MAX_LOG_LINES: usize = 1000;
-pub const MAX_CLAIM_SECONDS: u64 = 86_400;
+pub const MAX_CLAIM_SECONDS: u64 = Claim::LONGEST.as_secs();
 
 pub struct Context {
     pub path: Rc<CallPath>,
@@ -64,11 +66,15 @@ impl Job {
             Self::Resume(name) => {
                 robots
                     .supervisor
-                    .keep_awake(ask_supervisor(robots, one_or_all(name)?.into_iter().map(Command::Resume)))
+                    .keep_awake(ask_supervisor(
+                        robots,
+                        caller,
+                        one_or_all(name)?.into_iter().map(Command::Resume),
+                    ))
                     .await
             }
             Self::Lifecycle(command, name) => {
-                robots.supervisor.keep_awake(ask_supervisor(robots, [command(in_reach(name)?)])).await
+                robots.supervisor.keep_awake(ask_supervisor(robots, caller, [command(in_reach(name)?)])).await
             }
             Self::Claim(..) if !caller.can_claim() => Err(format!(
                 "{} is a name that callers share, so it cannot hold a claim; a person can make you a key with `fleet key add`",
@@ -79,7 +85,8 @@ impl Job {
                 let claim = Claim { holder: caller.name.clone(), remaining: Duration::from_secs(seconds) };
                 let status = claim.status();
                 let mut done =
-                    ask_supervisor(robots, [Command::Claim { robot: bridge.name.clone(), claim }]).await?;
+                    ask_supervisor(robots, caller, [Command::Claim { robot: bridge.name.clone(), claim }])
+                        .await?;
                 done["claim"] = json!(status);
                 Ok(done)
             }
@@ -88,8 +95,12 @@ impl Job {
             }
             Self::Release(robot) => {
                 let (robot, is_admin) = (in_reach(robot)?, caller.role == Role::Admin);
-                ask_supervisor(robots, [Command::Release { robot, caller: caller.name.clone(), is_admin }])
-                    .await
+                ask_supervisor(
+                    robots,
+                    caller,
+                    [Command::Release { robot, caller: caller.name.clone(), is_admin }],
+                )
+                .await
             }
             Self::Approvals => {
                 let waiting: Vec<_> =
@@ -99,9 +110,13 @@ impl Job {
             Self::Decide { id, is_approved } => {
                 let (id, status) =
                     (id.trim().to_lowercase(), if is_approved { "approved" } else { "denied" });
-                let call = robots
+                let mut call = robots
                     .reached_by(caller)
                     .find_map(|bridge| bridge.decide(&id, is_approved, &caller.name));
+                let has_it = |bridge: &Rc<Bridge>| call.is_none() && bridge.approval_ids().contains(&id);
+                if let Some(far) = robots.reached_by(caller).find(has_it) {
+                    call = far.decide_on_host(&id, is_approved, caller).await.transpose()?;
+                }
                 call.map(|call| json!({"status": status, "call": call})).ok_or_else(|| {
                     format!("no call waits as {id:.64}; it may have ended already, and `fleet approvals` lists those that wait")
                 })
@@ -116,10 +131,13 @@ impl Job {
 
 async fn ask_supervisor(
     robots: &Robots,
+    caller: &Caller,
     commands: impl IntoIterator<Item = Command>,
 ) -> Result<Value, String> {
     let mut messages = Vec::new();
-    for answer in join_all(commands.into_iter().map(|command| robots.supervisor.ask(command))).await {
+    for answer in
+        join_all(commands.into_iter().map(|command| robots.supervisor.ask(&caller.name, command))).await
+    {
         if let Reply::Done(message) = answer.map_err(|refusal| refusal.to_string())? {
             messages.push(message);
         }
@@ -128,7 +146,7 @@ async fn ask_supervisor(
 }
 
 async fn read_log(robots: &Robots, folder: PathBuf, robot: String, count: usize) -> Result<Value, String> {
-    let _ = robots.supervisor.ask(Command::FlushLogs).await;
+    let _ = robots.supervisor.ask(FLEET, Command::FlushLogs).await;
 
     let read = move || {
         let known = logs::names(&folder);

@@ -70,14 +70,15 @@ impl Supervisor {
         }
     }
 
-    pub fn ask(&self, command: Command) -> impl Future<Output = Answer> + use<> {
-        self.question(command).1
+    pub fn ask(&self, caller: &str, command: Command) -> impl Future<Output = Answer> + use<> {
+        self.question(caller, command).1
     }
 
     /// Sends the command at once. The first future ends when it has taken effect, the
     /// second gives its answer.
     pub fn question(
         &self,
+        caller: &str,
         command: Command,
     ) -> (oneshot::Receiver<()>, impl Future<Output = Answer> + use<>) {
         let ((on_taken, taken), (on_answer, answer)) = (oneshot::channel(), oneshot::channel());
@@ -85,7 +86,7 @@ impl Supervisor {
         let id = self.last_question.get();
         self.untaken.borrow_mut().insert(id, on_taken);
         self.unanswered.borrow_mut().insert(id, on_answer);
-        self.tell(&FromProxy::Ask(id, command));
+        self.tell(&FromProxy::Ask { id, caller: caller.to_owned(), command });
         (
             taken,
             answer.map(|answer| {

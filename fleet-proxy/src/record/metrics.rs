@@ -18,8 +18,15 @@ const OTHER: &str = "other";
 const MAX_TOOLS: usize = 1000;
 const BUCKETS: [f64; 11] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 120.0];
 const ERRORS: [Verdict; 4] = [Verdict::Error, Verdict::Refused, Verdict::NotSent, Verdict::Unknown];
-const STATES: [State; 6] =
-    [State::Starting, State::Ready, State::Backoff, State::Stopping, State::Stopped, State::Failed];
+const STATES: [State; 7] = [
+    State::Starting,
+    State::Ready,
+    State::Backoff,
+    State::Stopping,
+    State::Stopped,
+    State::Failed,
+    State::Unreachable,
+];
 
 /// The series of calls, by robot and then by tool.
 #[derive(Default)]

@@ -69,6 +69,8 @@ pub struct Entry<'a> {
     pub id: u64,
     pub caller: Option<&'a Caller>,
     pub robot: &'a str,
+    /// The robot's host, if the call has passed between a hub and a host.
+    pub host: Option<&'a str>,
     pub tool: &'a str,
     pub class: &'static str,
     pub arguments: &'a Json,
@@ -136,6 +138,9 @@ impl Recorder {
             None => line.text("caller", STRANGER).member("role", &Json::NULL),
         };
         line.text("robot", entry.robot).text("tool", entry.tool).text("class", entry.class);
+        if let Some(host) = entry.host {
+            line.text("host", host);
+        }
         line.member("arguments", entry.arguments).text("outcome", entry.verdict.as_str());
         if !entry.detail.is_empty() {
             line.text("detail", entry.detail);

@@ -56,7 +56,12 @@ pub async fn use_link(auth: &Auth, head: &Head, body: &mut Unread) -> Result<Htt
     let code = body.read(1024).await?;
     let error = match auth.signer.read_pass(String::from_utf8_lossy(&code).trim(), SystemTime::now()) {
         Some(Pass::Good(Holder::Link { nonce })) => {
-            match auth.robots.supervisor.ask(Command::UseLink(nonce)).await {
+            match auth
+                .robots
+                .supervisor
+                .ask(fleet_credentials::keys::builtin::CONSOLE, Command::UseLink(nonce))
+                .await
+            {
                 Ok(Reply::Done(token)) => {
                     return Ok(reply::json(StatusCode::OK, json!({"token": token}).to_string().into()));
                 }

@@ -1,9 +1,10 @@
-//! Bytes in, bytes out: every route of the HTTP port, and the socket of `fleet estop`. A route identifies its
-//! caller and translates. What becomes of a request is decided in `call`.
+//! Bytes in, bytes out: every route of the HTTP port, the socket of `fleet estop`, and a host's streams from its hub.
+//! A route identifies its caller and translates. What becomes of a request is decided in `call`.
 
 pub mod command_line;
 mod console;
 mod http;
+mod hub;
 mod mcp;
 mod oauth;
 mod tools;
@@ -34,6 +35,7 @@ use http::reply::{self, HttpResponse};
 use http::{cors, only_get, page, unauthorized};
 
 pub use http::connection::serve;
+pub use hub::HubLink;
 pub use topics::Gateway as TopicsGateway;
 
 /// Hands each route the parts of the proxy that it needs.

@@ -103,6 +103,11 @@ impl Profile {
         }
     }
 
+    /// These lists, with what a later handshake has said.
+    pub fn redescribed(self, Self { server_info, capabilities, instructions, .. }: Self) -> Self {
+        Self { server_info, capabilities, instructions, ..self }
+    }
+
     pub fn restore(stored: &str) -> Option<Self> {
         let mut profile: Self = serde_json::from_str(stored).ok()?;
         profile.index_tools();

@@ -11,6 +11,7 @@ use crate::access::{Oauth, OauthEntry, TunnelEntry, ngrok_domain};
 use crate::chain::{Chains, Ipfs};
 use crate::error::{ConfigError, ParseError, no_robot_named};
 use crate::file::{Checked, FleetFile, LimitsEntry};
+use crate::hosts::{self, Hosts};
 use crate::launch::{Launch, resolve};
 use crate::member::{Member, robot, time_or};
 use crate::text::{read_fleet_file, read_text};
@@ -27,6 +28,8 @@ pub struct Config {
     pub gateway: Gateway,
     /// `public_url`, or else the tunnel's domain; with no slash at its end.
     pub public_address: Option<String>,
+    /// Set if the fleet is a hub.
+    pub hosts: Option<Hosts>,
     /// Services first, then robots, each in the order of the file.
     pub members: Vec<Member>,
     /// One message for each catalog server that was renamed or left out.
@@ -176,8 +179,11 @@ impl Config {
             // For `fleet register`, beside a fleet that was started with --ngrok.
             None => ngrok_domain(variables).unwrap_or_default(),
         };
+        let hosts =
+            written.hosts.map(|Checked(entry)| entry).or_else(|| has_key("hosts").then(Default::default));
         let mut config = Self {
             notes: Vec::new(),
+            hosts: hosts.map(|entry| entry.resolve(folder, variables)),
             members: agent.into_iter().chain(services).chain(robots).collect(),
             listen: written.listen.map_or((Ipv4Addr::LOCALHOST, 8000).into(), |listen| listen.0),
             public_address: public_url.clone().or(domain.map(|domain| format!("https://{domain}"))),
@@ -195,6 +201,7 @@ impl Config {
         };
         config.check_names(root)?;
         config.check_agent_ids(root)?;
+        config.members.splice(..0, config.hosts.iter().flat_map(|hosts| hosts.services(folder)));
         if let Some(path) = written.catalog.0 {
             let notes =
                 catalog::add(&mut config.members, &resolve(&path, folder, variables), folder, variables);
@@ -214,6 +221,18 @@ impl Config {
             member.robot.is_none() || overrides.robots.is_empty() || is_chosen(&member.name)
         });
         Ok(self)
+    }
+
+    /// Gives a fleet that is no hub a relay while it has joined one.
+    pub fn set_joined(&mut self, is_joined: bool) -> Result<(), String> {
+        if self.hosts.is_none() {
+            self.members.retain(|member| member.name != Name::relay());
+            let folder = self.file.parent().unwrap_or(&self.file);
+            self.members.splice(..0, is_joined.then(|| hosts::relay(folder)));
+        } else if is_joined {
+            return Err("a fleet cannot be a hub and also join one; remove `hosts` from its file, or run `fleet leave`".into());
+        }
+        Ok(())
     }
 
     pub fn robots(&self) -> impl Iterator<Item = &Member> {

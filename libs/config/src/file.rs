@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::access::{OauthEntry, TunnelEntry, origins};
 use crate::chain::{AgentId, ChainSection, IpfsEntry};
 use crate::forms::{Assignments, Names, Ordered, Words};
+use crate::hosts::{HostsEntry, OnLinkLoss};
 use crate::safety::{RestCheck, StopTool, allowed_tools, exact_tool_names, tool_names};
 use crate::values::{Listen, Name, OrBlank, Protocol, PublicUrl, Size, Time, Url};
 use crate::variables::{WALLET_KEY, WALLET_KEY_REFUSED};
@@ -62,6 +63,9 @@ pub(crate) struct FleetFile {
     pub tunnel: Option<TunnelEntry>,
     /// Sign-in for clients that cannot send a fixed token.
     pub oauth: Option<OauthEntry>,
+    /// Lets other computers join this fleet, which is then their hub.
+    #[schemars(with = "Option<HostsEntry>")]
+    pub hosts: Option<Checked<HostsEntry>>,
     /// Bounds on what clients and robots may send.
     pub limits: Option<LimitsEntry>,
 }
@@ -173,6 +177,8 @@ entry_with_process_keys! {
         pub stop_on_cancel: Option<bool>,
         /// False for a server that moves nothing, which an e-stop then passes over. Default: what it says, or true.
         pub moves: Option<bool>,
+        /// On a host that loses its hub: whether to stop it if the hub set it moving. Default stop.
+        pub on_link_loss: Option<OnLinkLoss>,
         /// Overrides what the robot says about itself.
         pub metadata: Option<Metadata>,
         /// An ERC-8004 identity that it already has, for `fleet register` to adopt.

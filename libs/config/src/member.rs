@@ -1,6 +1,6 @@
 //! One robot or service of a fleet, with every default filled in.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fleet_mcp::Revision;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::Tunnel;
 use crate::chain::AgentId;
 use crate::file::{Checked, Metadata, RobotEntry};
+use crate::hosts::{OnLinkLoss, locate_nats_server};
 use crate::launch::{Launch, REMOTE_HEADERS_VARIABLE};
 use crate::safety::{RestCheck, StopTool};
 use crate::values::{Name, Time};
@@ -23,6 +24,16 @@ pub struct Member {
     pub robot: Option<Robot>,
     /// Set for the service that is the tunnel's agent.
     pub tunnel: Option<Tunnel>,
+}
+
+impl Member {
+    /// The executable to run now, or why there is none and what to do.
+    pub fn locate(&self) -> Result<PathBuf, String> {
+        if self.name == Name::nats() {
+            locate_nats_server()?;
+        }
+        self.launch.locate()
+    }
 }
 
 /// A robot's MCP and safety settings. `docs/configuration.md` describes each field.
@@ -44,8 +55,18 @@ pub struct Robot {
     pub one_action_at_a_time: bool,
     pub stop_on_cancel: bool,
     pub moves: Option<bool>,
+    pub on_link_loss: OnLinkLoss,
     pub metadata: Metadata,
     pub agent_id: Option<AgentId>,
+    /// Set at a hub, for a robot that runs on one of its hosts.
+    pub far: Option<Far>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Far {
+    pub host: Name,
+    /// How far the host's time of day is ahead of the hub's.
+    pub clock_ahead_ms: i64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -106,8 +127,10 @@ impl From<RobotEntry> for Robot {
             one_action_at_a_time: entry.one_action_at_a_time.unwrap_or(false),
             stop_on_cancel: entry.stop_on_cancel.unwrap_or(false),
             moves: entry.moves,
+            on_link_loss: entry.on_link_loss.unwrap_or_default(),
             metadata: entry.metadata.unwrap_or_default(),
             agent_id: entry.agent_id.0,
+            far: None,
         }
     }
 }

@@ -33,6 +33,21 @@ impl Name {
         Self("tunnel".to_owned())
     }
 
+    /// The service that links a hub and its hosts. No name in the file can have a dot.
+    pub fn relay() -> Self {
+        Self("fleet.relay".to_owned())
+    }
+
+    /// The service that is a hub's `nats-server`.
+    pub fn nats() -> Self {
+        Self("fleet.nats".to_owned())
+    }
+
+    /// Whether this names one of the services that link a hub and its hosts.
+    pub fn is_link_service(&self) -> bool {
+        self.0.starts_with("fleet.")
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -41,7 +56,10 @@ impl Name {
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = Self(String::deserialize(deserializer)?);
-        if name == Self::tunnel() { Ok(name) } else { name.0.try_into().map_err(serde::de::Error::custom) }
+        match [Self::tunnel(), Self::relay(), Self::nats()].contains(&name) {
+            true => Ok(name),
+            false => name.0.try_into().map_err(serde::de::Error::custom),
+        }
     }
 }
 

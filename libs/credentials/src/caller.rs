@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Instant;
 
+use fleet_config::Name;
 use fleet_mcp::Failure;
 use fleet_mcp::endpoint::is_own;
 use tokio_util::sync::CancellationToken;
@@ -18,9 +19,27 @@ pub struct Caller {
     pub key: Option<Key>,
     /// Cancelled when the credential is revoked, which ends the caller's open calls and streams.
     pub revocation: CancellationToken,
+    pub from_hub: Option<FromHub>,
     tools: Patterns,
     topics: Patterns,
     limiter: Option<Rc<RateLimiter>>,
+}
+
+/// How a caller of the hub has reached this host.
+#[derive(Debug, Clone)]
+pub struct FromHub {
+    /// This host's name at the hub.
+    pub host: Rc<str>,
+    /// The session whose lease the caller acts under.
+    pub session: u64,
+}
+
+/// The name that a hub shows for a caller on `host`: its own callers' as they are, and the host's with its name.
+pub fn name_at_hub(name_on_host: &str, host: &Name) -> String {
+    match name_on_host.strip_suffix(builtin::AT_HUB) {
+        Some(name) => format!("{name:.32}"),
+        None => format!("{name_on_host:.32}@{host}"),
+    }
 }
 
 /// Glob patterns. `None` matches every name.
@@ -39,9 +58,18 @@ impl Patterns {
 
 impl Caller {
     pub fn builtin(name: &str, role: Role) -> Rc<Self> {
-        let revocation = CancellationToken::new();
-        let (tools, topics) = Default::default();
-        Rc::new(Self { name: name.to_owned(), role, key: None, revocation, tools, topics, limiter: None })
+        Rc::new(Self::keyless(name.to_owned(), role))
+    }
+
+    /// A caller of the hub, which has already applied the bounds of their key.
+    pub fn of_hub(name: &str, role: Role, from_hub: FromHub, revocation: CancellationToken) -> Rc<Self> {
+        let name = format!("{name:.32}{}", builtin::AT_HUB);
+        Rc::new(Self { from_hub: Some(from_hub), revocation, ..Self::keyless(name, role) })
+    }
+
+    fn keyless(name: String, role: Role) -> Self {
+        let (revocation, tools, topics) = Default::default();
+        Self { name, role, key: None, revocation, from_hub: None, tools, topics, limiter: None }
     }
 
     pub fn holding(key: Key) -> Rc<Self> {
@@ -49,6 +77,7 @@ impl Caller {
             name: key.name.to_string(),
             role: key.role,
             revocation: CancellationToken::new(),
+            from_hub: None,
             tools: Patterns::of(key.tools.as_ref()),
             topics: Patterns::of(key.topics.as_ref()),
             limiter: key.rate.map(|rate| Rc::new(RateLimiter::new(rate))),

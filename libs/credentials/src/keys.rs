@@ -30,6 +30,8 @@ pub mod builtin {
     pub const CONSOLE: &str = "console";
     /// The audit's name for a request without a valid credential.
     pub const STRANGER: &str = "stranger";
+    /// On a host, this ends the name of each of the hub's callers. No key's name can have an `@`.
+    pub const AT_HUB: &str = "@hub";
     pub const ALL: [&str; 6] = [ANONYMOUS, BEARER, COMMAND_LINE, CONNECT, CONSOLE, STRANGER];
 }
 

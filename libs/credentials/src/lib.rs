@@ -1,9 +1,10 @@
 //! Who may call a fleet: keys as they are stored, signed tokens, and the callers who present them.
 
 mod caller;
+pub mod hosts;
 pub mod keys;
 mod rate_limiter;
 pub mod signer;
 
-pub use caller::Caller;
+pub use caller::{Caller, FromHub, name_at_hub};
 pub use rate_limiter::RateLimiter;

@@ -48,7 +48,7 @@ pub enum Pass {
     Expired,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Signer {
     version: u32,
     key: String,
@@ -88,6 +88,11 @@ impl Signer {
     pub fn read_pass(&self, token: &str, now: SystemTime) -> Option<Pass> {
         let (holder, expiry) = self.unseal(PASS, token)?;
         Some(if unix_millis(now) < expiry { Pass::Good(holder) } else { Pass::Expired })
+    }
+
+    /// A key for this one purpose, which says nothing of the signer's own.
+    pub fn derive(&self, purpose: &str) -> [u8; 32] {
+        self.mac("derive", purpose.as_bytes()).finalize().into_bytes().into()
     }
 
     fn mac(&self, purpose: &str, payload: &[u8]) -> Hmac<sha2::Sha256> {

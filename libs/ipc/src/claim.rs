@@ -20,6 +20,8 @@ pub struct ClaimStatus {
 }
 
 impl Claim {
+    pub const LONGEST: Duration = Duration::from_secs(86_400);
+
     pub fn status(&self) -> ClaimStatus {
         let until = humantime::format_rfc3339_seconds(SystemTime::now() + self.remaining).to_string();
         ClaimStatus { holder: self.holder.clone(), until }
@@ -45,6 +47,11 @@ impl Lease {
     pub fn at(&self, now: Instant) -> Option<Claim> {
         let (holder, end) = self.0.as_ref().filter(|(_, end)| now < *end)?;
         Some(Claim { holder: holder.clone(), remaining: *end - now })
+    }
+
+    /// The holder and the end of the last claim, which may have passed.
+    pub fn last(&self) -> Option<&(String, Instant)> {
+        self.0.as_ref()
     }
 
     /// The current claim, if someone other than `caller` holds it.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fleet_config::Name;
+use fleet_config::{Name, OnLinkLoss};
 use serde::{Deserialize, Serialize};
 
 use crate::claim::{Claim, ClaimStatus};
@@ -63,6 +63,8 @@ pub enum Command {
     UseLink(String),
     /// The keys file has changed. Answered when the proxy uses the new keys.
     ReadKeys,
+    /// A host was added or revoked, or this fleet has joined or left a hub. Answered when that is in force.
+    ReadHosts,
     Claim {
         robot: String,
         claim: Claim,
@@ -94,11 +96,13 @@ pub enum Refusal {
     #[serde(rename = "Mistaken")]
     Invalid(String),
     Failed(String),
+    /// The command went to a host, which has not answered.
+    Unknown(String),
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Invalid(message) | Self::Failed(message)) = self;
+        let (Self::Invalid(message) | Self::Failed(message) | Self::Unknown(message)) = self;
         f.write_str(message)
     }
 }
@@ -115,9 +119,35 @@ pub struct Status {
     pub robots: Vec<MemberStatus>,
     pub services: Vec<MemberStatus>,
     pub warnings: Vec<String>,
+    /// On a hub, its hosts.
+    #[serde(default)]
+    pub hosts: Vec<HostStatus>,
+    /// On a host, its link to the hub.
+    pub hub: Option<HubStatus>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HostStatus {
+    pub name: Name,
+    pub connected: bool,
+    /// When it went out of reach, if that was in this run.
+    pub lost_at: Option<String>,
+    pub version: Option<String>,
+    pub robots: Vec<Name>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HubStatus {
+    /// This host's name at the hub.
+    pub host: Name,
+    pub connected: bool,
+    /// Why it is not connected.
+    pub detail: Option<String>,
+    /// The robots that the hub's e-stop holds.
+    pub estop: Vec<Name>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ProcessStatus {
     pub pid: Option<i32>,
     pub uptime_seconds: Option<u64>,
@@ -134,12 +164,19 @@ pub struct MemberStatus {
     #[serde(flatten)]
     pub process: ProcessStatus,
     pub estop: bool,
+    /// For a far robot: an e-stop that was set on its host holds it, and is lifted there.
+    #[serde(default)]
+    pub estop_on_host: bool,
     pub claim: Option<ClaimStatus>,
     pub endpoint: Option<String>,
     /// Why the member last ended, or could not start.
     pub last_exit: Option<String>,
     /// The last lines that its previous process wrote to stderr.
     pub last_stderr: Vec<String>,
+    /// `None` for this computer.
+    pub host: Option<Name>,
+    #[serde(default)]
+    pub on_link_loss: OnLinkLoss,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,6 +188,8 @@ pub enum State {
     Stopping,
     Stopped,
     Failed,
+    /// The robot's host is out of reach.
+    Unreachable,
 }
 
 impl fmt::Display for State {
@@ -159,7 +198,7 @@ impl fmt::Display for State {
     }
 }
 
-/// What came of an e-stop, for one robot.
+/// What came of an e-stop, for one robot. It also travels from a host to its hub, so no variant may change.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum HaltResult {
     /// A kit robot says that its device is at rest.
@@ -207,6 +246,17 @@ impl HaltResult {
             Self::NoStopTool => {
                 "its calls were cancelled, but it was not told to stop; give it a stop_tool".to_owned()
             }
+        }
+    }
+
+    /// Cuts the texts of a result that came from another computer.
+    pub fn shortened(self) -> Self {
+        let cut = |text: String| format!("{text:.2000}");
+        match self {
+            Self::Checked(tool) => Self::Checked(cut(tool)),
+            Self::Answered { tool, reply } => Self::Answered { tool: cut(tool), reply: cut(reply) },
+            Self::Unconfirmed(why) => Self::Unconfirmed(cut(why)),
+            Self::Stopped | Self::NoStopTool => self,
         }
     }
 

@@ -5,4 +5,6 @@ pub mod channel;
 pub mod claim;
 pub mod command;
 pub mod discovery;
+pub mod hosts;
 pub mod link;
+pub mod relay;

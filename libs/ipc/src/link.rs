@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::claim::Claim;
 use crate::command::{Answer, Command, HaltResult, State};
+use crate::relay::Lease;
 
 /// The first message after the greeting. It holds what is stored, so that no file can delay a new proxy.
 #[derive(Serialize, Deserialize)]
@@ -69,10 +70,10 @@ pub enum ToProxy {
         /// How long the robot's current process has run.
         uptime: Option<Duration>,
     },
-    /// Comes with the robot's stdin and stdout.
+    /// Comes with the robot's stdin and stdout. A far robot has no group, and its pipes lead to the relay.
     Attach {
         name: Name,
-        group: Group,
+        group: Option<Group>,
         opening: Opening,
     },
     /// Closes the gate, calls the robot's `stop_tool` if `rest`, and lets go of its pipes.
@@ -86,6 +87,8 @@ pub enum ToProxy {
         name: Name,
         count: u64,
         holds: bool,
+        /// It holds only until the robot is at rest, and needs no resume.
+        is_passing: bool,
         /// The result of the last e-stop, once it is known.
         halt: Option<HaltResult>,
     },
@@ -95,6 +98,16 @@ pub enum ToProxy {
         count: u64,
         is_stopped: bool,
         timeout: Duration,
+    },
+    /// The robot has been brought to rest, as far as it can be.
+    AtRest(Name),
+    /// On a host: the lease that its hub has given it.
+    Lease(Option<Lease>),
+    /// On a host: comes with a socket that carries the hub's calls to one robot.
+    ServeHub {
+        name: Name,
+        host: Name,
+        session: u64,
     },
     /// Comes with the group's stderr. The proxy ends the group if the supervisor dies.
     Watch(Group),
@@ -120,6 +133,8 @@ pub struct Unfinished {
     pub stops: Vec<StopTool>,
     /// The id of an action that is running, for `one_action_at_a_time` and `stop_on_cancel`.
     pub action: Option<u64>,
+    /// On a host: the session in which the hub set the robot moving, unless a local caller has since.
+    pub moved_by_hub: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -199,7 +214,11 @@ pub enum FromProxy {
         warnings: Vec<String>,
     },
     Pong(u64),
-    Ask(u64, Command),
+    Ask {
+        id: u64,
+        caller: String,
+        command: Command,
+    },
 }
 
 /// How many values the supervisor keeps for proxies.

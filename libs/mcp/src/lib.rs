@@ -5,6 +5,7 @@ mod asked;
 pub mod declaration;
 pub mod endpoint;
 mod failure;
+pub mod far;
 pub mod mirror;
 pub mod openai;
 mod revision;

@@ -3,6 +3,7 @@
 pub mod cpu;
 pub mod file;
 pub mod input;
+pub mod net;
 pub mod processes;
 pub mod random;
 pub mod sys;

@@ -9,6 +9,7 @@ use std::time::{Instant, SystemTime};
 
 use serde_json::{Value, json};
 
+use fleet_config::Name;
 use fleet_os::random::new_id;
 
 use crate::StateDir;
@@ -135,8 +136,9 @@ impl Writer {
 /// An admin act: something that was done to the fleet on its own machine.
 pub struct Act {
     id: String,
-    caller: &'static str,
+    caller: String,
     robot: String,
+    host: Option<String>,
     verb: &'static str,
     arguments: Value,
     began: Instant,
@@ -144,9 +146,14 @@ pub struct Act {
 
 impl Act {
     /// With no robot, the act is on the whole fleet.
-    pub fn new(caller: &'static str, verb: &'static str, robot: Option<&str>, arguments: Value) -> Self {
+    pub fn new(caller: &str, verb: &'static str, robot: Option<&str>, arguments: Value) -> Self {
         let (id, robot) = (new_id(), format!("{:.64}", robot.unwrap_or("fleet")));
-        Self { id, caller, robot, verb, arguments, began: Instant::now() }
+        Self { id, caller: caller.to_owned(), robot, host: None, verb, arguments, began: Instant::now() }
+    }
+
+    /// Names the host, for an act that passes between it and its hub.
+    pub fn on_host(self, host: Option<&Name>) -> Self {
+        Self { host: host.map(Name::to_string), ..self }
     }
 
     pub fn begun(&self) -> String {
@@ -166,11 +173,13 @@ impl Act {
     }
 
     fn line(&self, outcome: &str) -> Value {
-        json!({
+        let mut line = json!({
             "v": VERSION, "time": timestamp(SystemTime::now()).to_string(), "id": self.id, "caller": self.caller,
             "role": "admin", "robot": self.robot, "tool": self.verb, "class": "admin",
             "arguments": self.arguments, "outcome": outcome,
-        })
+        });
+        self.host.iter().for_each(|host| line["host"] = json!(host));
+        line
     }
 }
 

@@ -68,13 +68,22 @@ impl StateDir {
     /// Takes the named lock, for work that may go on beside a running fleet. `None` if
     /// another process has it.
     pub fn lock_for(&self, name: &str) -> io::Result<Option<File>> {
-        self.create()?;
-        let lock = File::options().create(true).append(true).open(self.0.join(name))?;
+        let lock = self.lock_file(name)?;
         match lock.try_lock() {
             Ok(()) => Ok(Some(lock)),
             Err(fs::TryLockError::WouldBlock) => Ok(None),
             Err(fs::TryLockError::Error(error)) => Err(error),
         }
+    }
+
+    pub fn wait_for_lock(&self, name: &str) -> io::Result<File> {
+        let lock = self.lock_file(name)?;
+        lock.lock().map(|()| lock)
+    }
+
+    fn lock_file(&self, name: &str) -> io::Result<File> {
+        self.create()?;
+        File::options().create(true).append(true).open(self.0.join(name))
     }
 
     /// Binds a socket in the folder, in place of any old one. The caller must hold the lock.

@@ -4,7 +4,6 @@ use std::time::{Instant, SystemTime};
 
 use fleet_credentials::keys::{self, builtin};
 use fleet_credentials::signer::{ADMIN_PASS, CONNECT_PASS, CONSOLE_PASS, Holder, LINK_PASS};
-use fleet_ipc::claim::Claim;
 use fleet_ipc::command::{Refusal, Reply};
 use fleet_ipc::link::ToProxy;
 use fleet_os::random::random_word;
@@ -53,15 +52,22 @@ impl Fleet {
     pub fn set_keys(&mut self, loaded: keys::Loaded) {
         (self.overrides.has_keys, self.config.gateway.has_keys, self.keys) = (true, true, loaded);
         self.configure_proxy();
-        let keys = &self.keys.keys;
-        let is_orphan = |claim: Claim| {
-            claim.holder != builtin::COMMAND_LINE && keys.iter().all(|key| key.name.as_str() != claim.holder)
-        };
-        for member in &mut self.members {
-            if member.claim.at(Instant::now()).is_some_and(is_orphan) {
-                member.set_claim(None, &self.context);
+        for index in 0..self.members.len() {
+            if self.members[index]
+                .claim
+                .at(Instant::now())
+                .is_some_and(|claim| self.has_lost_key(&claim.holder))
+            {
+                self.members[index].set_claim(None, &self.context);
             }
         }
+        self.release_far_claims_without_key(None);
+    }
+
+    /// Whether a claim's holder is a key of this fleet that is gone. Another computer's callers have an `@`.
+    pub fn has_lost_key(&self, holder: &str) -> bool {
+        let is_key = self.keys.keys.iter().any(|key| key.name.as_str() == holder);
+        !is_key && holder != builtin::COMMAND_LINE && !holder.contains('@')
     }
 
     pub fn configure_proxy(&self) {

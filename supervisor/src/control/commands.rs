@@ -9,7 +9,8 @@ use fleet_os::processes::Process;
 use tokio::sync::oneshot;
 
 use super::fleet::{Fleet, Phase, Responder};
-use super::reload;
+use super::{hosts, reload};
+use crate::hub::Hub;
 use crate::process::member::{Member, Outcome, failures};
 
 /// How long an answer waits for the proxy to catch up.
@@ -19,8 +20,11 @@ const PONG_TIMEOUT: Duration = Duration::from_millis(500);
 pub type Later = std::pin::Pin<Box<dyn Future<Output = Answer>>>;
 
 impl Fleet {
-    pub fn execute(&mut self, command: Command, responder: Responder) {
+    pub fn execute(&mut self, command: Command, caller: &str, responder: Responder) {
         let is_running = self.phase == Phase::Running;
+        if let Some(later) = self.forward(&command, caller) {
+            return drop(tokio::task::spawn_local(async move { responder.send(later.await) }));
+        }
         let later = match command {
             Command::Down => {
                 if is_running {
@@ -42,10 +46,11 @@ impl Fleet {
                 self.with_member(robot, |fleet, index| fleet.release(index, &caller, is_admin))
             }
             Command::FlushLogs => Ok(self.flush_logs()),
-            Command::Estop(name) => self.estop(name.as_deref()),
+            Command::Estop(name) => self.estop(name.as_deref(), caller),
             Command::Stop(name) => self.with_member(name, Self::stop),
             _ if !is_running => Err(going_down()),
-            Command::Resume(name) => self.resume(name.as_deref()),
+            Command::Resume(name) => self.resume(name.as_deref(), caller),
+            Command::ReadHosts => Ok(self.reload_hosts()),
             Command::Start(name) => self.with_member(name, Self::start),
             Command::Restart(name) => self.with_member(name, Self::restart),
             Command::Reload { dry_run } => Ok(self.reload(dry_run)),
@@ -73,8 +78,9 @@ impl Fleet {
         if let Some(index) = self.members.iter().position(is_named) {
             return act(self, index);
         }
+        let own = self.members.iter().filter(|member| !member.is_leaving).map(Member::name);
         let names: Vec<_> =
-            self.members.iter().filter(|member| !member.is_leaving).map(Member::name).collect();
+            own.chain(self.hub.iter().flat_map(Hub::robots).map(|robot| &robot.name)).collect();
         let (suggestion, config) = (did_you_mean(&name, &names), self.read_config());
         Ok(Box::pin(async move {
             let is_new =
@@ -108,14 +114,14 @@ impl Fleet {
         }))
     }
 
-    fn flush_logs(&mut self) -> Later {
+    pub fn flush_logs(&mut self) -> Later {
         self.members
             .iter()
             .filter_map(|member| member.child.as_ref())
             .for_each(|child| child.stderr.catch_up());
-        let (pong, log) = (self.context.proxy.ping(), self.context.log.clone());
+        let (pong, far, log) = (self.context.proxy.ping(), self.flush_far_logs(), self.context.log.clone());
         Box::pin(async move {
-            caught_up(pong).await;
+            tokio::join!(caught_up(pong), far);
             log.flush().await;
             Ok(Reply::Done(String::new()))
         })
@@ -123,17 +129,30 @@ impl Fleet {
 
     fn reload(&self, dry_run: bool) -> Later {
         let (config, keys) = (self.read_config(), self.read_keys());
+        if !dry_run {
+            tracing::info!("reloading the file");
+        }
         self.then(async { Ok((config.await?, keys.await?)) }, move |fleet, (mut config, keys)| {
-            if fleet.phase != Phase::Running {
-                return Err(going_down());
-            }
             keys.into_iter().filter(|_| !dry_run).for_each(|keys| fleet.set_keys(keys));
             config.gateway.has_keys |= fleet.config.gateway.has_keys;
-            fleet.change_to(config, dry_run)
+            let stored = fleet.read_hosts(config.hosts.is_some() && !dry_run);
+            Ok(fleet.then(stored, move |fleet, stored| {
+                config.set_joined(stored.membership.is_some()).map_err(Refusal::Invalid)?;
+                fleet.change_to(config, stored, dry_run)
+            }))
         })
     }
 
-    fn change_to(&mut self, config: Config, dry_run: bool) -> Result<Later, Refusal> {
+    pub fn change_to(
+        &mut self,
+        config: Config,
+        stored: hosts::Stored,
+        dry_run: bool,
+    ) -> Result<Later, Refusal> {
+        if self.phase != Phase::Running {
+            return Err(going_down());
+        }
+        self.check_far_names(&config).map_err(Refusal::Invalid)?;
         let is_stopped = |name: &_| {
             self.members.iter().any(|member| member.name() == name && is_meant_to_stay_stopped(member))
         };
@@ -141,7 +160,9 @@ impl Fleet {
         if dry_run {
             return Ok(at_once(Reply::Reloaded(changes)));
         }
-        let outcomes = self.apply(config, &changes);
+        self.config = config;
+        self.follow_roles(stored);
+        let outcomes = self.apply(&changes);
         let pong = self.context.proxy.ping();
         Ok(Box::pin(async move {
             changes.failures = failures(outcomes).await;
@@ -150,11 +171,10 @@ impl Fleet {
         }))
     }
 
-    fn apply(&mut self, config: Config, changes: &Changes) -> Vec<Outcome> {
-        tracing::info!("reloading the file");
-        self.config = config;
+    fn apply(&mut self, changes: &Changes) -> Vec<Outcome> {
         if changes.settings {
             self.configure_proxy();
+            tokio::task::spawn_local(self.configure_hub_relay());
         }
         let Self { members, context, latch, config, .. } = self;
         let mut outcomes = Vec::new();
@@ -195,7 +215,7 @@ fn is_meant_to_stay_stopped(member: &Member) -> bool {
     matches!(member.life.state(), State::Stopped | State::Stopping) && !member.life.is_returning()
 }
 
-fn going_down() -> Refusal {
+pub fn going_down() -> Refusal {
     Refusal::Failed("the fleet is going down; run `fleet up` when it has".to_owned())
 }
 

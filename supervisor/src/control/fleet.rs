@@ -1,10 +1,11 @@
 //! The loop that owns every process.
 
+use std::collections::VecDeque;
 use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use fleet_config::{Config, Overrides};
+use fleet_config::{Config, Name, Overrides};
 use fleet_credentials::keys;
 use fleet_credentials::keys::builtin::COMMAND_LINE;
 use fleet_credentials::signer::Signer;
@@ -18,16 +19,18 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
+use super::hosts::Joined;
 use super::sockets::Sockets;
 use super::storage::{RUN_FILE, Storage, WRITE_TIMEOUT};
 use super::systemd;
 use crate::estop::Latch;
+use crate::hub::Hub;
 use crate::lifecycle;
 use crate::process::member::{Member, Outcome, failures};
 use crate::process::{self, Context, Notice, child};
 
 /// The caller that the audit names when a signal or a failure caused the act.
-const FLEET: &str = "fleet";
+pub const FLEET: &str = "fleet";
 /// How long the status table of `fleet up` waits for the tunnel's URL.
 const TUNNEL_TIMEOUT: Duration = Duration::from_secs(5);
 const LAST_ANSWERS_TIMEOUT: Duration = Duration::from_millis(500);
@@ -55,13 +58,25 @@ pub enum Event {
     Continuation(Box<dyn FnOnce(&mut Fleet)>),
 }
 
-/// Going down, robots stop before the services that they may need, and the proxy last of all.
+/// Going down, robots stop before the services that they may need, the relay before the server that carries its last
+/// words, and the proxy last of all.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Phase {
     Running,
     StoppingRobots,
     StoppingServices,
+    StoppingNats,
     StoppingProxy,
+}
+
+impl Phase {
+    fn that_stops(member: &Member) -> Self {
+        match member.is_robot() {
+            true => Self::StoppingRobots,
+            false if *member.name() == Name::nats() => Self::StoppingNats,
+            false => Self::StoppingServices,
+        }
+    }
 }
 
 pub struct Fleet {
@@ -70,6 +85,15 @@ pub struct Fleet {
     pub config: Config,
     pub overrides: Overrides,
     pub latch: Latch,
+    pub hub: Option<Hub>,
+    /// Set if the fleet has joined a hub.
+    pub joined: Option<Joined>,
+    /// The fleet is not up until its hosts, or its hub, have been heard or have had their time.
+    pub awaits_first_contact: bool,
+    /// Each is dropped when the relay has taken one more [`ToRelay::Configure`](fleet_ipc::relay::ToRelay).
+    pub awaiting_relay: VecDeque<oneshot::Sender<()>>,
+    /// Whether the proxy has the listening socket.
+    pub is_serving: bool,
     pub storage: Storage,
     pub keys: keys::Loaded,
     /// The OAuth grants, stored for the proxy and opaque to the supervisor.
@@ -110,6 +134,7 @@ impl Fleet {
                 .members
                 .iter()
                 .flat_map(|member| [member.life.deadline(), member.estop.deadline()])
+                .chain([self.hosts_deadline()])
                 .flatten();
             let deadline = members.fold(self.context.proxy.deadline(), Instant::min).max(deadlines_from);
             let _ = tokio::time::timeout_at(deadline.into(), self.inbox.recv_many(&mut events, 256)).await;
@@ -145,7 +170,7 @@ impl Fleet {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Command(command, responder) => self.execute_and_audit(command, responder),
+            Event::Command(command, responder) => self.execute_and_audit(command, COMMAND_LINE, responder),
             Event::Process(process::Event::FromProxy(message)) => self.on_proxy_message(message),
             Event::Lifeline { token, sender } => {
                 if let Some(member) = holder_of(&token, &mut self.members) {
@@ -173,6 +198,7 @@ impl Fleet {
                 }
             }
             Event::Process(process::Event::ProxyHungUp) => self.context.proxy.on_hang_up(),
+            Event::Process(process::Event::Relay { token, event }) => self.on_relay_event(token, event),
             Event::Continuation(work) => work(self),
             Event::Signal(Signal::SIGXFSZ) => {}
 
@@ -210,6 +236,7 @@ impl Fleet {
             }
         }
         self.members.iter_mut().for_each(|member| member.check_estop(now, &mut self.context));
+        self.check_hosts(now);
         if self.context.proxy.deadline() <= now {
             if self.context.proxy.is_running() { self.context.proxy.check() } else { self.start_proxy() }
         }
@@ -229,16 +256,34 @@ impl Fleet {
             kept: proxy.kept(),
         };
         let spawned = proxy.spawn(&self.sockets.greeting, &setup, log, emit);
-        match spawned.and_then(|group| Ok((group, self.listener.as_fd().try_clone_to_owned()?))) {
-            Ok((group, listener)) => {
+        match spawned {
+            Ok(group) => {
                 tracing::info!("starting the proxy as pid {}", group.pid);
                 self.context.record(group);
+                self.context
+                    .proxy
+                    .send(&ToProxy::Lease(self.joined.as_ref().and_then(|joined| joined.lease)));
                 self.members.iter_mut().for_each(|member| member.sync_to_proxy(&mut self.context));
+                self.with_hub(|hub, local| hub.sync_to_proxy(local));
                 self.context.proxy.send(&ToProxy::Tunnel(self.tunnel_url.clone()));
-                self.context.proxy.send_with(&ToProxy::Serve, vec![listener]);
+                self.is_serving = false;
+                self.serve();
                 self.context.proxy.ping();
             }
             Err(error) => self.on_proxy_failure(format!("cannot start fleet-proxy: {error}")),
+        }
+    }
+
+    /// Lends the proxy the listening socket. A host that has just started first learns its hub's e-stops, if it can.
+    pub fn serve(&mut self) {
+        if !self.is_serving && (self.joined.is_none() || !self.awaits_first_contact) {
+            self.is_serving = true;
+            match self.listener.as_fd().try_clone_to_owned() {
+                Ok(listener) => self.context.proxy.send_with(&ToProxy::Serve, vec![listener]),
+                Err(error) => {
+                    self.context.proxy.replace(&format!("cannot be given the listening socket: {error}"))
+                }
+            }
         }
     }
 
@@ -264,7 +309,7 @@ impl Fleet {
 
     fn enter(&mut self, phase: Phase) {
         self.phase = phase;
-        let its_turn = |member: &&mut Member| member.is_robot() == (phase == Phase::StoppingRobots);
+        let its_turn = |member: &&mut Member| Phase::that_stops(member) == phase;
         self.stops.extend(
             self.members.iter_mut().rev().filter(its_turn).map(|member| member.stop(&mut self.context)),
         );
@@ -282,11 +327,13 @@ impl Fleet {
         }
         for left in self.members.extract_if(.., |member| member.is_leaving && member.child.is_none()) {
             self.context.proxy.send(&ToProxy::Remove(left.name().clone()));
+            self.hub.iter().for_each(|hub| hub.retry_refused(&self.context));
         }
         if !std::mem::replace(&mut self.context.is_run_stored, true) {
             self.storage.store(RUN_FILE, self.context.run.clone());
         }
         self.follow_tunnel();
+        self.settle_hosts();
         self.advance();
         self.phase != Phase::StoppingProxy || self.context.proxy.is_running()
     }
@@ -301,9 +348,10 @@ impl Fleet {
     }
 
     fn advance(&mut self) {
-        let has_running = |robots: bool| {
-            self.members.iter().any(|member| member.is_robot() == robots && member.child.is_some())
-        };
+        let is_over = !self
+            .members
+            .iter()
+            .any(|member| Phase::that_stops(member) == self.phase && member.child.is_some());
         let awaits_url = |member: &Member| {
             let is_young = member.life.restarts == 0
                 && member.child.is_some()
@@ -312,18 +360,22 @@ impl Fleet {
         };
         let has_settled =
             |member: &Member| (member.has_settled && !awaits_url(member)) || !member.life.is_returning();
-        let may_be_up = !self.context.is_up && self.context.proxy.has_answered;
+        let may_be_up = !self.context.is_up && self.context.proxy.has_answered && !self.awaits_first_contact;
         match self.phase {
             Phase::Running if may_be_up && self.members.iter().all(has_settled) => {
                 self.context.is_up = true;
                 systemd::notify(&format!("READY=1\nSTATUS=Serving at {}", self.context.url));
                 let _ = self.context.notices.try_send(Notice::Up(self.status(&[]).into()));
             }
-            Phase::StoppingRobots if !has_running(true) => {
+            Phase::StoppingRobots if is_over => {
                 self.enter(Phase::StoppingServices);
                 self.advance();
             }
-            Phase::StoppingServices if !has_running(false) => {
+            Phase::StoppingServices if is_over => {
+                self.enter(Phase::StoppingNats);
+                self.advance();
+            }
+            Phase::StoppingNats if is_over => {
                 self.phase = Phase::StoppingProxy;
                 self.context.proxy.dismiss();
             }

@@ -1,5 +1,7 @@
 //! What the supervisor does about each message from the proxy.
 
+use std::time::Instant;
+
 use fleet_config::Name;
 use fleet_ipc::command::Command;
 use fleet_ipc::link::{FromProxy, ToProxy};
@@ -12,7 +14,7 @@ use crate::process::member::{Declared, Member};
 
 impl Fleet {
     pub fn on_proxy_message(&mut self, message: FromProxy) {
-        let Self { members, context, latch, .. } = self;
+        let Self { members, context, latch, hub, .. } = self;
         match message {
             FromProxy::Ready { name, group, rests_itself, moves, declares_stop, rest_timeout } => {
                 if let Some(member) = running(members, &name, group) {
@@ -39,6 +41,8 @@ impl Fleet {
             FromProxy::Profile { name, profile } => {
                 if let Some(member) = named(members, &name) {
                     member.profile = Some(profile);
+                } else if let Some(robot) = hub.as_mut().and_then(|hub| hub.robot(name.as_str())) {
+                    robot.profile = Some(profile);
                 }
             }
             FromProxy::Halted { name, count, halt } => {
@@ -56,6 +60,9 @@ impl Fleet {
                     if stop_requested {
                         member.estop.note_stop();
                     }
+                } else if let Some(robot) = hub.as_mut().and_then(|hub| hub.robot(name.as_str())) {
+                    robot.unfinished = unfinished;
+                    robot.stopped_at = stop_requested.then(Instant::now).or(robot.stopped_at);
                 }
             }
             FromProxy::Grants(grants) => self.store_grants(grants),
@@ -63,13 +70,13 @@ impl Fleet {
             FromProxy::Keep { key, value } => context.proxy.keep(key, value),
             FromProxy::Warn { subject, warnings } => context.proxy.warn(subject, warnings),
             FromProxy::Pong(ping) => context.proxy.on_pong(ping),
-            FromProxy::Ask(id, command) => self.execute_for_proxy(id, command),
+            FromProxy::Ask { id, caller, command } => self.execute_for_proxy(id, &caller, command),
         }
     }
 
-    fn execute_for_proxy(&mut self, id: u64, command: Command) {
+    fn execute_for_proxy(&mut self, id: u64, caller: &str, command: Command) {
         let ((responder, answer), generation) = (oneshot::channel(), self.context.proxy.generation);
-        self.execute(command, responder);
+        self.execute(command, caller, responder);
         self.context.proxy.send(&ToProxy::Taken(id));
         tokio::task::spawn_local(self.after(answer, move |fleet, answer| {
             if let Some(answer) = answer.ok().filter(|_| generation == fleet.context.proxy.generation) {

@@ -8,6 +8,7 @@ mod commands;
 mod estop;
 mod fleet;
 mod from_proxy;
+mod hosts;
 mod lifeline;
 mod reload;
 mod sockets;

@@ -10,6 +10,7 @@ use fleet_config::{Config, Overrides};
 use fleet_credentials::keys::{self, GRANTS_FILE};
 use fleet_credentials::signer::Signer;
 use fleet_ipc::command::Greeting;
+use fleet_os::net::on_this_machine;
 use fleet_os::processes::Run;
 use fleet_os::random::random_word;
 use fleet_os::sys;
@@ -20,6 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::TaskTracker;
 
 use super::fleet::{Event, Events, Fleet, Phase};
+use super::hosts;
 use super::sockets::Sockets;
 use super::storage::{RUN_FILE, SIGNER_FILE, Storage};
 use crate::estop::{Latch, latch};
@@ -32,7 +34,7 @@ use crate::process::{Context, Notice};
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn prepare(
-    config: Config,
+    mut config: Config,
     overrides: Overrides,
     notices: SyncSender<Notice>,
 ) -> Result<Fleet, String> {
@@ -58,6 +60,8 @@ pub async fn prepare(
     for file in [latch::FILE, SIGNER_FILE, GRANTS_FILE] {
         fleet_config::check_version_of(&state.path().join(file), 1)?;
     }
+    let stored = hosts::Stored::load(&state, config.hosts.is_some())?;
+    config.set_joined(stored.membership.is_some())?;
     let log = Log::start(state.clone());
     log.receive_diagnostics();
     let unclean = end_survivors(&state, |news| {
@@ -89,12 +93,14 @@ pub async fn prepare(
     // Stored before any child exists, so that the next `fleet up` can find every child by the run's mark.
     let _ = state.store(RUN_FILE, &run);
 
-    let url = url_of(listener.local_addr().map_err(|error| error.to_string())?);
+    let url =
+        format!("http://{}", on_this_machine(listener.local_addr().map_err(|error| error.to_string())?));
     let (latch, lifeline) = (Latch::load(&state), state.path().join(LIFELINE));
-    Ok(Fleet {
+    let mut fleet = Fleet {
         members: config.members.iter().map(|member| Member::new(member.clone(), unclean, &latch)).collect(),
         context: Context {
             proxy,
+            relay: Default::default(),
             log,
             notices,
             url,
@@ -116,6 +122,11 @@ pub async fn prepare(
         unused_links: Vec::new(),
         going_down: None,
         tunnel_url: None,
+        hub: None,
+        joined: None,
+        awaits_first_contact: true,
+        awaiting_relay: Default::default(),
+        is_serving: false,
         storage: Storage::new(state, lock, &config.file),
         config,
         overrides,
@@ -123,7 +134,9 @@ pub async fn prepare(
         listener,
         inbox,
         sockets,
-    })
+    };
+    fleet.follow_roles(stored);
+    Ok(fleet)
 }
 
 /// Ends what a killed fleet left behind; the caller holds the lock. Returns whether the last run ended
@@ -160,20 +173,6 @@ fn listen(address: SocketAddr) -> Result<TcpListener, String> {
     sys::tune_listener(&listener, CLIENT_TIMEOUT)
         .map_err(|error| format!("cannot listen on {address}: {error}"))?;
     Ok(listener)
-}
-
-/// The URL at which this machine reaches the listener.
-fn url_of(mut address: SocketAddr) -> String {
-    match address {
-        SocketAddr::V4(any) if any.ip().is_unspecified() => {
-            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into())
-        }
-        SocketAddr::V6(any) if any.ip().is_unspecified() => {
-            address.set_ip(std::net::Ipv6Addr::LOCALHOST.into())
-        }
-        _ => {}
-    }
-    format!("http://{address}")
 }
 
 /// Loads or makes the signing key. It is stored so that sessions outlive `fleet down`; with a full disk they

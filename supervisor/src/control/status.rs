@@ -6,6 +6,7 @@ use fleet_ipc::command::{MemberStatus, ProcessStatus, Status};
 use fleet_os::processes::Process;
 
 use super::fleet::Fleet;
+use crate::hub::Hub;
 use crate::process::member::Member;
 
 impl Fleet {
@@ -36,12 +37,28 @@ impl Fleet {
             endpoint: member.is_robot().then(|| format!("/{}/mcp", member.name())),
             last_exit: member.last_exit.clone(),
             last_stderr: member.last_stderr.clone(),
+            host: None,
+            estop_on_host: false,
+            on_link_loss: member.on_link_loss(),
         };
-        let (robots, services) =
+        let (mut robots, services): (Vec<_>, _) =
             self.members.iter().map(of_member).partition(|member| member.endpoint.is_some());
+        let (hosts, far_robots) = self.hub.as_ref().map(Hub::status).unwrap_or_default();
+        robots.extend(far_robots);
+        let no_server = self.hub.as_ref().and(self.context.relay.trouble()).map(|why| {
+            format!("no host can be reached, since the NATS server cannot be used ({why}); see `fleet logs`")
+        });
         let (proxy, own_pid) = (&self.context.proxy, std::process::id().cast_signed());
         let unconfirmed = |member: &Member| {
-            Some(format!("the e-stop of {} is unconfirmed: {}", member.name(), member.estop.unconfirmed()?))
+            let is_left_moving = member.estop.rest_again_at.is_some();
+            let left_moving = || {
+                format!("{} is not confirmed at rest since its hub was lost; check the device", member.name())
+            };
+            let unconfirmed = member
+                .estop
+                .unconfirmed()
+                .map(|why| format!("the e-stop of {} is unconfirmed: {why}", member.name()));
+            unconfirmed.or(is_left_moving.then(left_moving))
         };
         let upgrade = proxy.was_replaced_on_disk().then(|| {
             "fleet's executables were replaced on disk; the supervisor and the proxy stay at the old version \
@@ -62,10 +79,14 @@ impl Fleet {
             ),
             robots,
             services,
+            hosts,
+            hub: self.hub_status(),
             warnings: upgrade
                 .into_iter()
                 .chain(self.members.iter().filter_map(unconfirmed))
                 .chain(self.members.iter().filter_map(|member| member.child.as_ref()?.tunnel_warning.clone()))
+                .chain(no_server)
+                .chain(self.hub.iter().flat_map(Hub::warnings))
                 .chain(self.context.log.troubles())
                 .chain(self.storage.trouble.clone())
                 .chain(proxy.warnings())

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleet_config::{Config, Variables};
+use fleet_credentials::hosts::{MEMBERSHIP_FILE, ROSTER_FILE};
 use fleet_credentials::keys::{self, GRANTS_FILE};
 use fleet_ipc::command::Refusal;
 use fleet_os::worker::Worker;
@@ -18,6 +19,7 @@ use fleet_state::{CONTROL, LIFELINE, LOCK, StateDir};
 use tokio::task::JoinHandle;
 
 use super::fleet::{Fleet, Phase};
+use super::hosts;
 use crate::estop::latch;
 
 /// Exists from `up` until a clean `down`, so finding it at startup means that the last run ended uncleanly.
@@ -95,12 +97,23 @@ impl Fleet {
         let (file, overrides) = (self.config.file.clone(), self.overrides.clone());
         let stalled = format!("cannot read {} in time; check its disk", file.display());
         let load = move || Config::load(&file, Variables::of_this_process(), &overrides);
+        let is_joined = self.joined.is_some();
         let loaded = self.storage.config_reader.run(READ_TIMEOUT, load);
         async move {
             let config =
                 loaded.await.ok_or_else(|| Refusal::Failed(format!("{stalled}\nnothing was changed")))?;
-            config.map_err(|error| Refusal::Invalid(format!("{error}\nnothing was changed")))
+            let invalid = |error: String| Refusal::Invalid(format!("{error}\nnothing was changed"));
+            let mut config = config.map_err(|error| invalid(error.to_string()))?;
+            config.set_joined(is_joined).map(|()| config).map_err(invalid)
         }
+    }
+
+    pub fn read_hosts(&self, is_hub: bool) -> impl Future<Output = Result<hosts::Stored, Refusal>> + use<> {
+        let state = self.storage.state.clone();
+        let loaded = self.storage.keys_reader.run(READ_TIMEOUT, move || hosts::Stored::load(&state, is_hub));
+        let stalled =
+            || Err("the fleet cannot read the files of its hosts in time; check the disk".to_owned());
+        async move { loaded.await.unwrap_or_else(stalled).map_err(Refusal::Failed) }
     }
 
     /// Gives `None` if no key was ever made.
@@ -175,6 +188,8 @@ impl Fleet {
         let (run, signer, grants) = (self.context.run.clone(), self.signer.clone(), self.grants.clone());
         let keys =
             Some(self.keys.clone()).filter(|keys| self.config.gateway.has_keys && keys.error.is_none());
+        let roster = self.hub.as_ref().map(|hub| hub.roster.clone());
+        let membership = self.joined.as_ref().map(|joined| joined.membership.clone());
         let rebuild = move || -> io::Result<(Arc<File>, [UnixListener; 2], Inodes)> {
             state.path().parent().map(std::fs::metadata).transpose()?;
             let has_lock = inodes(&state)[0] == Some(lock.metadata()?.ino());
@@ -185,6 +200,12 @@ impl Fleet {
             if let Some(loaded) = keys.filter(|_| !keys::were_ever_made(&state)) {
                 keys::store(&state, loaded.keys).map_err(io::Error::other)?;
             }
+            let is_missing = |file| !state.path().join(file).exists();
+            roster.filter(|_| is_missing(ROSTER_FILE)).map(|it| state.store(ROSTER_FILE, &it)).transpose()?;
+            membership
+                .filter(|_| is_missing(MEMBERSHIP_FILE))
+                .map(|it| state.store(MEMBERSHIP_FILE, &it))
+                .transpose()?;
             Ok((lock, [state.listen(CONTROL)?, state.listen(LIFELINE)?], inodes(&state)))
         };
         let rebuilt = self.storage.writer.run(Duration::MAX, rebuild);

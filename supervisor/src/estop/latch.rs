@@ -1,9 +1,9 @@
 //! Which robots are in e-stop. It is kept on disk, so it holds across every restart until a person resumes.
 
-use std::collections::BTreeSet;
 use std::io;
 
 use fleet_config::Name;
+use fleet_ipc::hosts::Selection;
 use fleet_state::StateDir;
 use serde::{Deserialize, Serialize};
 
@@ -13,15 +13,17 @@ const VERSION: i64 = 1;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Latch {
     version: i64,
-    /// An e-stop of the whole fleet also holds robots that join it later.
-    all: bool,
-    /// The robots for which the opposite of `all` is true.
-    except: BTreeSet<Name>,
+    /// The e-stops that were set on this computer.
+    #[serde(flatten)]
+    pub own: Selection,
+    /// On a host, those that were set on its hub. Only the hub lifts them.
+    #[serde(default, skip_serializing_if = "Selection::is_empty")]
+    pub hub: Selection,
 }
 
 impl Latch {
     fn of_all(all: bool) -> Self {
-        Self { version: VERSION, all, except: BTreeSet::new() }
+        Self { version: VERSION, own: Selection { all, ..Selection::default() }, hub: Selection::default() }
     }
 
     /// A damaged file latches every robot, since it may have held any of them.
@@ -48,16 +50,12 @@ impl Latch {
     }
 
     pub fn holds(&self, robot: &Name) -> bool {
-        self.all != self.except.contains(robot)
+        self.own.contains(robot) || self.hub.contains(robot)
     }
 
-    /// Sets or clears the latch of one robot, or with `None` of the whole fleet.
-    pub fn set(&mut self, robot: Option<&Name>, holds: bool) {
-        match robot {
-            None => *self = Self::of_all(holds),
-            Some(robot) if holds == self.all => _ = self.except.remove(robot),
-            Some(robot) => _ = self.except.insert(robot.clone()),
-        }
+    /// Makes the hub's e-stops this computer's own, once it has no hub to lift them.
+    pub fn inherit(&mut self) {
+        self.own = self.own.union(&std::mem::take(&mut self.hub));
     }
 }
 
@@ -77,7 +75,7 @@ mod tests {
             (Some(&arm), false, [false, true]),
             (None, false, [false, false]),
         ] {
-            latch.set(robot, holds);
+            latch.own.set(robot, holds);
             latch.store(&state).unwrap();
             assert_eq!([&arm, &leg].map(|robot| Latch::load(&state).holds(robot)), expected);
         }

@@ -30,6 +30,8 @@ pub struct Estop {
     /// is running or has succeeded.
     pub allowed_action: Option<AllowedAction>,
     pub retry_at: Option<Instant>,
+    /// When to try again to bring the robot to rest, after its commander is gone and a stop was not confirmed.
+    pub rest_again_at: Option<Instant>,
     /// When the robot was last stopped, or last in e-stop.
     pub stopped_at: Option<Instant>,
 }
@@ -50,10 +52,15 @@ impl Estop {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        [self.ack_deadline, self.retry_at, self.pending.as_ref().map(|pending| pending.deadline)]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.ack_deadline,
+            self.retry_at,
+            self.rest_again_at,
+            self.pending.as_ref().map(|pending| pending.deadline),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn note_stop(&mut self) {
@@ -70,6 +77,16 @@ impl Estop {
             Some(HaltResult::Unconfirmed(why)) if self.is_latched && self.pending.is_none() => Some(why),
             _ => None,
         }
+    }
+
+    /// The result of the last e-stop, once it is known.
+    pub fn result(&self) -> Option<HaltResult> {
+        let before_this_run = || {
+            HaltResult::Unconfirmed(
+                "it was started under an earlier e-stop, and has not been asked since".to_owned(),
+            )
+        };
+        self.pending.is_none().then(|| self.halt.clone().unwrap_or_else(before_this_run))
     }
 
     pub fn retry_pause(&self) -> Duration {

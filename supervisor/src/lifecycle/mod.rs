@@ -26,6 +26,8 @@ const LANDING_MARGIN: Duration = Duration::from_secs(15);
 #[derive(Debug, Clone, Copy)]
 pub struct Policy {
     pub restart: Restart,
+    /// The longest delay before a restart.
+    pub max_delay: Duration,
     /// `None` for a service, which is ready as soon as it runs.
     pub start_timeout: Option<Duration>,
     pub stop_timeout: Duration,
@@ -362,7 +364,9 @@ impl Lifecycle {
 
     fn follow_policy(&mut self, reason: String, is_failure: bool, ran: Duration, now: Instant) -> Action {
         let retry = match (self.policy.restart, is_failure) {
-            (Restart::Always, _) | (Restart::OnFailure, true) => Some(self.backoff.after(ran)),
+            (Restart::Always, _) | (Restart::OnFailure, true) => {
+                Some(self.backoff.after(ran).min(self.policy.max_delay))
+            }
             (Restart::OnFailure, false) | (Restart::Never, _) => None,
         };
         self.phase = match retry {

@@ -6,6 +6,7 @@ use super::*;
 
 const POLICY: Policy = Policy {
     restart: Restart::Always,
+    max_delay: backoff::MAX_DELAY,
     start_timeout: Some(Duration::from_secs(30)),
     stop_timeout: Duration::from_secs(20),
     has_stop_tool: false,

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Instant;
 
-use fleet_config::{Member, Tunnel};
+use fleet_config::{Member, Name, Tunnel};
 use fleet_ipc::channel::Sender;
 use fleet_lifeline::{PATH_VARIABLE, STOP_TIMEOUT_VARIABLE, TOKEN_VARIABLE, UNCLEAN_VARIABLE};
 use fleet_os::input::Input;
@@ -18,7 +18,7 @@ use fleet_os::sys;
 use tokio::net::unix::pipe;
 
 use super::output::{Filter, Output};
-use super::{Context, Event, tunnel};
+use super::{Context, Event, relay, tunnel};
 use crate::lifecycle::Exit;
 
 pub struct Child {
@@ -64,7 +64,11 @@ impl Child {
                 .env("FLEET_URL", &context.url)
                 .envs(context.lifeline.parent().map(|state| (fleet_state::VARIABLE, state)))
                 .envs(&launch.env);
-            command.stdin(Stdio::null()).stdout(its_stderr.try_clone()?);
+            let stdin = match member.name == Name::relay() {
+                true => relay::connect(token.clone(), &context.emit)?.into(),
+                false => Stdio::null(),
+            };
+            command.stdin(stdin).stdout(its_stderr.try_clone()?);
             None
         };
         let process = sys::in_own_session(command.stderr(its_stderr)).spawn()?;

@@ -11,6 +11,7 @@ use fleet_os::processes::{Group, Run};
 use super::Emit;
 use super::log::Log;
 use super::proxy::Proxy;
+use super::relay::Relay;
 
 /// What the person who ran `fleet up` should see.
 pub enum Notice {
@@ -21,6 +22,7 @@ pub enum Notice {
 
 pub struct Context {
     pub proxy: Proxy,
+    pub relay: Relay,
     pub log: Log,
     pub notices: SyncSender<Notice>,
     pub emit: Emit,

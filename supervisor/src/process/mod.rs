@@ -6,6 +6,7 @@ pub mod log;
 pub mod member;
 mod output;
 pub mod proxy;
+pub mod relay;
 mod tunnel;
 
 use std::rc::Rc;
@@ -18,6 +19,11 @@ pub use context::{Context, Notice};
 pub enum Event {
     FromProxy(FromProxy),
     ProxyHungUp,
+    /// News of the relay whose process has this token.
+    Relay {
+        token: String,
+        event: relay::Event,
+    },
     /// The tunnel agent whose process has this token serves at this URL.
     TunnelUrl {
         token: String,

@@ -215,6 +215,11 @@ impl Proxy {
         self.ping();
     }
 
+    /// Kills the proxy, so that the next one is started.
+    pub fn replace(&self, why: &str) {
+        self.running.iter().for_each(|running| running.kill_because(why));
+    }
+
     /// Closes the link, upon which the proxy finishes its replies and exits.
     pub fn dismiss(&mut self) {
         if self.running.as_mut().and_then(|running| running.sender.take()).is_some() {
@@ -250,8 +255,12 @@ impl Running {
     }
 
     fn kill(&self) {
+        self.kill_because("has stopped answering");
+    }
+
+    fn kill_because(&self, why: &str) {
         if self.exit.is_none() {
-            tracing::warn!("pid {} has stopped answering; killing it", self.group.pid);
+            tracing::warn!("pid {} {why}; killing it", self.group.pid);
             self.group.signal(Signal::SIGKILL);
         }
     }

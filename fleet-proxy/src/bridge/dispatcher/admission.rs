@@ -5,9 +5,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fleet_config::Robot;
+use fleet_credentials::Caller;
 use fleet_ipc::claim::{Claim, Lease};
-use fleet_mcp::Failure;
 use fleet_mcp::wire::Object;
+use fleet_mcp::{Cause, Failure};
 
 use super::stops::overtaken;
 use super::{Call, ClientRequest, Dispatcher, Stage, Ticket};
@@ -47,8 +48,18 @@ impl Dispatcher {
             .and_then(|robot| request.client.caller.spend(now).map(|()| robot))
         {
             Ok(robot) => {
-                let envelope = Envelope { id: None, robot, stamp: None, continuation: &Object::default() };
-                self.record(self.ids.next(), request, Verdict::Ok, "", Duration::ZERO);
+                let envelope = Envelope {
+                    id: None,
+                    robot,
+                    stamp: None,
+                    sent: self.sent(Some(request)),
+                    continuation: &Object::default(),
+                };
+                let id = self.ids.next();
+                self.record(id, request, Verdict::Ok, "", Duration::ZERO);
+                if let Some(from_hub) = &request.client.caller.from_hub {
+                    (self.hub_action, self.must_report) = (Some((id, from_hub.session)), true);
+                }
                 self.tell_robot(dialect::for_robot(request, &envelope));
             }
             Err(failure) => self.record_refusal(request, &failure),
@@ -73,7 +84,9 @@ impl Dispatcher {
 
     /// Ends the calls of those whose credential is withdrawn. Their stops go on.
     pub fn drop_revoked(&mut self, now: Instant) {
-        self.give_up_all(|call| call.request.client.caller.is_revoked(), &Failure::denied(REVOKED), now);
+        // The stream of a hub's caller ends its calls itself.
+        let is_revoked = |caller: &Caller| caller.is_revoked() && caller.from_hub.is_none();
+        self.give_up_all(|call| is_revoked(&call.request.client.caller), &Failure::denied(REVOKED), now);
     }
 
     /// Ends the calls of a session whose client is gone for good. Its stops go on.
@@ -108,6 +121,10 @@ impl Dispatcher {
             (Class::Action, _)
                 if self.is_latched() && !self.is_named_in(&self.robot.allowed_in_estop, request) =>
             {
+                if !self.needs_resume() {
+                    let why = format!("{name} is being brought to rest, and takes actions again when it is");
+                    return Err(Failure::not_sent(why).caused_by(Cause::Stop));
+                }
                 format!("{name} is in e-stop and takes no action until a person runs `fleet resume`")
             }
             (Class::Action, Some(claim)) => format!(

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use fleet_mcp::wire::{Object, Request};
+use fleet_mcp::far::Approval;
+use fleet_mcp::wire::{Json, Object, Request};
 use fleet_mcp::{Failure, key};
 use fleet_os::random::new_id;
 use serde_json::{Value, json};
@@ -16,17 +17,26 @@ use crate::record::Verdict;
 const REMINDER: Duration = Duration::from_secs(2);
 /// A person must be able to read all that they approve.
 const MAX_ARGUMENTS: usize = 64 << 10;
-const MAX_WAITING: usize = 64;
+pub(super) const MAX_WAITING: usize = 64;
 
 impl Dispatcher {
     pub fn approvals(&self, now: Instant) -> Vec<Value> {
+        self.waiting_calls(now)
+            .into_iter()
+            .chain(self.far_approvals(now))
+            .map(|call| self.describe(call))
+            .collect()
+    }
+
+    pub fn waiting_calls(&self, now: Instant) -> Vec<Approval> {
         let waiting = self.calls.values().filter(|call| matches!(call.stage, Stage::Unapproved { .. }));
-        waiting.map(|call| self.describe(call, now)).collect()
+        waiting.map(|call| call.as_approval(now)).collect()
     }
 
     pub fn approval_ids(&self) -> impl Iterator<Item = &str> {
         let waiting = self.calls.values().filter(|call| matches!(call.stage, Stage::Unapproved { .. }));
-        waiting.map(|call| call.approval_id.as_str())
+        let far = self.far_approvals.iter().flat_map(|(approvals, _)| &approvals.calls);
+        waiting.map(|call| call.approval_id.as_str()).chain(far.map(|call| call.id.as_str()))
     }
 
     /// Approves or denies a call. Returns it as [`Dispatcher::approvals`] showed it, or `None` if no call
@@ -35,7 +45,8 @@ impl Dispatcher {
         self.expire(now);
         let is_meant = |call: &Call| matches!(call.stage, Stage::Unapproved { .. }) && call.approval_id == id;
         let ticket = self.tickets(is_meant).pop()?;
-        let described = self.describe(self.calls.get(&ticket)?, now);
+        let described = self.describe(self.calls.get(&ticket)?.as_approval(now));
+        self.wakers.approvals.send_replace(());
         if is_approved {
             let call = self.calls.get_mut(&ticket)?;
             (call.stage, call.approver) = (Stage::Waiting, Some(admin.to_owned()));
@@ -70,6 +81,7 @@ impl Dispatcher {
             (call.stage, call.approval_id) = (Stage::Unapproved { remind_at: now }, new_id().to_lowercase());
             let detail = format!("waits for `fleet approve {}`", call.approval_id);
             self.record(ticket, &request, Verdict::Waiting, &detail, Duration::ZERO);
+            self.wakers.approvals.send_replace(());
             return self.remind(now);
         };
         self.fail(ticket, failure, now);
@@ -104,17 +116,30 @@ impl Dispatcher {
         }
     }
 
-    fn describe(&self, call: &Call, now: Instant) -> Value {
-        let arguments = call.request.arguments();
+    fn describe(&self, call: Approval) -> Value {
         json!({
-            "id": call.approval_id,
+            "id": call.id,
             "robot": self.name,
-            "tool": call.request.tool,
-            "caller": call.request.client.caller.name,
-            "arguments": arguments.tree(),
+            "tool": call.tool,
+            "caller": call.caller,
+            "arguments": serde_json::from_str::<Json>(&call.arguments).map(|it| it.tree()).unwrap_or_default(),
             // Also as text, since parsing loses repeated keys and long numbers.
-            "arguments_text": arguments.to_string(),
-            "seconds_left": (call.deadline - now).as_secs(),
+            "arguments_text": call.arguments,
+            "seconds_left": call.seconds_left,
         })
+    }
+}
+
+impl Call {
+    fn as_approval(&self, now: Instant) -> Approval {
+        let ClientRequest { message, client, tool, .. } = &*self.request;
+        Approval {
+            id: self.approval_id.clone(),
+            tool: tool.clone(),
+            caller: client.caller.name.clone(),
+            arguments: self.request.arguments().to_string(),
+            seconds_left: (self.deadline - now).as_secs(),
+            request: client.caller.from_hub.as_ref().and_then(|_| message.id.as_ref()?.read()),
+        }
     }
 }

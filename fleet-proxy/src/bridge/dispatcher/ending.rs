@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fleet_ipc::link::AllowedAction;
 use fleet_mcp::{Failure, is_known_to_read};
 
-use super::{Call, Dispatcher, Ticket};
+use super::{Call, Dispatcher, Stage, Ticket};
 use crate::bridge::call_log::CallUpdate;
 use crate::bridge::mailbox::Mail;
 use crate::bridge::request::ClientRequest;
@@ -73,8 +73,15 @@ impl Dispatcher {
                 AllowedAction::Failed
             });
         }
-        if call.is_stop() || (call.is_action() && self.watches_actions()) {
+        let concerns_hub = self.concerns_hub(&call);
+        if concerns_hub && call.stage.is_under_way() {
+            self.note_commander(ticket, &call, &mail);
+        }
+        if call.is_stop() || concerns_hub || (call.is_action() && self.watches_actions()) {
             self.wakers.unfinished.notify_one();
+        }
+        if matches!(call.stage, Stage::Unapproved { .. }) {
+            self.wakers.approvals.send_replace(());
         }
         if !call.is_kept {
             call.mailbox.post(mail);

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use fleet_mcp::wire::{Json, Message, Object, Outcome, Request, Response};
-use fleet_mcp::{Failure, key};
+use fleet_mcp::{Failure, far, key};
 
 use super::{Call, Dispatcher, Stage, Ticket};
 use crate::bridge::Via;
@@ -15,7 +15,6 @@ use crate::bridge::health::Health;
 use crate::bridge::mailbox::Mail;
 use crate::bridge::photo::Photo;
 use crate::bridge::session::Level;
-use crate::record::Verdict;
 use crate::wire::{Line, List, recognisable_ids};
 
 const MAX_TASKS: usize = 4096;
@@ -97,13 +96,13 @@ impl Dispatcher {
                 _ => {}
             }
         }
-        if call.request.via != Via::Direct && !response.outcome.is_complete() {
+        if matches!(call.request.via, Via::Batch | Via::Fleet) && !response.outcome.is_complete() {
             let why =
                 format!("{} did not finish it, and needs a client that can answer or follow it", self.name);
             return self.fail(ticket, Failure::unknown(why), now);
         }
         let Some(call) = self.calls.remove(&ticket) else { return };
-        let (verdict, complaint) = (Verdict::of_answer(&response.outcome), response.outcome.complaint());
+        let (verdict, complaint) = (self.verdict_of(&response.outcome), response.outcome.complaint());
         if call.is_kept {
             self.call_log.note(&format!("a stop that was kept has been answered: {}", verdict.as_str()));
         } else if !call.request.is_list() {
@@ -128,6 +127,7 @@ impl Dispatcher {
         match (notification.method.as_str(), subscription) {
             ("notifications/progress", _) => self.on_progress(notification, now),
             ("notifications/message", _) => self.on_log(&notification, now),
+            (far::APPROVALS, _) => self.on_far_approvals(&notification.params, now),
             ("notifications/cancelled", _) => {
                 let Some(id) = notification.params.get("requestId") else { return };
                 self.withdraw_question(id);
@@ -191,7 +191,7 @@ impl Dispatcher {
         self.link.iter_mut().for_each(|link| (link.health, link.inherited) = (Health::heard_at(now), None));
     }
 
-    fn sent_as(&self, id: u64) -> Option<Ticket> {
+    pub(super) fn sent_as(&self, id: u64) -> Option<Ticket> {
         let is_it = |(_, call): &(&Ticket, &Call)| call.id == id && matches!(call.stage, Stage::Sent(_));
         self.calls
             .get_key_value(&id)

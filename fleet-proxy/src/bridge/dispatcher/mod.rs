@@ -10,6 +10,7 @@ mod admission;
 mod approval;
 mod call;
 mod ending;
+mod far;
 mod inbound;
 mod outbound;
 mod own_requests;
@@ -28,10 +29,11 @@ use fleet_config::{Limits, Robot, StopTool};
 use fleet_ipc::claim::Lease;
 use fleet_ipc::link::AllowedAction;
 use fleet_mcp::declaration::Capability;
+use fleet_mcp::far::Approvals;
 use fleet_mcp::wire::{Json, Object, Request};
 use fleet_mcp::{Failure, Revision};
 use serde_json::json;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::call_log::CallLog;
 use super::health::Health;
@@ -59,6 +61,8 @@ pub struct Wakers {
     pub resync: Notify,
     /// What the next proxy would have to finish has changed.
     pub unfinished: Notify,
+    /// The calls that wait for approval have changed.
+    pub approvals: watch::Sender<()>,
 }
 
 /// What to expect of a robot that cannot take calls.
@@ -91,6 +95,14 @@ pub struct Dispatcher {
     outlook: Outlook,
     /// Whether the supervisor says that an e-stop holds.
     is_held: bool,
+    /// Whether that e-stop ends by itself, once the robot is at rest.
+    pub is_passing: bool,
+    /// On a host: the hub's last action that may have set the robot moving, and the session that it came in.
+    hub_action: Option<(Ticket, u64)>,
+    /// The supervisor must be told who moves the robot before the next write, in case this proxy dies after it.
+    pub must_report: bool,
+    /// At a hub: the calls that wait for approval on the robot's host, and when it told of them.
+    far_approvals: Option<(Approvals, Instant)>,
     /// How many e-stops this proxy has received that the supervisor has yet to acknowledge.
     own_holds: usize,
     /// When the robot was last stopped, or last in e-stop. No action that was asked earlier may begin.
@@ -133,6 +145,8 @@ struct Connection {
 
 impl Dispatcher {
     pub fn new(name: &str, robot: Robot, recorder: Rc<Recorder>, now: Instant) -> Self {
+        let mut call_log = CallLog::new(name, Rc::clone(&recorder), now);
+        call_log.host = robot.far.as_ref().map(|far| far.host.to_string());
         Self {
             name: name.to_owned(),
             robot: Rc::new(robot),
@@ -140,13 +154,17 @@ impl Dispatcher {
             profile: None,
             subscribers: Subscribers::default(),
             ids: recorder.ids.clone(),
-            call_log: CallLog::new(name, recorder, now),
+            call_log,
             wakers: Rc::default(),
             stale: Vec::new(),
             estops: 0,
             absence: format!("{name} is starting"),
             outlook: Outlook::Returning,
             is_held: false,
+            is_passing: false,
+            hub_action: None,
+            must_report: false,
+            far_approvals: None,
             own_holds: 0,
             stopped_at: None,
             action_events: 0,
@@ -241,7 +259,8 @@ impl Dispatcher {
 
     /// Lets go of the process. Returns whether it ever read from its stdin.
     pub fn disconnect(&mut self, now: Instant) -> bool {
-        self.close("ended", now);
+        self.close(if self.robot.far.is_some() { "lost the link to its host" } else { "ended" }, now);
+        self.far_approvals = None;
         // Writes the end of a half-written line that was withdrawn, so that it cannot parse.
         let _ = self.flush(0);
         let Some(mut link) = self.link.take() else { return false };
@@ -267,7 +286,8 @@ impl Dispatcher {
     /// protocol, a call that the robot has read runs on. A stop always does.
     pub fn hang_up(&mut self, ticket: Ticket, now: Instant) {
         let Some(call) = self.calls.get(&ticket).filter(|call| !call.is_stop()) else { return };
-        let runs_on = call.request.client.session.is_some() && call.questions.is_empty();
+        let runs_on =
+            (call.request.client.session.is_some() || self.outlasts_link(call)) && call.questions.is_empty();
         match &mut self.link {
             Some(link) if runs_on && matches!(call.stage, Stage::Sent(_)) => {
                 if link.outbox.withdraw(call.id) {

@@ -94,7 +94,9 @@ impl Dispatcher {
             estops: self.estops,
             is_allowed_in_estop: self.is_named_in(&self.robot.allowed_in_estop, &call.request),
         });
-        let envelope = Envelope { id: Some(call.id), robot, stamp, continuation: &call.continuation };
+        let sent = self.sent(Some(&call.request));
+        let envelope = Envelope { id: Some(call.id), robot, stamp, sent, continuation: &call.continuation };
+        self.must_report |= self.concerns_hub(call);
         let (id, line, is_action) = (call.id, dialect::for_robot(&call.request, &envelope), call.is_action());
         self.wakers.write.notify_one();
         if call.is_stop() {

@@ -3,7 +3,7 @@
 use fleet_credentials::keys::Role;
 use fleet_mcp::endpoint::FLEET;
 use fleet_mcp::wire::{Json, Object, Request};
-use fleet_mcp::{Revision, key};
+use fleet_mcp::{Revision, far, key};
 use serde_json::json;
 
 use super::{Dispatcher, cancellation};
@@ -16,15 +16,15 @@ impl Dispatcher {
     /// Sends a request at once, even while clients' calls may not pass. The receiver ends
     /// if the process does.
     pub fn request(&mut self, method: &str, params: Object, revision: Revision) -> (u64, Receiver) {
-        self.request_with(method, params, None, revision)
+        self.request_with(method, params, Object::default(), revision)
     }
 
-    /// Like [`Self::request`], with the robots' states in its `_meta`.
+    /// Like [`Self::request`], with more keys in its `_meta`.
     pub fn request_with(
         &mut self,
         method: &str,
         params: Object,
-        states: Option<Json>,
+        meta: Object,
         revision: Revision,
     ) -> (u64, Receiver) {
         let (id, (mailbox, receiver)) = (self.ids.next(), mailbox::open());
@@ -36,7 +36,8 @@ impl Dispatcher {
                 key::CLIENT_INFO: fleet_mcp::identity(),
             }));
         }
-        states.into_iter().for_each(|states| request.meta.set(key::STATES, states));
+        meta.iter().for_each(|(key, value)| request.meta.set(key.to_vec(), value.clone()));
+        self.sent(None).into_iter().for_each(|sent| request.meta.set(far::SENT, Json::of(&sent)));
         if method == "tools/call" {
             request.meta.set(key::CALLER, Json::of(&json!({"name": FLEET, "role": Role::Admin})));
         }

@@ -46,6 +46,11 @@ impl Dispatcher {
         self.is_held || self.own_holds > 0
     }
 
+    /// Whether an e-stop holds that only a person can end.
+    pub fn needs_resume(&self) -> bool {
+        (self.is_held && !self.is_passing) || self.own_holds > 0
+    }
+
     /// Whether a stop or an e-stop has come since `asked`.
     pub fn is_overtaken(&self, asked: Instant) -> bool {
         self.stopped_at.is_some_and(|stopped| asked < stopped)
@@ -80,8 +85,10 @@ impl Dispatcher {
     /// An e-stop ends every action that is waiting, unread or running.
     fn end_actions(&mut self, now: Instant) {
         self.note_stop(now);
-
-        let failure = Failure::not_sent("an e-stop overtook it; a person must run `fleet resume`");
+        let failure = Failure::not_sent(match self.needs_resume() {
+            true => "an e-stop overtook it; a person must run `fleet resume`",
+            false => "a stop overtook it",
+        });
         self.give_up_all(Call::is_action, &failure.caused_by(Cause::Stop), now);
         self.allowed_action = None;
     }
@@ -202,7 +209,8 @@ impl Dispatcher {
             let Some(stop) = self.calls.get_mut(&ticket) else { continue };
             stop.losses += u32::from(!outbox.is_unread(stop.id));
             (stop.stage, stop.queued) = (Stage::Waiting, now);
-            if stop.losses >= MAX_LOSSES || stop.rounds > 0 {
+            // A link that breaks is no fault of the stop's.
+            if (stop.losses >= MAX_LOSSES && self.robot.far.is_none()) || stop.rounds > 0 {
                 self.fail(ticket, Failure::unknown(format!("{} ended during the call", self.name)), now);
             }
         }
@@ -295,6 +303,7 @@ impl Dispatcher {
             unfinished: Unfinished {
                 stops,
                 action: running.map(|call| call.id).filter(|_| self.watches_actions()),
+                moved_by_hub: self.moved_by_hub(),
             },
             stop_requested: std::mem::take(&mut self.stop_requested),
             allowed_action: self.allowed_action.take(),
@@ -302,7 +311,8 @@ impl Dispatcher {
     }
 
     /// Finishes what a dead proxy had begun: cancels its action, whose caller is gone, and resends its stops.
-    pub fn take_over(&mut self, Unfinished { stops, action }: Unfinished, now: Instant) {
+    pub fn take_over(&mut self, Unfinished { stops, action, moved_by_hub }: Unfinished, now: Instant) {
+        self.hub_action = moved_by_hub.map(|session| (self.ids.next(), session));
         if let (Some(id), Some(link)) = (action, self.link.as_mut().filter(|link| link.open.is_some())) {
             link.outbox.push(None, cancellation(id));
             link.abandoned = self.robot.one_action_at_a_time.then_some((id, now + ABANDONED_TURN));

@@ -52,8 +52,10 @@ pub fn stop(
         Some(_) => named.clone().map(|_| vec![name]),
         None => Ok(path.robots.reached_by(caller).map(|bridge| Some(bridge.name.clone())).collect()),
     };
-    let questions =
-        names.iter().flatten().map(|name| path.robots.supervisor.question(Command::Estop(name.clone())));
+    let questions = names
+        .iter()
+        .flatten()
+        .map(|name| path.robots.supervisor.question(&caller.name, Command::Estop(name.clone())));
     let (taken, answers): (Vec<_>, Vec<_>) = questions.unzip();
     path.robots.supervisor.wake();
 

@@ -21,7 +21,7 @@ use crate::call::{self, CallPath, Event, Events, Incoming, NeedsId, Restriction}
 
 const MAX_BATCH: usize = 256;
 /// A larger body is parsed on another thread, so that it holds up no stop.
-const MAX_INLINE: usize = 256 << 10;
+pub(super) const MAX_INLINE: usize = 256 << 10;
 
 /// One POST to one endpoint.
 struct Post<'a> {

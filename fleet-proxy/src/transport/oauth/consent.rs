@@ -138,6 +138,7 @@ impl Server<'_> {
             id: self.auth.robots.recorder.ids.next(),
             caller: Some(holder),
             robot: FLEET,
+            host: None,
             tool: "oauth allow",
             class: "admin",
             arguments: &recorder.redactor.borrow().arguments(&Json::of(&arguments)).0,

@@ -272,6 +272,7 @@ fn record(
         id: recorder.ids.next(),
         caller: Some(&participant.caller),
         robot: FLEET,
+        host: None,
         tool: &redactor.text(tool),
         class: if tools::is_read(tool) { Class::ReadOnly } else { Class::Action }.as_str(),
         arguments: &redactor.arguments(&arguments.to_json()).0,

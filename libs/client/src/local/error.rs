@@ -45,6 +45,7 @@ impl From<Refusal> for Error {
         match refusal {
             Refusal::Invalid(message) => Self::usage(message),
             Refusal::Failed(message) => Self::failed(message),
+            Refusal::Unknown(message) => Self::new(Status::Unknown, message),
         }
     }
 }

@@ -6,6 +6,7 @@
 
 use std::time::{Duration, Instant};
 
+use fleet_config::OnLinkLoss;
 use fleet_ipc::channel::Sender;
 use fleet_ipc::command::{HaltResult, State};
 use fleet_ipc::link::{AllowedAction, Fault, ToProxy};
@@ -25,7 +26,8 @@ const REPORT_MARGIN: Duration = Duration::from_millis(250);
 const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Member {
-    pub fn estop(&mut self, context: &mut Context) -> oneshot::Receiver<Option<HaltResult>> {
+    /// Brings the robot to rest. Unless it is latched, actions are refused only until the result is known.
+    pub fn halt(&mut self, news: &str, context: &mut Context) -> oneshot::Receiver<Option<HaltResult>> {
         let (waiter, halt) = oneshot::channel();
         let mut waiters = self.estop.pending.take().map(|pending| pending.waiters).unwrap_or_default();
         waiters.push(waiter);
@@ -36,15 +38,42 @@ impl Member {
             self.life.is_returning() || self.life.may_be_moving(),
         );
         self.estop.pending = Some(Pending { waiters, deadline, may_start });
-        (self.estop.is_latched, self.estop.count) = (true, self.estop.count + 1);
+        (self.estop.count, self.estop.rest_again_at) = (self.estop.count + 1, None);
         (self.estop.is_undelivered, self.estop.allowed_action) = (true, None);
         self.estop.note_stop();
         self.tell_lifeline();
         self.tell_latch(context);
         self.ask_proxy_to_halt(context);
-        context.warn(self.name().as_str(), "e-stop");
+        context.warn(self.name().as_str(), news);
         self.follow_up_estop(context);
         halt
+    }
+
+    /// Whether the hub has set the robot moving in a session other than `session`, and it is time to stop it.
+    pub fn is_due_to_rest(&mut self, session: Option<u64>, context: &Context) -> bool {
+        if self.child.is_none() && !self.life.may_be_moving() {
+            self.note_rest(context);
+        }
+        let is_abandoned = self.unfinished.moved_by_hub.is_some_and(|moved_in| Some(moved_in) != session)
+            && self.moves()
+            && self.on_link_loss() == OnLinkLoss::Stop;
+        self.estop.rest_again_at.take_if(|time| !is_abandoned || *time <= Instant::now());
+        is_abandoned && self.estop.pending.is_none() && self.estop.rest_again_at.is_none()
+    }
+
+    fn note_rest(&mut self, context: &Context) {
+        if self.unfinished.moved_by_hub.take().is_some() {
+            context.proxy.send(&ToProxy::AtRest(self.name().clone()));
+        }
+    }
+
+    pub fn on_link_loss(&self) -> OnLinkLoss {
+        self.config.robot.as_ref().map(|robot| robot.on_link_loss).unwrap_or_default()
+    }
+
+    /// The longest that the result of an e-stop takes, if the robot's process is ready.
+    pub fn halt_timeout(&self) -> Duration {
+        self.life.policy.rest_timeout + 2 * (self.config.launch.stop_timeout + REPORT_MARGIN)
     }
 
     /// Whether the member is a robot that can move, so that e-stops apply to it.
@@ -156,7 +185,13 @@ impl Member {
         self.estop.retry_at = None;
         let pending = self.estop.pending.take();
         if pending.is_some() || self.estop.halt.as_ref().map(HaltResult::word) != Some(halt.word()) {
-            context.warn(self.config.name.as_str(), format_args!("e-stop: {halt}"));
+            let what = if self.estop.is_latched { "e-stop" } else { "stop" };
+            context.warn(self.config.name.as_str(), format_args!("{what}: {halt}"));
+        }
+        if matches!(halt, HaltResult::Unconfirmed(_)) {
+            self.estop.rest_again_at = Some(Instant::now() + RETRY_TIMEOUT);
+        } else {
+            self.note_rest(context);
         }
         pending
             .into_iter()
@@ -277,12 +312,8 @@ impl Member {
             name: self.name().clone(),
             count: self.estop.count,
             holds: self.holds(),
-            halt: self
-                .estop
-                .pending
-                .is_none()
-                .then(|| self.estop.halt.clone().unwrap_or_else(before_this_run))
-                .filter(|_| self.holds()),
+            is_passing: !self.estop.is_latched,
+            halt: self.estop.result().filter(|_| self.holds()),
         });
     }
 
@@ -306,8 +337,4 @@ impl Member {
     fn lifeline(&self) -> Option<&Sender> {
         self.child.as_ref()?.lifeline.as_ref()
     }
-}
-
-fn before_this_run() -> HaltResult {
-    HaltResult::Unconfirmed("it was started under an earlier e-stop, and has not been asked since".to_owned())
 }

@@ -17,7 +17,10 @@ use tokio::sync::oneshot;
 use super::Context;
 use super::child::Child;
 use crate::estop::{Estop, Latch};
-use crate::lifecycle::{Action, Event, Exit, Lifecycle, Policy};
+use crate::lifecycle::{Action, Event, Exit, Lifecycle, Policy, backoff};
+
+/// Caps the backoff of the relay and of `nats-server` low, since no far robot is served without them.
+const LINK_MAX_DELAY: Duration = Duration::from_secs(1);
 
 /// How a start or a stop turned out.
 pub type Outcome = oneshot::Receiver<Result<(), String>>;
@@ -230,7 +233,7 @@ impl Member {
     }
 
     fn spawn(&mut self, opening: Opening, context: &mut Context) -> Option<Event> {
-        let program = match self.config.launch.locate() {
+        let program = match self.config.locate() {
             Ok(program) => program,
             Err(reason) => return Some(Event::SpawnFailed { reason, is_missing: true }),
         };
@@ -264,7 +267,7 @@ impl Member {
             self.unopened = Some(opening);
             return None;
         }
-        let message = ToProxy::Attach { name: self.name().clone(), group: child.group, opening };
+        let message = ToProxy::Attach { name: self.name().clone(), group: Some(child.group), opening };
         let lent = child.lend_pipes().map(|pipes| context.proxy.send_with(&message, pipes));
         lent.err()
             .map(|error| Event::Unusable(Fault::Broken(format!("could not be handed to the proxy: {error}"))))
@@ -359,6 +362,7 @@ impl Member {
 fn policy(config: &fleet_config::Member, declared: Declared) -> Policy {
     Policy {
         restart: config.launch.restart,
+        max_delay: if config.name.is_link_service() { LINK_MAX_DELAY } else { backoff::MAX_DELAY },
         start_timeout: config.robot.as_ref().map(|robot| robot.start_timeout),
         stop_timeout: config.launch.stop_timeout,
         has_stop_tool: config

@@ -1,0 +1,251 @@
+//! On a host: the hub's calls. The relay brings one stream for each robot, which speaks stateless MCP. Each of its
+//! lines is `ASKED EXPIRES MESSAGE`, with both times on this computer's clock.
+//!
+//! The lease and the expiry are judged here and not in the relay, which may be held up like any process.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fleet_config::Name;
+use fleet_credentials::keys::Role;
+use fleet_credentials::{Caller, FromHub};
+use fleet_ipc::relay::Lease;
+use fleet_mcp::endpoint::FLEET;
+use fleet_mcp::wire::{Json, Message, Object, Outcome, Request, Response, is_deeper_than};
+use fleet_mcp::{Asked, Failure, far, key};
+use fleet_os::time::Uptime;
+use futures_util::StreamExt;
+use serde::Deserialize;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio_util::sync::CancellationToken;
+
+use super::mcp::MAX_INLINE;
+use crate::bridge::{Bridge, Client, Via};
+use crate::call::{self, CallPath, Event, Events, Incoming, Restriction};
+
+/// How long after the end of a lease the supervisor has to stop a robot, before the proxy does.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+pub struct HubLink {
+    path: Rc<CallPath>,
+    session: Option<Rc<HubSession>>,
+}
+
+struct HubSession {
+    lease: Cell<Lease>,
+    ended: CancellationToken,
+}
+
+impl HubLink {
+    pub fn new(path: Rc<CallPath>) -> Self {
+        Self { path, session: None }
+    }
+
+    pub fn set_lease(&mut self, lease: Option<Lease>) {
+        let is_over = |known: &mut Rc<HubSession>| {
+            known.ended.is_cancelled() || lease.is_none_or(|lease| lease.session != known.lease.get().session)
+        };
+        self.session.take_if(is_over).inspect(|over| over.ended.cancel());
+        let Some(lease) = lease else { return };
+        let session = self.session.get_or_insert_with(|| {
+            let session = Rc::new(HubSession { lease: Cell::new(lease), ended: CancellationToken::new() });
+            spawn_local(watch_lease(Rc::clone(&session), Rc::clone(&self.path)));
+            session
+        });
+        session.lease.set(lease);
+    }
+
+    /// Dropping the socket of a stream that cannot be served has the hub open another.
+    pub fn serve(&self, robot: &Name, host: &Name, session: u64, socket: UnixStream) {
+        let session = self.session.clone().filter(|current| current.lease.get().session == session);
+        if let Some((bridge, session)) = self.path.robots.get(robot.as_str()).zip(session) {
+            let (out, lines) = mpsc::unbounded_channel();
+            let (ended, calls, host) = (session.ended.child_token(), Rc::default(), host.as_str().into());
+            let stream = Stream { path: Rc::clone(&self.path), bridge, session, host, ended, calls, out };
+            spawn_local(stream.run(socket, lines));
+        }
+    }
+}
+
+/// Ends the session when its lease runs out. The supervisor does the same, unless it is held up.
+async fn watch_lease(session: Rc<HubSession>, path: Rc<CallPath>) {
+    while Uptime::now() < session.lease.get().until {
+        let lapse = tokio::time::sleep_until(session.lease.get().until.to_instant().into());
+        if session.ended.run_until_cancelled(lapse).await.is_none() {
+            return;
+        }
+    }
+    session.ended.cancel();
+    path.robots.supervisor.wake();
+    tokio::time::sleep(HEAD_START).await;
+    path.robots.all().for_each(|bridge| bridge.stop_if_moved_by_hub(session.lease.get().session));
+}
+
+/// The open calls of a stream, by their ids. Removing one tells its robot at once that the caller has left.
+type Calls = Rc<RefCell<HashMap<Bytes, (Events, JoinHandle<()>)>>>;
+
+struct Stream {
+    path: Rc<CallPath>,
+    bridge: Rc<Bridge>,
+    session: Rc<HubSession>,
+    host: Rc<str>,
+    /// Revokes the stream's callers.
+    ended: CancellationToken,
+    calls: Calls,
+    out: mpsc::UnboundedSender<Bytes>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+    role: Role,
+}
+
+impl Stream {
+    async fn run(self, socket: UnixStream, mut lines: mpsc::UnboundedReceiver<Bytes>) {
+        let (reader, mut writer) = socket.into_split();
+        let read = async {
+            let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
+            while reader.read_until(b'\n', &mut line).await.is_ok() && line.pop() == Some(b'\n') {
+                self.on_line(std::mem::take(&mut line).into()).await;
+            }
+        };
+        let write = async {
+            while let Some(line) = lines.recv().await {
+                writer.write_all_buf(&mut bytes::Buf::chain(line, &b"\n"[..])).await?;
+            }
+            std::io::Result::Ok(())
+        };
+        tokio::select! {
+            biased;
+            () = self.ended.cancelled() => {}
+            () = read => {}
+            _ = write => {}
+            () = self.tell_approvals() => {}
+        }
+        self.ended.cancel();
+        self.calls.take().into_values().for_each(|(_, forwarder)| forwarder.abort());
+    }
+
+    /// Also returns if the robot leaves the fleet.
+    async fn tell_approvals(&self) {
+        for number in 1.. {
+            let changed = self.bridge.approvals_changed();
+            if self.path.robots.get(&self.bridge.name).is_none_or(|bridge| !Rc::ptr_eq(&bridge, &self.bridge))
+            {
+                return;
+            }
+            let approvals = far::Approvals { number, calls: self.bridge.waiting_calls() };
+            let _ = self.out.send(Request::new(None, far::APPROVALS, Object::of(&approvals)).encode().into());
+            changed.await;
+        }
+    }
+
+    async fn on_line(&self, line: Bytes) -> Option<()> {
+        let mut parts = line.splitn(3, |byte| *byte == b' ');
+        let mut time = || Some(Uptime(std::str::from_utf8(parts.next()?).ok()?.parse().ok()?));
+        let (asked, expires, json) = (time()?, time()?, line.slice_ref(parts.next()?));
+        let (limits, is_long) = (self.path.robots.limits(), json.len() > MAX_INLINE);
+        let parse = move || {
+            let is_too_large = json.len() > limits.max_request || is_deeper_than(&json, limits.max_depth);
+            Message::parse(&json).ok().map(|message| (message, is_too_large))
+        };
+        let parsed = if is_long { tokio::task::spawn_blocking(parse).await.ok()? } else { parse() };
+        let (Message::Request(request), is_too_large) = parsed? else { return None };
+
+        let now = Uptime::now();
+        let restriction = if is_too_large {
+            let why = "it is over limits.max_request or limits.max_depth of its host; send less";
+            Some(Restriction::StopsOnly(Some(Failure::denied(why))))
+        } else {
+            let late =
+                || Restriction::NoActions(Failure::not_sent("it was held up on its way to the robot's host"));
+            (now >= expires.min(self.session.lease.get().until)).then(late)
+        };
+        let named: Option<Named> = request.meta.get(key::CALLER).and_then(Json::read);
+        let via = if named.is_some() { Via::Direct } else { Via::Hub };
+        let Named { name, role } = named.unwrap_or(Named { name: FLEET.to_owned(), role: Role::Viewer });
+        let from_hub = FromHub { host: Rc::clone(&self.host), session: self.session.lease.get().session };
+        let client = Client {
+            caller: Caller::of_hub(&name, role, from_hub, self.ended.clone()),
+            session: None,
+            streams: true,
+        };
+        let asked = Asked::at(asked.min(now).to_instant());
+        self.deliver(Incoming { restriction, via, ..Incoming::new(request, client, asked) });
+        Some(())
+    }
+
+    fn deliver(&self, incoming: Incoming) {
+        let Incoming { request, client, restriction, .. } = &incoming;
+        match (request.id.clone(), request.method.as_str()) {
+            (None, "notifications/cancelled") => {
+                let call = request
+                    .params
+                    .get("requestId")
+                    .and_then(|id| self.calls.borrow_mut().remove(id.as_bytes()));
+                call.inspect(|(_, forwarder)| forwarder.abort());
+            }
+            (None, _) => drop(call::notify(&self.path, &self.bridge, incoming)),
+            (Some(id), far::DECIDE) => {
+                let is_approved = request.params.get("is_approved").is_some_and(Json::is_true);
+                let waiting = request.params.text("id").unwrap_or_default();
+                let outcome = match restriction {
+                    Some(Restriction::NoActions(late)) if is_approved => Outcome::failed(late, far::DECIDE),
+                    _ => match self.bridge.decide(&waiting, is_approved, &client.caller.name) {
+                        Some(_) => Outcome::empty(),
+                        None => Outcome::failed(&Failure::denied("the call has ended already"), far::DECIDE),
+                    },
+                };
+                let _ = self.out.send(Response::new(id, outcome).encode().into());
+            }
+            (Some(id), key::STATES) => {
+                let (bridge, out, states) =
+                    (Rc::clone(&self.bridge), self.out.clone(), request.meta.get(key::STATES).cloned());
+                spawn_local(async move {
+                    bridge.push_states(states?).await;
+                    out.send(Response::new(id, Outcome::empty()).encode().into()).ok()
+                });
+            }
+            (Some(id), method) => {
+                let refusal = match restriction {
+                    Some(Restriction::StopsOnly(Some(failure))) => Outcome::failed(failure, method),
+                    _ => Outcome::empty(),
+                };
+                let events = call::submit(&self.path, &self.bridge, incoming);
+                let forwarder = spawn_local(forward(
+                    Rc::clone(&self.calls),
+                    Response::new(id.clone(), refusal),
+                    self.out.clone(),
+                ));
+                self.calls.borrow_mut().insert(id.into_bytes(), (events, forwarder));
+            }
+        }
+    }
+}
+
+/// Sends a call's events to the hub. `refusal` has the call's id, and stands for [`Event::NotAStop`].
+async fn forward(calls: Calls, refusal: Response, out: mpsc::UnboundedSender<Bytes>) {
+    let id = refusal.id.as_bytes();
+    let mut events = futures_util::stream::poll_fn(|context| {
+        calls
+            .borrow_mut()
+            .get_mut(id)
+            .map_or(Poll::Ready(None), |(events, _)| events.poll_next_unpin(context))
+    });
+    while let Some(event) = events.next().await {
+        let _ = out.send(match event {
+            Event::Interim(message) => message,
+            Event::Response(response) => response.encode().into(),
+            Event::NotAStop => refusal.encode().into(),
+        });
+    }
+    calls.borrow_mut().remove(id);
+}

@@ -1,0 +1,181 @@
+//! What the supervisor of a hub does for its hosts.
+
+use std::time::Duration;
+
+use fleet_config::{Config, Name};
+use fleet_credentials::hosts::Roster;
+use fleet_ipc::command::Command;
+use fleet_ipc::hosts::{Order, Verb};
+use fleet_ipc::relay::{FromRelay, ToRelay};
+use nix::sys::signal::Signal;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use crate::control::commands::{Later, caught_up};
+use crate::control::estop::{Halts, Resumed};
+use crate::control::fleet::Fleet;
+use crate::hub::{Hub, Known, Local};
+
+/// How long a command waits for the relay, or for the hosts' log lines.
+const RELAY_ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Fleet {
+    /// Does nothing in a fleet that is no hub.
+    pub fn with_hub<T>(&mut self, act: impl FnOnce(&mut Hub, &Local<'_>) -> T) -> Option<T> {
+        self.with_local(|hub, local| hub.as_mut().map(|hub| act(hub, local)))
+    }
+
+    fn with_local<T>(&mut self, act: impl FnOnce(&mut Option<Hub>, &Local<'_>) -> T) -> T {
+        let Self { hub, members, context, latch, .. } = self;
+        let has_name =
+            |name: &str| members.iter().any(|member| member.name().as_str().eq_ignore_ascii_case(name));
+        act(hub, &Local { context, latch: &latch.own, has_name: &has_name })
+    }
+
+    pub(super) fn follow_roster(&mut self, stored: Option<(Roster, Known)>) {
+        let lease = self.config.hosts.as_ref().map(|hosts| hosts.lease);
+        self.with_local(|hub, local| match (hub.as_mut(), stored.zip(lease)) {
+            (Some(hub), Some(((roster, _), lease))) => {
+                hub.lease = lease;
+                hub.set_roster(roster, local);
+            }
+            (None, Some(((roster, known), lease))) => *hub = Some(Hub::new(roster, lease, &known, local)),
+            (_, None) => hub.take().into_iter().for_each(|hub| hub.close(local.context)),
+        });
+    }
+
+    /// Refuses settings that would give the hub a robot or service with a far robot's name.
+    pub fn check_far_names(&self, config: &Config) -> Result<(), String> {
+        let Some(hub) = self.hub.as_ref().filter(|_| config.hosts.is_some()) else { return Ok(()) };
+        match config
+            .members
+            .iter()
+            .find_map(|member| Some((&member.name, hub.owner_of(member.name.as_str())?)))
+        {
+            Some((name, host)) => Err(format!(
+                "the host {host} has a robot named {name}; choose another name\nnothing was changed"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the relay the roster. The server is told after it, so that a revoked host still hears of that.
+    pub fn configure_hub_relay(&mut self) -> impl Future<Output = ()> + use<> {
+        let (waiter, configured) = oneshot::channel();
+        if let Some(hub) = self.hub.as_ref().filter(|_| self.context.relay.running.is_some()) {
+            self.context.relay.send(&ToRelay::Configure(hub.setup(self.config.gateway.limits.max_reply)));
+            self.awaiting_relay.push_back(waiter);
+        }
+        let configured = timeout(RELAY_ANSWER_TIMEOUT, configured);
+        let told = self.after(configured, |fleet, _| fleet.signal(&Name::nats(), Signal::SIGHUP));
+        async { _ = told.await }
+    }
+
+    pub(super) fn on_message_for_hub(&mut self, message: FromRelay) {
+        match message {
+            FromRelay::Configured => drop(self.awaiting_relay.pop_front()),
+            FromRelay::Report { host, report, contact } => {
+                self.with_hub(|hub, local| hub.on_report(&host, report, contact, local));
+                self.release_far_claims_without_key(Some(&host));
+            }
+            FromRelay::Answer(id, answer) => {
+                // The proxy has then heard of all that the host reported before its answer.
+                let pong = caught_up(self.context.proxy.ping());
+                tokio::task::spawn_local(
+                    self.after(pong, move |fleet, ()| fleet.with_hub(|hub, _| hub.on_answer(id, answer))),
+                );
+            }
+            message => drop(self.with_hub(|hub, local| match message {
+                FromRelay::Lost { host, lease_end } => hub.on_lost(&host, lease_end.to_instant(), local),
+                FromRelay::Twin { host, is_heard } => hub.on_twin(&host, is_heard),
+                FromRelay::Closed { robot, stream } => hub.on_closed(&robot, stream, local),
+                FromRelay::Log { host, robot, lines }
+                    if hub.robot(robot.as_str()).is_some_and(|it| it.host() == Some(&host)) =>
+                {
+                    local.context.log.append(robot.as_str(), lines)
+                }
+                _ => {}
+            })),
+        }
+    }
+
+    /// Has the hosts, or one of them, end the claims of the hub's callers whose key is gone.
+    pub fn release_far_claims_without_key(&mut self, host: Option<&Name>) {
+        let Some(hub) = &self.hub else { return };
+        let orphaned = hub.robots_of(host).filter_map(|robot| {
+            let holder = robot.claim.at(std::time::Instant::now())?.holder;
+            let verb = Verb::Release { is_admin: false };
+            self.has_lost_key(&holder).then(|| Order { robot: robot.name.clone(), caller: holder, verb })
+        });
+        for order in Vec::from_iter(orphaned) {
+            self.with_hub(|hub, local| drop(hub.ask(order, local.context)));
+        }
+    }
+
+    /// Passes a command for a far robot on to its host. `None` if it is no such command.
+    pub fn forward(&mut self, command: &Command, caller: &str) -> Option<Later> {
+        let (robot, caller, verb) = match command {
+            Command::Start(robot) => (robot, caller, Verb::Start),
+            Command::Stop(robot) => (robot, caller, Verb::Stop),
+            Command::Restart(robot) => (robot, caller, Verb::Restart),
+            Command::Claim { robot, claim } => (robot, claim.holder.as_str(), Verb::Claim(claim.remaining)),
+            Command::Release { robot, caller, is_admin } => {
+                (robot, caller.as_str(), Verb::Release { is_admin: *is_admin })
+            }
+            _ => return None,
+        };
+        let hub = self.hub.as_mut()?;
+        let order = Order { robot: hub.robot(robot)?.name.clone(), caller: caller.to_owned(), verb };
+        Some(Box::pin(hub.ask(order, &self.context)))
+    }
+
+    pub fn flush_far_logs(&mut self) -> impl Future<Output = ()> + use<> {
+        let answers = self.with_hub(|hub, local| hub.flush_logs(local.context)).unwrap_or_default();
+        let all = async {
+            for answer in answers {
+                let _ = answer.await;
+            }
+        };
+        async { _ = timeout(RELAY_ANSWER_TIMEOUT, all).await }
+    }
+
+    pub fn estop_far(&mut self, only: Option<&Name>, caller: &str) -> Halts {
+        let Some(halts) = self.with_hub(|hub, local| hub.estop(only, caller, local)) else {
+            return Vec::new();
+        };
+        // A service that a signal has suspended would hold the e-stop up.
+        [Name::relay(), Name::nats()].iter().for_each(|service| self.signal(service, Signal::SIGCONT));
+        halts
+    }
+
+    /// Lifts the hub's e-stop on its hosts. Gives the robots that were held, and what is left to say or to do.
+    pub fn resume_far(&mut self, only: Option<&Name>, caller: &str) -> impl Future<Output = Resumed> + use<> {
+        let (waiting, lease) =
+            self.with_hub(|hub, local| (hub.resume(only, caller, local), hub.lease)).unwrap_or_default();
+        let is_meant = |name: &Name| only.is_none_or(|only| only == name);
+        let held = self
+            .hub
+            .iter()
+            .flat_map(Hub::robots)
+            .filter(|robot| robot.has_own_estop() && is_meant(&robot.name));
+        let held = held.filter_map(|robot| {
+            let (name, host) = (&robot.name, robot.host()?);
+            Some(format!(
+                "{name} is held by an e-stop that was set on its host {host}; run `fleet resume` there"
+            ))
+        });
+        let mut resumed = Resumed { held: held.collect(), ..Resumed::default() };
+        let deadline = tokio::time::Instant::now() + lease;
+        async move {
+            for (name, lifted) in waiting {
+                if !matches!(tokio::time::timeout_at(deadline, lifted).await, Ok(Ok(()))) {
+                    resumed.notes.push(format!(
+                        "the host of {name} has not confirmed it, and learns of it when it returns"
+                    ));
+                }
+                resumed.robots.push(name.to_string());
+            }
+            resumed
+        }
+    }
+}
