@@ -40,13 +40,15 @@ class Fleet:
         self.folder = folder
         self.environment = base_environment() | environment
         self.environment |= {"XDG_STATE_HOME": str(folder / "state"), MARK: uuid.uuid4().hex}
+        # A command that runs `fleet` on another test host.
+        self.wrapper: list[str] = []
 
     def configure(self, config: dict):
         (self.folder / "fleet.yaml").write_text(yaml.safe_dump(config))
 
     def attempt(self, *arguments: str) -> subprocess.CompletedProcess:
         return subprocess.run(
-            [EXECUTABLES / "fleet", *arguments],
+            [*self.wrapper, EXECUTABLES / "fleet", *arguments],
             cwd=self.folder,
             env=self.environment,
             stdin=subprocess.DEVNULL,
@@ -109,6 +111,13 @@ class Fleet:
         everything = psutil.process_iter(["environ"])
         return {process for process in everything if (process.info["environ"] or {}).get(MARK) == mark}
 
+    def kill(self):
+        # Again and again, since a supervisor may start a process between the search and its own end.
+        while processes := self.processes():
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
     def down(self):
         self.run("down")
         wait_until(lambda: not self.processes(), "no process is left")
@@ -125,9 +134,7 @@ def configured(folder: Path, config: dict, **environment: str):
     finally:
         fleet.run("down", check=False)
         print(fleet.run("logs", check=False))
-        for process in fleet.processes():
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        fleet.kill()
 
 
 @contextmanager

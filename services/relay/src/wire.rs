@@ -178,3 +178,23 @@ impl Message {
         Some((serde_json::from_slice(&bytes[..end]).ok()?, bytes.slice(end + 1..)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_other_end_opens_a_frame_and_only_whole() {
+        let (secret, other) = (Signer::random().unwrap(), Signer::random().unwrap());
+        let piece = Some(Piece { lane: 2, is_first: false, is_last: true, bytes: "photo".into() });
+        let packet = Packet { number: 3, received: 4, wants_resend: true, is_probe: false, piece };
+        let seal = Seal::new(&secret, Direction::ToHub);
+        let sealed = seal.close(&Frame::<()>::Data { channel: 1, sent: Uptime(2), packet: packet.clone() }).unwrap();
+        assert!(matches!(seal.open::<()>(&sealed), Some(Frame::Data { channel: 1, sent: Uptime(2), packet: it }) if it == packet));
+        assert!(!sealed.windows(5).any(|window| window == b"photo"));
+        assert!((0..sealed.len()).all(|end| seal.open::<()>(&sealed[..end]).is_none()));
+        for wrong in [Seal::new(&other, Direction::ToHub), Seal::new(&secret, Direction::ToHost)] {
+            assert!(wrong.open::<()>(&sealed).is_none());
+        }
+    }
+}

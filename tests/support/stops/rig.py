@@ -1,10 +1,9 @@
 """What one cell runs on: a device, a fleet that drives it, and the clients that the cell has opened."""
 
-import signal
 import socket
 import subprocess
 import uuid
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -51,7 +50,7 @@ class Rig(ExitStack):
         folder = self.folder / name
         folder.mkdir()
         fleet = Fleet(folder, {"HOME": str(self.folder)})
-        self.callback(kill_all, fleet)
+        self.callback(fleet.kill)
         return fleet
 
     def add_mqtt(self) -> None:
@@ -145,11 +144,3 @@ def publish(runtime: Runtime, robot: str, call: Call) -> str:
     request = {"call_id": id, "name": f"mcp:{robot}:{call.tool}", "arguments": call.arguments}
     runtime.publish("tool.call.request", request)
     return id
-
-
-def kill_all(fleet: Fleet) -> None:
-    # Again and again, since a supervisor may start a process between the search and its own end.
-    while processes := fleet.processes():
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.send_signal(signal.SIGKILL)
