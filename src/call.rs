@@ -1,10 +1,10 @@
 //! `call`: calls a tool through the proxy, like any other client.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fleet_client::local::{Robot, Status, Target};
 use fleet_config::did_you_mean;
-use fleet_mcp::key;
+use fleet_mcp::{Asked, key};
 use serde_json::{Map, Value, json};
 
 use crate::error::Error;
@@ -12,6 +12,8 @@ use crate::output::{print, print_json};
 
 /// The schema only helps to type the arguments. A busy robot's stop must not wait long for it.
 pub const SCHEMA_TIMEOUT: Duration = Duration::from_secs(1);
+/// A command takes about this long to start, so two that begin closer together have no order.
+const START_UP: Duration = Duration::from_millis(50);
 
 pub async fn call(
     target: &Target,
@@ -20,9 +22,14 @@ pub async fn call(
     words: &[String],
     json: bool,
 ) -> Result<(), Error> {
-    let robot = Robot::reach(target, Some(name)).await?.remove(0);
-    let list = async || tokio::time::timeout(SCHEMA_TIMEOUT, robot.tools()).await.ok().and_then(Result::ok);
-    let mut listed = if words.is_empty() { None } else { list().await };
+    let began = Instant::now();
+    let mut robot = Robot::reach(target, Some(name)).await?.remove(0);
+    let list = async |robot: &Robot| {
+        tokio::time::timeout(SCHEMA_TIMEOUT, robot.tools()).await.ok().and_then(Result::ok)
+    };
+    let mut listed = if words.is_empty() { None } else { list(&robot).await };
+    // An action that has waited here must not pass a stop that came meanwhile.
+    robot.asked = (began.elapsed() > START_UP).then(|| Asked { earliest: began, latest: Instant::now() });
     let is_named = |listed: &&Map<String, Value>| listed.get("name").is_some_and(|name| name == tool);
     let schema = listed.iter().flatten().find(is_named).and_then(|tool| tool.get("inputSchema"));
     let arguments = arguments(words, schema.unwrap_or(&Value::Null))?;
@@ -39,7 +46,7 @@ pub async fn call(
         .as_ref()
         .map_or_else(|error| error.status == Status::Failed, |result| result["isError"] == true);
     if has_failed && words.is_empty() {
-        listed = list().await;
+        listed = list(&robot).await;
     }
     let is_at_hub = |listed: &Map<String, Value>| {
         let (own, rest) = (

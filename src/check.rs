@@ -1,7 +1,8 @@
 //! `check`: reads the file and starts nothing.
 
 use fleet_client::local::Target;
-use fleet_config::{Config, Overrides, Variables};
+use fleet_config::{Config, Overrides, Server, Variables};
+use fleet_credentials::hosts::Membership;
 use fleet_credentials::keys;
 use serde_json::json;
 
@@ -22,6 +23,7 @@ pub fn check(target: &Target, json: bool) -> Result<(), Error> {
     let problems: Vec<_> = located
         .iter()
         .filter_map(|(member, found)| Some(format!("{}: {}", member.name, found.as_ref().err()?)))
+        .chain(problem_of_hosts(&config, target))
         .collect();
     let found = located
         .iter()
@@ -40,4 +42,15 @@ pub fn check(target: &Target, json: bool) -> Result<(), Error> {
         print(format_args!("{} is valid; `fleet up` will listen on {}", file.display(), config.listen))?;
     }
     if problems.is_empty() { Ok(()) } else { Err(Error::usage(problems.join("\n"))) }
+}
+
+fn problem_of_hosts(config: &Config, target: &Target) -> Option<String> {
+    let credentials = match &config.hosts.as_ref()?.server {
+        Server::External { credentials, .. } => credentials.as_deref(),
+        Server::Supervised(_) => None,
+    };
+    let unreadable = credentials.and_then(|path| fleet_relay::nats::read_credentials(path).err());
+    let as_host =
+        Membership::load(&target.state).and_then(|joined| config.clone().set_joined(joined.is_some()));
+    as_host.err().or(unreadable.map(|error| format!("hosts.credentials: {error}")))
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use fleet_client::local::Target;
 use fleet_config::{Name, Server, check_nats_url, did_you_mean, locate_nats_server};
-use fleet_credentials::hosts::{Host, Membership, Roster};
+use fleet_credentials::hosts::{Host, Membership, Roster, without_user};
 use fleet_credentials::keys::builtin::COMMAND_LINE;
 use fleet_ipc::command::HostStatus;
 use fleet_relay::server;
@@ -43,15 +43,11 @@ pub struct NewHost {
     #[arg(value_parser = crate::key::name)]
     name: Name,
     /// Where that computer reaches the NATS server [default: this one's addresses, or hosts.url]
-    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
     address: Vec<String>,
     /// With hosts.url: the host's own NATS .creds file or nkey seed
     #[arg(long, value_name = "FILE")]
     credentials: Option<PathBuf>,
-}
-
-fn address(text: &str) -> Result<String, String> {
-    check_nats_url(text.trim()).map(|()| text.trim().to_owned())
 }
 
 pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
@@ -73,6 +69,12 @@ async fn add(
             "this fleet is no hub; add the line `hosts: {listen: 0.0.0.0:4222}` to its file, and try again",
         )
     })?;
+    // Checked here, since the parser's error would repeat a password.
+    let address: Vec<_> = address.iter().map(|url| url.trim().to_owned()).collect();
+    address
+        .iter()
+        .try_for_each(|url| check_nats_url(url))
+        .map_err(|why| Error::usage(format!("--address: {why}")))?;
     if credentials.is_some() && matches!(server, Server::Supervised(_)) {
         return Err(Error::usage("--credentials is for a server of your own, in hosts.url; leave it out"));
     }
@@ -106,18 +108,23 @@ async fn add(
         ))
     })?;
 
-    let shown: Vec<_> = membership.servers.iter().map(|url| without_user(url)).collect();
     warn(&format!(
         "keep this token secret, and run `fleet join TOKEN` on that computer; it will dial {}",
-        shown.join(" or ")
+        membership.addresses()
     ));
     match &server {
         Server::Supervised(_) => locate_nats_server().err().iter().for_each(|why| warn(why)),
-        Server::External { credentials, .. } => {
-            let host = membership.credentials.is_none().then(|| server::host_user(&roster, &host));
-            let users = host.into_iter().chain(credentials.is_none().then(|| server::hub_user(&roster)));
-            for user in users {
-                warn(&format!("if your NATS server checks its users, it needs this one: {}", user?));
+        Server::External { urls, credentials } => {
+            let has_user = |urls: &[String]| urls.iter().any(|url| url.contains('@'));
+            let host = (membership.credentials.is_none() && !has_user(&membership.servers))
+                .then(|| (name.as_str(), server::host_user(&roster, &host)));
+            let hub =
+                (credentials.is_none() && !has_user(urls)).then(|| ("the hub", server::hub_user(&roster)));
+            for (owner, user) in host.into_iter().chain(hub) {
+                warn(&format!(
+                    "if your NATS server checks its users, it needs this one for {owner}: {}",
+                    user?
+                ));
             }
         }
     }
@@ -144,11 +151,6 @@ fn reachable_at(listen: SocketAddr, own: &[std::net::Ipv4Addr]) -> Vec<String> {
         true => own.iter().take(MAX_ADDRESSES).map(|ip| format!("{ip}:{}", listen.port())).collect(),
         false => vec![fleet_os::net::on_this_machine(listen).to_string()],
     }
-}
-
-pub fn without_user(url: &str) -> String {
-    let Some((start, rest)) = url.rsplit_once('@') else { return url.to_owned() };
-    start.split_once("://").map_or(rest.to_owned(), |(scheme, _)| format!("{scheme}://{rest}"))
 }
 
 async fn revoke(target: &Target, name: &str, json: bool) -> Result<(), Error> {
@@ -185,7 +187,8 @@ fn change(
 
 async fn list(target: &Target, json: bool) -> Result<(), Error> {
     let roster = Roster::load(&target.state).map_err(Error::failed)?;
-    let running = target.status().await.map(|status| status.hosts).unwrap_or_default();
+    let running = target.status().await.map(|status| status.hosts);
+    let (is_up, running) = (running.is_ok(), running.unwrap_or_default());
     let hosts = roster.iter().flat_map(|roster| &roster.hosts);
     let hosts: Vec<_> =
         hosts.map(|host| (host, running.iter().find(|status| status.name == host.name))).collect();
@@ -203,6 +206,7 @@ async fn list(target: &Target, json: bool) -> Result<(), Error> {
     }
     let row = |(host, status): (&Host, Option<&HostStatus>)| {
         let state = match status {
+            None if is_up => "this fleet is no hub".to_owned(),
             None => "the hub is down".to_owned(),
             Some(status) if status.connected => "connected".to_owned(),
             Some(status) => {

@@ -36,10 +36,15 @@ pub async fn join(target: Target, token: &str, json: bool) -> Result<(), Error> 
             Event::Trouble(why) => break Some(why),
             Event::Unauthorized if began.elapsed() < TIMEOUT => tokio::time::sleep(RETRY_PAUSE * 5).await,
             Event::Unauthorized => {
-                return Err(Error::failed(
-                    "the hub's NATS server does not take this token, and nothing was changed; it may have been \
-                     revoked, so make another with `fleet host add`",
-                ));
+                let next_step = match membership.certificate {
+                    Some(_) => "it may have been revoked, so make another with `fleet host add`",
+                    None => {
+                        "give the server the user that `fleet host add` printed, or use its --credentials"
+                    }
+                };
+                return Err(Error::failed(format!(
+                    "the hub's NATS server does not take this token, and nothing was changed; {next_step}"
+                )));
             }
         }
     };
@@ -56,11 +61,10 @@ pub async fn join(target: Target, token: &str, json: bool) -> Result<(), Error> 
         (true, Some(_)) => "",
     };
     if let Some(why) = trouble {
-        let servers: Vec<_> = membership.servers.iter().map(|url| super::hub::without_user(url)).collect();
         warn(&format!(
             "the hub cannot be reached at {} ({why}), and this fleet will keep trying; check that the hub is up, \
              or make a token with `fleet host add NAME --address HOST:PORT`",
-            servers.join(" or ")
+            membership.addresses()
         ));
     }
     show_message(&format!("this fleet has joined the hub as {}{next}", membership.name), json)

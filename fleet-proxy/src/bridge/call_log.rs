@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fleet_mcp::wire::Json;
+use fleet_state::logs::HUBS_CALL;
 use fleet_text::excerpt;
 use tracing::{error, info, warn};
 
@@ -80,10 +81,14 @@ impl CallLog {
             detail,
             took,
         });
+        let source = if caller.from_hub.is_some() { HUBS_CALL } else { "call" };
         let ending = match verdict {
             Verdict::Begun => return line,
             Verdict::Waiting => {
-                self.note(&format!("{tool} by {} {detail}", caller.name));
+                match caller.from_hub {
+                    Some(_) => info!(log = robot, source, "{tool} by {} {detail}", caller.name),
+                    None => self.note(&format!("{tool} by {} {detail}", caller.name)),
+                }
                 return line;
             }
             Verdict::Ok => "ok",
@@ -100,9 +105,9 @@ impl CallLog {
             tenths % 10
         );
         match verdict {
-            Verdict::Ok => info!(log = robot, source = "call", "{text}"),
-            Verdict::Refused => warn!(log = robot, source = "call", "{text}"),
-            _ => error!(log = robot, source = "call", "{text}"),
+            Verdict::Ok => info!(log = robot, source, "{text}"),
+            Verdict::Refused => warn!(log = robot, source, "{text}"),
+            _ => error!(log = robot, source, "{text}"),
         }
         line
     }

@@ -61,7 +61,7 @@ pub fn for_robot(request: &ClientRequest, envelope: &Envelope<'_>) -> Vec<u8> {
                 meta.text(key::PROTOCOL_VERSION, envelope.robot.as_str());
                 meta.member(key::CLIENT_CAPABILITIES, &session.capabilities)
                     .member(key::CLIENT_INFO, &session.client_info);
-                if let Some(level) = request.log_level() {
+                if let Some(level) = request.level_for_robot(envelope.sent.is_some()) {
                     meta.member(key::LOG_LEVEL, &Json::of(&level));
                 }
             }

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use fleet_config::Name;
 use fleet_credentials::Caller;
 use fleet_mcp::wire::{Json, Object};
 use fleet_mcp::{Revision, far, key};
@@ -17,6 +18,10 @@ const DECIDE_TIMEOUT: Duration = Duration::from_secs(10);
 impl Bridge {
     pub fn is_far(&self) -> bool {
         self.robot().far.is_some()
+    }
+
+    pub fn host(&self) -> Option<Name> {
+        self.robot().far.as_ref().map(|far| far.host.clone())
     }
 
     /// Approves or denies a call that waits on the host. `None` if no call waits there under this id.

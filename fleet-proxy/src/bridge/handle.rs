@@ -40,7 +40,11 @@ impl Bridge {
     }
 
     pub fn answer(&self, session: &Rc<Session>, response: Response) {
-        self.dispatcher().answer(session, response, Instant::now());
+        self.dispatcher().answer(|client| client.is_in(session), response, Instant::now());
+    }
+
+    pub fn answer_for_hub(&self, response: Response) {
+        self.dispatcher().answer(|client| client.caller.from_hub.is_some(), response, Instant::now());
     }
 
     pub fn hang_up(&self, ticket: Ticket) {
@@ -80,11 +84,16 @@ impl Bridge {
     }
 
     /// The calls that wait for approval at this computer.
-    pub fn waiting_calls(&self) -> Vec<Approval> {
-        self.dispatcher().waiting_calls(Instant::now())
+    /// The hub's calls that wait for approval here. Those of local callers are not the hub's to see or decide.
+    pub fn hubs_waiting_calls(&self) -> Vec<Approval> {
+        self.dispatcher()
+            .waiting_calls(Instant::now())
+            .into_iter()
+            .filter(|call| call.request.is_some())
+            .collect()
     }
 
-    /// Ends at the next change of [`Bridge::waiting_calls`], or when the robot leaves the fleet.
+    /// Ends at the next change of [`Bridge::hubs_waiting_calls`], or when the robot leaves the fleet.
     pub fn approvals_changed(&self) -> impl Future<Output = ()> + use<> {
         let mut changes = self.dispatcher().wakers.approvals.subscribe();
         async move { _ = changes.changed().await }

@@ -100,8 +100,23 @@ impl ClientRequest {
         self.message.meta.get(key::PROGRESS_TOKEN).filter(|token| token.is_string_or_number())
     }
 
+    /// The least level of the log messages that the client gets. A session starts at `info`.
+    pub fn wanted_level(&self) -> Option<Level> {
+        self.log_level().or(self.client.session.as_ref().map(|_| Level::Info))
+    }
+
+    /// The level that a stateless robot is given. A far one may be a session-protocol robot behind its host.
+    pub fn level_for_robot(&self, is_far: bool) -> Option<Level> {
+        if is_far { self.wanted_level() } else { self.log_level() }
+    }
+
+    /// On a host: the id that the hub gave this request.
+    pub fn id_at_hub(&self) -> Option<u64> {
+        self.client.caller.from_hub.as_ref().and_then(|_| self.message.id.as_ref()?.read())
+    }
+
     /// The log level that the client has asked for.
-    pub fn log_level(&self) -> Option<Level> {
+    fn log_level(&self) -> Option<Level> {
         match &self.client.session {
             Some(session) => session.choices.borrow().level,
             None => self.message.meta.get(key::LOG_LEVEL)?.read(),

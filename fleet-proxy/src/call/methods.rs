@@ -167,7 +167,8 @@ fn answer_for_robot(bridge: &Bridge, incoming: &Incoming, profile: &Profile) -> 
     } else if let Some(list) = List::asked_by(method)
         && let Some(items) = profile.list(list)
         && request.params.get("cursor").is_none_or(Json::is_null)
-        && !bridge.is_open()
+        // `fleet call` lists the tools first, and its stop must not wait for a slow link.
+        && (!bridge.is_open() || (bridge.is_far() && list == List::Tools))
     {
         return Some(Outcome::Result(Object::default().with(list.key(), items.clone())));
     }

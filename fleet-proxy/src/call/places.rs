@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Instant;
 
+use fleet_credentials::Caller;
 use fleet_mcp::Failure;
 use fleet_mcp::wire::{Json, Object, Outcome};
 use futures_util::StreamExt;
@@ -14,7 +15,6 @@ use super::{CallPath, Event, Events, Incoming, not_a_stop, reply, send};
 use crate::bridge::mailbox::Mail;
 use crate::bridge::{Bridge, Via};
 use crate::policy::{Class, Gate};
-use crate::wire::Profile;
 
 pub const GO_TO: &str = "fleet_go_to";
 
@@ -86,7 +86,10 @@ async fn navigate(path: &Rc<CallPath>, fleet: &Bridge, incoming: Incoming) -> Re
             "{name} cannot go to a place, as it declares no way to navigate; move it with its own tools"
         ))
     })?;
-    let found = ask_the_map(path, &incoming, json!({"place": place, "robot": robot.name})).await?;
+    let maps = maps(path, &incoming.client.caller).await;
+    // A host's map steers only that host's robots.
+    let maps = maps.iter().filter(|map| !map.server.is_far() || map.server.host() == robot.host());
+    let found = ask(path, maps, &incoming, json!({"place": place, "robot": robot.name})).await?;
     let (pose, state) =
         (&found["pose"], robot.fresh_sample().await.map(|sample| sample.state.tree()).unwrap_or_default());
     if pose["frame"] != frame {
@@ -114,21 +117,37 @@ async fn navigate(path: &Rc<CallPath>, fleet: &Bridge, incoming: Incoming) -> Re
     Ok(send(path, &robot, Some(tool.name.clone()), step))
 }
 
-/// Calls the `places_tool` of each map that the caller reaches, until one answers.
-pub async fn ask_the_map(
+/// A server that declares a `places_tool`.
+pub struct Map {
+    pub server: Rc<Bridge>,
+    tool: String,
+}
+
+/// The maps that the caller reaches, with this computer's first.
+pub async fn maps(path: &CallPath, caller: &Caller) -> Vec<Map> {
+    let as_map = |server: &Rc<Bridge>| {
+        let tool = server.profile()?.declaration().0["places_tool"].as_str()?.to_owned();
+        Some(Map { server: Rc::clone(server), tool })
+    };
+    let mut servers: Vec<_> = path.robots.reached_by(caller).collect();
+    servers.sort_by_key(|server| server.is_far());
+    if servers.iter().all(|server| server.is_far() || as_map(server).is_none()) {
+        join_all(servers.iter().map(|server| server.profile_soon())).await;
+    }
+    servers.iter().filter_map(as_map).collect()
+}
+
+/// Calls the `places_tool` of each map, until one answers.
+pub async fn ask(
     path: &Rc<CallPath>,
+    maps: impl IntoIterator<Item = &Map>,
     incoming: &Incoming,
     arguments: Value,
 ) -> Result<Value, Failure> {
-    let places_tool =
-        |profile: Rc<Profile>| profile.declaration().0["places_tool"].as_str().map(str::to_owned);
-    let servers: Vec<_> = path.robots.reached_by(&incoming.client.caller).collect();
-    if servers.iter().all(|server| server.profile().and_then(places_tool).is_none()) {
-        join_all(servers.iter().map(|server| server.profile_soon())).await;
-    }
     let mut refusals = Vec::new();
-    for (map, tool) in servers.iter().filter_map(|server| Some((server, places_tool(server.profile()?)?))) {
-        let mut events = send(path, map, Some(tool.clone()), as_call_of(&tool, &arguments, incoming.clone()));
+    for Map { server, tool } in maps {
+        let mut events =
+            send(path, server, Some(tool.clone()), as_call_of(tool, &arguments, incoming.clone()));
         while let Some(event) = events.next().await {
             let Event::Response(response) = event else { continue };
             let result = response.outcome.to_json().tree();

@@ -15,15 +15,14 @@ use crate::bridge::{Bridge, ClientRequest};
 const PUSH_INTERVAL: Duration = Duration::from_millis(500);
 
 pub fn send(path: &CallPath, server: &Rc<Bridge>, mut request: ClientRequest) -> Events {
-    // A hub's caller reaches the robots of the hub, which gives their states.
-    if request.client.caller.from_hub.is_some() {
-        request.states = request.message.meta.take(key::STATES);
+    let robots = robots_for(path, server, &mut request);
+    // A far server gets its states on its host, so that no other computer's robots are shown to that.
+    if server.is_far() {
+        request.states = Some(Json::of(&Vec::from_iter(robots.iter().map(|robot| &robot.name))));
         let request = Rc::new(request);
         let (ticket, mailbox) = server.submit(Rc::clone(&request));
         return reply::of_call(server, request, ticket, mailbox);
     }
-    let robots: Vec<_> =
-        path.robots.reached_by(&request.client.caller).filter(|robot| robot.moves()).collect();
     let (server, waiting) = (Rc::clone(server), reply::Waiting::new(server, Rc::new(request.clone())));
     let events = async move {
         join_all(robots.iter().map(|robot| robot.fresh_sample())).await;
@@ -34,6 +33,21 @@ pub fn send(path: &CallPath, server: &Rc<Bridge>, mut request: ClientRequest) ->
         reply::of_call(&server, request, ticket, mailbox).take_until(keep_pushing(server, robots))
     };
     events.flatten_stream().boxed_local()
+}
+
+/// A hub names the robots that its caller reaches.
+fn robots_for(path: &CallPath, server: &Bridge, request: &mut ClientRequest) -> Vec<Rc<Bridge>> {
+    let (caller, host) = (&request.client.caller, server.host());
+    let named: Option<Vec<String>> = caller
+        .from_hub
+        .as_ref()
+        .map(|_| request.message.meta.take(key::STATES).and_then(|it| it.read()).unwrap_or_default());
+    let is_shown = |robot: &Rc<Bridge>| {
+        robot.moves()
+            && (host.is_none() || robot.host() == host)
+            && named.as_ref().is_none_or(|it| it.contains(&robot.name))
+    };
+    path.robots.reached_by(caller).filter(is_shown).collect()
 }
 
 async fn keep_pushing(server: Rc<Bridge>, robots: Vec<Rc<Bridge>>) {

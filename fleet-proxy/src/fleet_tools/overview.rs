@@ -1,12 +1,14 @@
 //! `fleet_get_overview`: each robot in a few words.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
+use fleet_config::Name;
 use fleet_ipc::command::State;
 use futures_util::future::join_all;
 use serde_json::{Map, Value, json};
-use tokio::time::timeout;
+use tokio::time::timeout_at;
 
 use crate::bridge::{Bridge, ClientRequest};
 use crate::call::{CallPath, Incoming, places};
@@ -20,18 +22,34 @@ pub async fn overview(path: &Rc<CallPath>, request: &ClientRequest) -> Value {
     let robots: Vec<_> =
         path.robots.reached_by(&request.client.caller).filter(|robot| robot.moves()).collect();
     let incoming = Incoming::new(request.message.clone(), request.client.clone(), request.asked);
-    // A call of the map has the states read, so they need reading here only if there is none.
-    let located =
-        timeout(MAP_TIMEOUT, places::ask_the_map(path, &incoming, json!({}))).await.ok().and_then(Result::ok);
-    if located.is_none() {
+    let deadline = tokio::time::Instant::now() + MAP_TIMEOUT;
+    let maps = timeout_at(deadline, places::maps(path, &request.client.caller)).await.unwrap_or_default();
+    let hosts: BTreeSet<_> = maps.iter().map(|map| map.server.host()).collect();
+    let ask = async |host: Option<Name>| {
+        let answer =
+            places::ask(path, maps.iter().filter(|map| map.server.host() == host), &incoming, json!({}));
+        let answer = timeout_at(deadline, answer).await.ok()?.ok()?;
+        Some((host, answer))
+    };
+    let answers: BTreeMap<_, _> = join_all(hosts.into_iter().map(ask)).await.into_iter().flatten().collect();
+    // A call of this computer's map has had the states read.
+    if !answers.contains_key(&None) {
         join_all(robots.iter().map(|robot| robot.fresh_sample())).await;
     }
-    let located = located.unwrap_or_default();
-    json!({"robots": Value::from_iter(robots.iter().map(|robot| row(robot, &located["robots"][&robot.name])))})
+    // A host's map places only that host's robots.
+    let place_of = |robot: &Bridge| {
+        [None, robot.host()].iter().find_map(|host| place_in(&answers.get(host)?["robots"][&robot.name]))
+    };
+    json!({"robots": Value::from_iter(robots.iter().map(|robot| row(robot, place_of(robot))))})
+}
+
+fn place_in(located: &Value) -> Option<(String, Value)> {
+    let keys = ["place", "estimated_place", "last_place", "recorded_place"];
+    keys.into_iter().find(|key| located[key].is_string()).map(|key| (key.to_owned(), located[key].clone()))
 }
 
 /// What is not known is left out.
-fn row(robot: &Bridge, located: &Value) -> Map<String, Value> {
+fn row(robot: &Bridge, place: Option<(String, Value)>) -> Map<String, Value> {
     let (status, sample) = (robot.status(), robot.sample());
     let state = sample.as_ref().map(|sample| sample.state.tree()).unwrap_or_default();
     let age = |time: SystemTime| time.elapsed().unwrap_or_default();
@@ -54,10 +72,7 @@ fn row(robot: &Bridge, located: &Value) -> Map<String, Value> {
         "age_s": age.map(|age| (age.as_secs_f64() * 10.0).round() / 10.0),
         "estop": status.is_latched,
     }));
-    let place = ["place", "estimated_place", "last_place", "recorded_place"]
-        .into_iter()
-        .find(|key| located[key].is_string());
-    row.extend(place.map(|key| (key.to_owned(), located[key].clone())));
+    row.extend(place);
     row.retain(|_, value| !value.is_null());
     row.insert(
         "claim".to_owned(),

@@ -1,5 +1,6 @@
 //! On a host: the hub's calls. The relay brings one stream for each robot, which speaks stateless MCP. Each of its
-//! lines is `ASKED EXPIRES MESSAGE`, with both times on this computer's clock.
+//! lines is `ASKED EXPIRES MESSAGE`, with both times on this computer's clock. Each line back begins with its
+//! [`far::kind`].
 //!
 //! The lease and the expiry are judged here and not in the relay, which may be held up like any process.
 
@@ -9,12 +10,13 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use fleet_config::Name;
 use fleet_credentials::keys::Role;
 use fleet_credentials::{Caller, FromHub};
 use fleet_ipc::relay::Lease;
 use fleet_mcp::endpoint::FLEET;
+use fleet_mcp::far::kind::{NORMAL, SPARE, URGENT};
 use fleet_mcp::wire::{Json, Message, Object, Outcome, Request, Response, is_deeper_than};
 use fleet_mcp::{Asked, Failure, far, key};
 use fleet_os::time::Uptime;
@@ -99,8 +101,11 @@ struct Stream {
     /// Revokes the stream's callers.
     ended: CancellationToken,
     calls: Calls,
-    out: mpsc::UnboundedSender<Bytes>,
+    out: Out,
 }
+
+/// The lines for the relay, each with its kind.
+type Out = mpsc::UnboundedSender<(u8, Bytes)>;
 
 #[derive(Deserialize)]
 struct Named {
@@ -109,7 +114,7 @@ struct Named {
 }
 
 impl Stream {
-    async fn run(self, socket: UnixStream, mut lines: mpsc::UnboundedReceiver<Bytes>) {
+    async fn run(self, socket: UnixStream, mut lines: mpsc::UnboundedReceiver<(u8, Bytes)>) {
         let (reader, mut writer) = socket.into_split();
         let read = async {
             let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
@@ -118,8 +123,8 @@ impl Stream {
             }
         };
         let write = async {
-            while let Some(line) = lines.recv().await {
-                writer.write_all_buf(&mut bytes::Buf::chain(line, &b"\n"[..])).await?;
+            while let Some((kind, line)) = lines.recv().await {
+                writer.write_all_buf(&mut [kind].as_slice().chain(line).chain(&b"\n"[..])).await?;
             }
             std::io::Result::Ok(())
         };
@@ -142,8 +147,10 @@ impl Stream {
             {
                 return;
             }
-            let approvals = far::Approvals { number, calls: self.bridge.waiting_calls() };
-            let _ = self.out.send(Request::new(None, far::APPROVALS, Object::of(&approvals)).encode().into());
+            let approvals = far::Approvals { number, calls: self.bridge.hubs_waiting_calls() };
+            let _ = self
+                .out
+                .send((NORMAL, Request::new(None, far::APPROVALS, Object::of(&approvals)).encode().into()));
             changed.await;
         }
     }
@@ -158,7 +165,12 @@ impl Stream {
             Message::parse(&json).ok().map(|message| (message, is_too_large))
         };
         let parsed = if is_long { tokio::task::spawn_blocking(parse).await.ok()? } else { parse() };
-        let (Message::Request(request), is_too_large) = parsed? else { return None };
+        let (request, is_too_large) = match parsed? {
+            (Message::Request(request), is_too_large) => (request, is_too_large),
+            (Message::Response(answer), is_too_large) => {
+                return (!is_too_large).then(|| self.bridge.answer_for_hub(answer));
+            }
+        };
 
         let now = Uptime::now();
         let restriction = if is_too_large {
@@ -197,32 +209,30 @@ impl Stream {
             (Some(id), far::DECIDE) => {
                 let is_approved = request.params.get("is_approved").is_some_and(Json::is_true);
                 let waiting = request.params.text("id").unwrap_or_default();
+                let is_hubs = self.bridge.hubs_waiting_calls().iter().any(|call| call.id == waiting);
                 let outcome = match restriction {
                     Some(Restriction::NoActions(late)) if is_approved => Outcome::failed(late, far::DECIDE),
-                    _ => match self.bridge.decide(&waiting, is_approved, &client.caller.name) {
-                        Some(_) => Outcome::empty(),
-                        None => Outcome::failed(&Failure::denied("the call has ended already"), far::DECIDE),
-                    },
+                    _ if is_hubs
+                        && self.bridge.decide(&waiting, is_approved, &client.caller.name).is_some() =>
+                    {
+                        Outcome::empty()
+                    }
+                    _ => Outcome::failed(&Failure::denied("the call has ended already"), far::DECIDE),
                 };
-                let _ = self.out.send(Response::new(id, outcome).encode().into());
-            }
-            (Some(id), key::STATES) => {
-                let (bridge, out, states) =
-                    (Rc::clone(&self.bridge), self.out.clone(), request.meta.get(key::STATES).cloned());
-                spawn_local(async move {
-                    bridge.push_states(states?).await;
-                    out.send(Response::new(id, Outcome::empty()).encode().into()).ok()
-                });
+                let _ = self.out.send((NORMAL, Response::new(id, outcome).encode().into()));
             }
             (Some(id), method) => {
                 let refusal = match restriction {
                     Some(Restriction::StopsOnly(Some(failure))) => Outcome::failed(failure, method),
                     _ => Outcome::empty(),
                 };
+                let kind =
+                    if request.meta.get(key::STOP).is_some_and(Json::is_true) { URGENT } else { NORMAL };
                 let events = call::submit(&self.path, &self.bridge, incoming);
                 let forwarder = spawn_local(forward(
                     Rc::clone(&self.calls),
                     Response::new(id.clone(), refusal),
+                    kind,
                     self.out.clone(),
                 ));
                 self.calls.borrow_mut().insert(id.into_bytes(), (events, forwarder));
@@ -232,7 +242,7 @@ impl Stream {
 }
 
 /// Sends a call's events to the hub. `refusal` has the call's id, and stands for [`Event::NotAStop`].
-async fn forward(calls: Calls, refusal: Response, out: mpsc::UnboundedSender<Bytes>) {
+async fn forward(calls: Calls, refusal: Response, kind: u8, out: Out) {
     let id = refusal.id.as_bytes();
     let mut events = futures_util::stream::poll_fn(|context| {
         calls
@@ -242,10 +252,15 @@ async fn forward(calls: Calls, refusal: Response, out: mpsc::UnboundedSender<Byt
     });
     while let Some(event) = events.next().await {
         let _ = out.send(match event {
-            Event::Interim(message) => message,
-            Event::Response(response) => response.encode().into(),
-            Event::NotAStop => refusal.encode().into(),
+            Event::Interim(message) => (if is_spare(&message) { SPARE } else { NORMAL }, message),
+            Event::Response(response) => (kind, response.encode().into()),
+            Event::NotAStop => (kind, refusal.encode().into()),
         });
     }
     calls.borrow_mut().remove(id);
+}
+
+fn is_spare(message: &Bytes) -> bool {
+    let is_spare = |method: &str| matches!(method, "notifications/progress" | "notifications/message");
+    matches!(Message::parse(message), Ok(Message::Request(notification)) if is_spare(&notification.method))
 }

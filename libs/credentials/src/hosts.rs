@@ -80,7 +80,18 @@ pub struct Membership {
     pub credentials: Option<String>,
 }
 
+/// A server's URL without its user and password.
+pub fn without_user(url: &str) -> String {
+    let Some((start, rest)) = url.rsplit_once('@') else { return url.to_owned() };
+    start.split_once("://").map_or(rest.to_owned(), |(scheme, _)| format!("{scheme}://{rest}"))
+}
+
 impl Membership {
+    /// Where the host dials, in a form that may be shown.
+    pub fn addresses(&self) -> String {
+        Vec::from_iter(self.servers.iter().map(|url| without_user(url))).join(" or ")
+    }
+
     pub fn new(roster: &Roster, host: &Host, servers: Vec<String>) -> Self {
         let (hub, name, secret) = (roster.hub.clone(), host.name.clone(), host.secret.clone());
         Self { version: VERSION, hub, name, secret, servers, certificate: None, credentials: None }

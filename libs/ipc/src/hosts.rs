@@ -133,6 +133,9 @@ pub struct Details {
     pub is_returning: bool,
     pub may_be_moving: bool,
     pub has_been_ready: bool,
+    pub has_stop: bool,
+    /// The stop that followed the loss of the hub is not confirmed.
+    pub is_left_moving: bool,
     pub restarts: u64,
     pub started: Option<Uptime>,
     pub last_exit: Option<String>,

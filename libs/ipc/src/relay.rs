@@ -55,6 +55,8 @@ pub enum ToRelay {
     Stops(Name, Stops),
     /// Has a host send its report again.
     Refresh(Name),
+    /// Why some of a host's robots are not taken, to be shown there too.
+    Refusals(Name, Vec<String>),
     /// Comes with the far ends of the pipes that the proxy takes for a robot's stdin and stdout.
     Open {
         host: Name,
@@ -121,6 +123,9 @@ pub enum FromRelay {
     Lease(Option<Lease>),
     /// Why the hub gives no lease, if it has said.
     Denied(Option<Denial>),
+    /// The hub has said that it is going down.
+    HubLeft,
+    Refusals(Vec<String>),
     /// Comes with a socket, on which the proxy is to take the hub's calls to this robot.
     Open {
         robot: Name,

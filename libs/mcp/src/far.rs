@@ -8,6 +8,19 @@ pub const SENT: &str = "fleet/sent";
 pub const DECIDE: &str = "fleet/decide";
 /// The host's notification of its [`Approvals`].
 pub const APPROVALS: &str = "fleet/approvals";
+/// The host's notification that a call of the hub is [`Approved`].
+pub const APPROVED: &str = "fleet/approved";
+/// A key of `_meta` on a robot's question: the id of the hub's request that it is asked in.
+pub const ASKED_IN: &str = "fleet/askedIn";
+
+/// The first byte of each line from a host's proxy to its relay. It says how the rest may be treated.
+pub mod kind {
+    /// The reply to a stop.
+    pub const URGENT: u8 = b'!';
+    pub const NORMAL: u8 = b' ';
+    /// Progress or a log message, which is dropped when the link is behind.
+    pub const SPARE: u8 = b'?';
+}
 
 /// Times are microseconds since the hub's computer started.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -19,12 +32,18 @@ pub struct Sent {
     pub is_action: bool,
 }
 
-/// All the calls that wait for approval at one robot.
+/// All the hub's calls that wait for approval at one robot.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Approvals {
     /// Rises with each list, since a short one can overtake a long one.
     pub number: u64,
     pub calls: Vec<Approval>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Approved {
+    pub request: u64,
+    pub approver: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -20,3 +20,14 @@ pub fn own_addresses() -> Vec<Ipv4Addr> {
     let addresses = connected.filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip()));
     addresses.filter(|address| !address.is_loopback()).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wildcard_address_is_reached_through_loopback() {
+        assert_eq!(on_this_machine("0.0.0.0:8000".parse().unwrap()).to_string(), "127.0.0.1:8000");
+        assert_eq!(on_this_machine("[::]:8000".parse().unwrap()).to_string(), "[::1]:8000");
+    }
+}

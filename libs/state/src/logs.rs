@@ -26,6 +26,9 @@ pub fn split_time(line: &str) -> (&str, &str) {
     line.split_at_checked(TIME_WIDTH).unwrap_or(("", line))
 }
 
+/// On a host, the source of the lines about the hub's calls. The hub has its own lines for those.
+pub const HUBS_CALL: &str = "hub/call";
+
 /// The current file has age 0.
 pub fn path(folder: &Path, name: &str, age: usize) -> PathBuf {
     folder.join(if age == 0 { format!("{name}.log") } else { format!("{name}.log.{age}") })

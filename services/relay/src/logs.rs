@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use fleet_config::Name;
-use fleet_credentials::keys::builtin::AT_HUB;
 use fleet_state::logs::{self, Reader};
 use fleet_text::excerpt;
 
@@ -57,15 +56,16 @@ impl Tail {
     }
 }
 
-/// The hub logs its own calls.
 fn is_of_hubs_call(line: &str) -> bool {
-    logs::split_time(line).1.starts_with(" call: ") && line.contains(&format!("{AT_HUB}, "))
+    logs::split_time(line).1.trim_start().starts_with(logs::HUBS_CALL)
 }
 
-/// Makes a host's lines safe for the hub's log, and puts their times on the hub's clock.
-pub fn for_hub(lines: &[String], clock_ahead_ms: i64) -> String {
+/// Makes a host's lines safe for the hub's log, and puts their times on the hub's clock. A call of the host's own
+/// callers is marked with its name.
+pub fn for_hub(lines: &[String], host: &Name, clock_ahead_ms: i64) -> String {
     let (mut text, now, ahead) =
         (String::new(), SystemTime::now(), Duration::from_millis(clock_ahead_ms.unsigned_abs()));
+    let hosts_call = format!("{host}/call");
     for line in lines {
         let (time, rest) = logs::split_time(line);
         let time = humantime::parse_rfc3339(time).ok();
@@ -78,7 +78,7 @@ pub fn for_hub(lines: &[String], clock_ahead_ms: i64) -> String {
         logs::push_line(
             &mut text,
             time.unwrap_or(now).min(now),
-            source,
+            if source == "call" { &hosts_call } else { source },
             excerpt(said.as_bytes(), LINE_WIDTH),
         );
     }
@@ -92,7 +92,7 @@ mod tests {
     #[test]
     fn a_hosts_line_gets_the_hubs_time_and_stays_one_line_of_text() {
         let line = "2020-01-02T00:00:00.000Z stderr: a\n2020-01-01T00:00:00.000Z fleet: \u{1b}[2J".to_owned();
-        let text = for_hub(&[line], 86_400_000);
+        let text = for_hub(&[line], &Name::relay(), 86_400_000);
         assert!(text.starts_with("2020-01-01T00:00:00.000Z stderr: a"), "{text}");
         assert_eq!((text.lines().count(), text.contains('\u{1b}')), (1, false));
     }

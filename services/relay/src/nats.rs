@@ -30,6 +30,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(750);
 const SUBSCRIPTION_CAPACITY: usize = 256;
 /// Room for a heartbeat to every host, several times over.
 const COMMAND_CAPACITY: usize = 8192;
+const MIN_PAYLOAD: usize = 64 << 10;
 
 /// Where a relay connects, and as whom.
 pub struct Endpoint {
@@ -186,11 +187,24 @@ impl Connection {
             .subscription_capacity(SUBSCRIPTION_CAPACITY)
             .client_capacity(COMMAND_CAPACITY)
             .event_callback(move |event| {
-                std::future::ready(drop(Event::of(event).map(|it| sender.send(it))))
+                Event::of(event).into_iter().for_each(|it| drop(sender.send(it)));
+                std::future::ready(())
             });
         let client = options.connect(servers).await.map_err(io::Error::other)?;
         let watchdog = Task::spawn(reconnect_when_silent(client.clone(), endpoint.echo.clone()));
         Ok((Self { client, _certificate: certificate, _watchdog: watchdog }, events))
+    }
+
+    /// The most bytes that the server takes as one message.
+    pub fn max_payload(&self) -> usize {
+        self.client.max_payload()
+    }
+
+    pub fn check_max_payload(&self) -> Result<(), String> {
+        match self.max_payload() {
+            MIN_PAYLOAD.. => Ok(()),
+            size => Err(format!("its max_payload is {size} bytes, and fleet needs {MIN_PAYLOAD} or more")),
+        }
     }
 
     /// Never waits. The protocol makes up for a message that is dropped here.

@@ -61,10 +61,15 @@ impl Supervisor {
         self.sender.backlog() > MAX_BACKLOG
     }
 
-    /// Says that the relay is alive. Returns for how long the supervisor has not said the same.
-    pub fn ping(&mut self) -> Duration {
+    /// Says that the relay is alive.
+    pub fn ping(&mut self) {
         self.tell(&FromRelay::Alive);
-        self.unanswered.get_or_insert_with(Instant::now).elapsed()
+        self.unanswered.get_or_insert_with(Instant::now);
+    }
+
+    /// For how long the supervisor has left a ping unanswered.
+    pub fn silence(&self) -> Duration {
+        self.unanswered.map(|since| since.elapsed()).unwrap_or_default()
     }
 
     /// Resumes a supervisor that Ctrl-Z or SIGSTOP has suspended.

@@ -161,6 +161,8 @@ pub enum Message {
     /// The body is a JSON object, with the new lines of each robot's log.
     Logs,
     LogsTaken,
+    /// Why some of the host's robots are not taken.
+    Refusals(Vec<String>),
 }
 
 impl Message {
@@ -189,8 +191,11 @@ mod tests {
         let piece = Some(Piece { lane: 2, is_first: false, is_last: true, bytes: "photo".into() });
         let packet = Packet { number: 3, received: 4, wants_resend: true, is_probe: false, piece };
         let seal = Seal::new(&secret, Direction::ToHub);
-        let sealed = seal.close(&Frame::<()>::Data { channel: 1, sent: Uptime(2), packet: packet.clone() }).unwrap();
-        assert!(matches!(seal.open::<()>(&sealed), Some(Frame::Data { channel: 1, sent: Uptime(2), packet: it }) if it == packet));
+        let sealed =
+            seal.close(&Frame::<()>::Data { channel: 1, sent: Uptime(2), packet: packet.clone() }).unwrap();
+        assert!(
+            matches!(seal.open::<()>(&sealed), Some(Frame::Data { channel: 1, sent: Uptime(2), packet: it }) if it == packet)
+        );
         assert!(!sealed.windows(5).any(|window| window == b"photo"));
         assert!((0..sealed.len()).all(|end| seal.open::<()>(&sealed[..end]).is_none()));
         for wrong in [Seal::new(&other, Direction::ToHub), Seal::new(&secret, Direction::ToHost)] {

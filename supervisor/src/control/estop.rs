@@ -19,7 +19,13 @@ impl Fleet {
         let mut halts = self.halt_members(only.as_ref());
         halts.extend(self.estop_far(only.as_ref(), caller));
         let stored = self.store_latch();
-        Ok(Box::pin(async move { Ok(Reply::Halted { robots: gather(halts).await, warning: stored.await }) }))
+        let unlisted = self.hub.as_ref().filter(|_| only.is_none()).and_then(Hub::warning_of_unlisted);
+        Ok(Box::pin(async move {
+            let robots = gather(halts).await;
+            let warning =
+                stored.await.into_iter().chain(unlisted).reduce(|first, second| format!("{first}; {second}"));
+            Ok(Reply::Halted { robots, warning })
+        }))
     }
 
     /// Stops one of this computer's robots, or all. Those that the latch holds stay stopped.

@@ -377,6 +377,9 @@ impl Fleet {
             }
             Phase::StoppingNats if is_over => {
                 self.phase = Phase::StoppingProxy;
+                // The stops that the proxy keeps for hosts are stored, and the hub then takes no more news.
+                self.store_hub();
+                self.hub = None;
                 self.context.proxy.dismiss();
             }
             _ => {}

@@ -1,7 +1,5 @@
 //! What the supervisor does about each message from the proxy.
 
-use std::time::Instant;
-
 use fleet_config::Name;
 use fleet_ipc::command::Command;
 use fleet_ipc::link::{FromProxy, ToProxy};
@@ -41,8 +39,8 @@ impl Fleet {
             FromProxy::Profile { name, profile } => {
                 if let Some(member) = named(members, &name) {
                     member.profile = Some(profile);
-                } else if let Some(robot) = hub.as_mut().and_then(|hub| hub.robot(name.as_str())) {
-                    robot.profile = Some(profile);
+                } else if let Some(hub) = hub {
+                    hub.on_profile(&name, profile);
                 }
             }
             FromProxy::Halted { name, count, halt } => {
@@ -60,9 +58,8 @@ impl Fleet {
                     if stop_requested {
                         member.estop.note_stop();
                     }
-                } else if let Some(robot) = hub.as_mut().and_then(|hub| hub.robot(name.as_str())) {
-                    robot.unfinished = unfinished;
-                    robot.stopped_at = stop_requested.then(Instant::now).or(robot.stopped_at);
+                } else if let Some(hub) = hub {
+                    hub.on_unfinished(&name, unfinished, stop_requested);
                 }
             }
             FromProxy::Grants(grants) => self.store_grants(grants),

@@ -197,14 +197,3 @@ fn forward_signals(events: &Events) -> io::Result<()> {
     }
     Ok(())
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_wildcard_address_is_reached_through_loopback() {
-        assert_eq!(url_of("0.0.0.0:8000".parse().unwrap()), "http://127.0.0.1:8000");
-        assert_eq!(url_of("[::]:8000".parse().unwrap()), "http://[::1]:8000");
-    }
-}

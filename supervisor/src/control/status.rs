@@ -50,7 +50,6 @@ impl Fleet {
         });
         let (proxy, own_pid) = (&self.context.proxy, std::process::id().cast_signed());
         let unconfirmed = |member: &Member| {
-            let is_left_moving = member.estop.rest_again_at.is_some();
             let left_moving = || {
                 format!("{} is not confirmed at rest since its hub was lost; check the device", member.name())
             };
@@ -58,7 +57,7 @@ impl Fleet {
                 .estop
                 .unconfirmed()
                 .map(|why| format!("the e-stop of {} is unconfirmed: {why}", member.name()));
-            unconfirmed.or(is_left_moving.then(left_moving))
+            unconfirmed.or(member.estop.is_left_moving().then(left_moving))
         };
         let upgrade = proxy.was_replaced_on_disk().then(|| {
             "fleet's executables were replaced on disk; the supervisor and the proxy stay at the old version \
@@ -87,6 +86,7 @@ impl Fleet {
                 .chain(self.members.iter().filter_map(|member| member.child.as_ref()?.tunnel_warning.clone()))
                 .chain(no_server)
                 .chain(self.hub.iter().flat_map(Hub::warnings))
+                .chain(self.joined.iter().flat_map(|joined| joined.refusals.clone()))
                 .chain(self.context.log.troubles())
                 .chain(self.storage.trouble.clone())
                 .chain(proxy.warnings())

@@ -213,6 +213,7 @@ impl Fleet {
             if let Some(Ok((lock, sockets, inodes))) = rebuilt {
                 fleet.context.warn(PROXY, "the state folder was removed or replaced, and is made again");
                 (fleet.storage.lock, fleet.storage.inodes) = (lock, inodes);
+                fleet.store_hub();
                 fleet.storage.listeners.iter().for_each(JoinHandle::abort);
                 fleet.storage.listeners = fleet.sockets.serve(sockets).map(Vec::from).unwrap_or_default();
             }

@@ -19,11 +19,19 @@ pub struct Latch {
     /// On a host, those that were set on its hub. Only the hub lifts them.
     #[serde(default, skip_serializing_if = "Selection::is_empty")]
     pub hub: Selection,
+    /// Which hub that is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hub_id: Option<String>,
 }
 
 impl Latch {
     fn of_all(all: bool) -> Self {
-        Self { version: VERSION, own: Selection { all, ..Selection::default() }, hub: Selection::default() }
+        Self {
+            version: VERSION,
+            own: Selection { all, ..Selection::default() },
+            hub: Selection::default(),
+            hub_id: None,
+        }
     }
 
     /// A damaged file latches every robot, since it may have held any of them.
@@ -46,7 +54,7 @@ impl Latch {
     }
 
     pub fn holds_any(&self) -> bool {
-        *self != Self::of_all(false)
+        !self.own.is_empty() || !self.hub.is_empty()
     }
 
     pub fn holds(&self, robot: &Name) -> bool {

@@ -32,6 +32,8 @@ pub struct Estop {
     pub retry_at: Option<Instant>,
     /// When to try again to bring the robot to rest, after its commander is gone and a stop was not confirmed.
     pub rest_again_at: Option<Instant>,
+    /// Its commander is gone, and it has not been at rest since.
+    pub is_abandoned: bool,
     /// When the robot was last stopped, or last in e-stop.
     pub stopped_at: Option<Instant>,
 }
@@ -87,6 +89,10 @@ impl Estop {
             )
         };
         self.pending.is_none().then(|| self.halt.clone().unwrap_or_else(before_this_run))
+    }
+
+    pub fn is_left_moving(&self) -> bool {
+        self.is_abandoned && self.is_undelivered && matches!(self.halt, Some(HaltResult::Unconfirmed(_)))
     }
 
     pub fn retry_pause(&self) -> Duration {

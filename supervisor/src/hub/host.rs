@@ -1,6 +1,6 @@
 //! One host of a hub: whether it is in reach, and which of the robots that it reports are taken.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Instant, SystemTime};
 
 use fleet_config::Name;
@@ -11,6 +11,7 @@ use fleet_state::logs::PROXY;
 
 use super::Local;
 use super::far_robot::FarRobot;
+use super::known::KnownHost;
 use super::link::Link;
 use crate::process::Context;
 
@@ -24,6 +25,8 @@ pub struct Host {
     pub link: Link,
     pub robots: BTreeMap<Name, FarRobot>,
     pub has_twin: bool,
+    /// The names that were this host's while an e-stop held them. It lasts there even if another takes the name.
+    held: BTreeSet<Name>,
     sent_stops: Option<Stops>,
     lost_at: Option<SystemTime>,
     version: Option<String>,
@@ -35,9 +38,22 @@ pub struct Host {
 impl Host {
     /// An earlier run of the hub may have given it a lease that lasts until `lease_end`.
     pub fn new(name: Name, run: u64, lease_end: Instant) -> Self {
-        let (robots, sent_stops, lost_at, version, names_used, refusals) = Default::default();
+        let (robots, held, sent_stops, lost_at, version, names_used, refusals) = Default::default();
         let link = Link::new(name.clone(), Stops { run, ..Stops::default() }, lease_end);
-        Self { name, link, robots, has_twin: false, sent_stops, lost_at, version, names_used, refusals }
+        Self { name, link, robots, has_twin: false, held, sent_stops, lost_at, version, names_used, refusals }
+    }
+
+    pub fn restore(&mut self, known: &KnownHost, local: &Local<'_>) {
+        self.held = known.held.iter().chain(known.robots.keys()).cloned().collect();
+        for (name, robot) in known.robots.iter().filter(|(name, _)| !(local.has_name)(name.as_str())) {
+            self.robots.insert(name.clone(), FarRobot::restored(name.clone(), &self.name, robot.clone()));
+        }
+    }
+
+    pub fn known(&self) -> KnownHost {
+        let is_away = self.link.contact.is_none();
+        let robots = self.robots.values().map(|robot| (robot.name.clone(), robot.known(is_away))).collect();
+        KnownHost { robots, held: self.held.clone(), estops: self.link.stops.estops.clone() }
     }
 
     /// Sends the host the hub's latch, less the names of other computers' robots.
@@ -46,9 +62,18 @@ impl Host {
             (local.has_name)(robot.as_str())
                 || owners.get(&robot.as_str().to_lowercase()).is_some_and(|owner| *owner != self.name)
         };
+        let is_held = |robot: &Name| !local.latch.all && local.latch.contains(robot);
+        self.held.retain(is_held);
+        self.held.extend(self.robots.keys().filter(|robot| is_held(robot)).cloned());
         let latched = &mut self.link.stops.latched;
         latched.all = local.latch.all;
-        latched.except = local.latch.except.iter().filter(|robot| !is_anothers(robot)).cloned().collect();
+        latched.except = local
+            .latch
+            .except
+            .iter()
+            .filter(|robot| self.held.contains(robot) || !is_anothers(robot))
+            .cloned()
+            .collect();
         if self.sent_stops.as_ref() != Some(&self.link.stops) {
             let stops = self.sent_stops.insert(self.link.stops.clone()).clone();
             local.context.relay.send(&ToRelay::Stops(self.name.clone(), stops));
@@ -60,7 +85,7 @@ impl Host {
         self.robots.values_mut().filter_map(|robot| robot.sync(&self.link, local.context)).min()
     }
 
-    /// Returns whether its robots, or which of them move, have changed.
+    /// Returns whether [`Host::known`] may have changed.
     pub fn on_report(
         &mut self,
         Report { version, handled, robots }: Report,
@@ -68,22 +93,25 @@ impl Host {
         owners: &mut HashMap<String, Name>,
         local: &Local<'_>,
     ) -> bool {
-        if self.link.contact.replace(contact).is_none() {
+        let (has_returned, owed) =
+            (self.link.contact.replace(contact).is_none(), self.link.stops.estops.len());
+        if has_returned {
             local.context.announce(PROXY, format_args!("the host {} is connected", self.name));
         }
         self.link.stops.acknowledge(handled);
         self.version = Some(format!("{version:.32}"));
-        let (mut before, mut has_changed) = (std::mem::take(&mut self.robots), false);
+        let (mut before, mut has_changed) =
+            (std::mem::take(&mut self.robots), has_returned || owed != self.link.stops.estops.len());
         owners.retain(|_, owner| *owner != self.name);
         let mut refusals = Vec::new();
         for report in robots {
             match self.accept(&report.name, owners, local) {
                 Ok(name) => {
                     let known = before.remove(&name);
-                    has_changed |= known.as_ref().is_none_or(|robot| robot.moves != report.moves);
+                    has_changed |= known.is_none();
                     let mut robot =
                         known.unwrap_or_else(|| FarRobot::new(name.clone(), &self.name, report.moves));
-                    robot.on_report(report, &contact);
+                    has_changed |= robot.on_report(report, &contact);
                     self.robots.insert(name, robot);
                 }
                 Err(why) if refusals.len() < MAX_REFUSALS => refusals.push(format!(
@@ -95,6 +123,9 @@ impl Host {
             }
         }
         refusals.iter().filter(|it| !self.refusals.contains(it)).for_each(|it| local.context.warn(PROXY, it));
+        if refusals != self.refusals || (has_returned && !refusals.is_empty()) {
+            local.context.relay.send(&ToRelay::Refusals(self.name.clone(), refusals.clone()));
+        }
         self.refusals = refusals;
         has_changed |= !before.is_empty();
         before.into_values().for_each(|robot| robot.remove(local.context));
@@ -145,7 +176,7 @@ impl Host {
         let twin = self.has_twin.then(|| {
             format!(
                 "a second computer uses the token of {}; it gets e-stops and no calls. Give it a token of its own with \
-                 `fleet host add`, or if it is the right one, run `fleet down` on the other",
+                 `fleet host add`, or if it is the right one, run `fleet down` on the other, or restart it once the other is gone",
                 self.name
             )
         });

@@ -3,33 +3,25 @@
 
 mod far_robot;
 mod host;
+mod known;
 mod link;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use fleet_config::Name;
+use fleet_config::{LEASES, Name};
 use fleet_credentials::hosts::Roster;
 use fleet_ipc::command::{Answer, HaltResult, HostStatus, MemberStatus, Refusal};
 use fleet_ipc::hosts::{Estop, Order, Report, Selection};
+use fleet_ipc::link::Unfinished;
 use fleet_ipc::relay::{Contact, HubSetup, ToRelay};
 use fleet_os::time::Uptime;
-use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::process::Context;
 pub use far_robot::FarRobot;
 use host::Host;
-
-pub const KNOWN_FILE: &str = "far-robots.json";
-
-/// Each host's robots, with whether they move. It is stored, so that after a restart a host that is away keeps its
-/// names, and an e-stop can say that its robots are unconfirmed.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Known {
-    version: i64,
-    hosts: BTreeMap<Name, BTreeMap<Name, bool>>,
-}
+pub use known::{KNOWN_FILE, Known};
 
 /// The parts of the fleet around the hub.
 pub struct Local<'a> {
@@ -42,6 +34,8 @@ pub struct Local<'a> {
 pub struct Hub {
     pub roster: Roster,
     pub lease: Duration,
+    /// When the leases end that an earlier run has given, or this one before a reload.
+    earlier_leases_end: Instant,
     /// False when [`Hub::known`] has changed.
     pub is_stored: bool,
     run: u64,
@@ -59,10 +53,12 @@ impl Hub {
     pub fn new(roster: Roster, lease: Duration, known: &Known, local: &Local<'_>) -> Self {
         let (hosts, owners, asked, deadline) = Default::default();
         let (run, last_id) = (fastrand::u64(..), fastrand::u32(..).into());
+        let earlier_leases_end = Instant::now() + lease.max(known.lease.min(*LEASES.end()));
         let mut hub = Self {
             roster: roster.clone(),
             lease,
-            is_stored: true,
+            earlier_leases_end,
+            is_stored: false,
             run,
             last_id,
             hosts,
@@ -70,16 +66,39 @@ impl Hub {
             asked,
             deadline,
         };
-        hub.set_roster(roster, local);
-        for (name, robots) in &known.hosts {
+        hub.add_hosts(&roster);
+        for (name, known) in &known.hosts {
             let Some(host) = hub.hosts.get_mut(name) else { continue };
-            for (robot, moves) in robots.iter().filter(|(robot, _)| !(local.has_name)(robot.as_str())) {
-                hub.owners.insert(robot.as_str().to_lowercase(), name.clone());
-                host.robots.insert(robot.clone(), FarRobot::new(robot.clone(), name, *moves));
+            host.restore(known, local);
+            hub.owners.extend(host.robots.keys().map(|robot| (robot.as_str().to_lowercase(), name.clone())));
+            for estop in &known.estops {
+                hub.last_id += 1;
+                host.link.stops.add(Estop { number: hub.last_id, ..estop.clone() });
             }
         }
         hub.sync_all(local);
         hub
+    }
+
+    pub fn set_lease(&mut self, lease: Duration) {
+        if lease != self.lease {
+            self.earlier_leases_end = self.leases_end();
+            (self.lease, self.is_stored) = (lease, false);
+        }
+    }
+
+    /// No lease that has been given by now lasts past this time.
+    fn leases_end(&self) -> Instant {
+        self.earlier_leases_end.max(Instant::now() + self.lease)
+    }
+
+    fn add_hosts(&mut self, roster: &Roster) {
+        let lease_end = self.leases_end();
+        for host in &roster.hosts {
+            self.hosts
+                .entry(host.name.clone())
+                .or_insert_with(|| Host::new(host.name.clone(), self.run, lease_end));
+        }
     }
 
     /// A host that was revoked loses its robots, also if it has been added again.
@@ -91,10 +110,7 @@ impl Hub {
             self.owners.retain(|_, owner| *owner != host.name);
             self.is_stored = false;
         }
-        for host in &roster.hosts {
-            let new = || Host::new(host.name.clone(), self.run, Instant::now() + self.lease);
-            self.hosts.entry(host.name.clone()).or_insert_with(new);
-        }
+        self.add_hosts(&roster);
         self.roster = roster;
         self.sync_all(local);
     }
@@ -112,11 +128,23 @@ impl Hub {
     }
 
     pub fn known(&self) -> Known {
-        let robots =
-            |host: &Host| host.robots.values().map(|robot| (robot.name.clone(), robot.moves)).collect();
-        Known {
-            version: 1,
-            hosts: self.hosts.values().map(|host| (host.name.clone(), robots(host))).collect(),
+        let hosts = self.hosts.values().map(|host| (host.name.clone(), host.known())).collect();
+        Known { version: 1, lease: self.leases_end() - Instant::now(), hosts }
+    }
+
+    pub fn on_profile(&mut self, robot: &Name, profile: String) {
+        let Some(robot) = self.robot(robot.as_str()) else { return };
+        let has_changed = robot.profile.as_ref() != Some(&profile);
+        robot.profile = Some(profile);
+        self.is_stored &= !has_changed;
+    }
+
+    pub fn on_unfinished(&mut self, robot: &Name, unfinished: Unfinished, stop_requested: bool) {
+        let host = self.owner_of(robot.as_str()).and_then(|host| self.hosts.get(host));
+        self.is_stored &= host.is_none_or(|host| host.link.contact.is_some());
+        if let Some(robot) = self.robot(robot.as_str()) {
+            robot.unfinished = unfinished;
+            robot.stopped_at = stop_requested.then(Instant::now).or(robot.stopped_at);
         }
     }
 
@@ -185,11 +213,13 @@ impl Hub {
     }
 
     pub fn on_lost(&mut self, host: &Name, lease_end: Instant, local: &Local<'_>) {
+        self.is_stored = false;
         self.change(host, local, |host, _| host.on_lost(lease_end, local.context));
     }
 
     pub fn on_relay_lost(&mut self, local: &Local<'_>) {
-        let lease_end = Instant::now() + self.lease;
+        let lease_end = self.leases_end();
+        self.is_stored = false;
         let connected = self.hosts.values_mut().filter(|host| host.link.contact.is_some());
         connected.for_each(|host| host.on_lost(lease_end, local.context));
         self.hosts.values_mut().for_each(|host| host.has_twin = false);
@@ -216,7 +246,7 @@ impl Hub {
         caller: &str,
         local: &Local<'_>,
     ) -> Vec<(Name, oneshot::Receiver<Option<HaltResult>>)> {
-        self.last_id += 1;
+        (self.last_id, self.is_stored) = (self.last_id + 1, false);
         let (estop, mut halts) =
             (Estop { number: self.last_id, robot: only.cloned(), caller: caller.to_owned() }, Vec::new());
         for host in
@@ -287,6 +317,18 @@ impl Hub {
         let robots =
             self.hosts.values().flat_map(|host| host.robots.values().map(|robot| robot.status(&host.link)));
         (self.hosts.values().map(Host::status).collect(), robots.collect())
+    }
+
+    /// For the report of an e-stop, which has only the robots that are taken.
+    pub fn warning_of_unlisted(&self) -> Option<String> {
+        let hosts: Vec<_> =
+            self.hosts.values().filter(|it| !it.refusals.is_empty()).map(|it| it.name.as_str()).collect();
+        (!hosts.is_empty()).then(|| {
+            format!(
+                "the refused robots of {} get the e-stop too, and are not listed; run `fleet status` there",
+                hosts.join(", ")
+            )
+        })
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

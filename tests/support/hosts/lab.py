@@ -70,6 +70,10 @@ class Computer(Fleet):
     def audit(self) -> list[dict]:
         return [json.loads(line) for line in self.run("audit", "--json").splitlines()]
 
+    def endings(self, tool: str) -> list[dict]:
+        """The last line in the audit of each call of the tool."""
+        return [it for it in self.audit() if it["tool"] == tool and it["outcome"] not in ("begun", "waiting")]
+
 
 class Lab(ExitStack):
     """On exit it kills every process that is left."""

@@ -26,7 +26,7 @@ def run(*commands: str, inside: tuple[str, ...] = ()) -> None:
 
 
 def clock_ahead(days: int) -> list[str]:
-    """A wrapper that moves the time of day by so many days, and the time since the computer started by one or more."""
+    """A wrapper that moves the time of day by so many days, and the uptime by one day or more."""
     uptime = ["unshare", "--time", "--boottime", str((2 + days) * DAY)]
     return [*uptime, "env", "FAKETIME_DONT_FAKE_MONOTONIC=1", f"FAKETIME={days:+}d", f"LD_PRELOAD={FAKETIME}"]
 
@@ -48,7 +48,7 @@ class Namespace:
         self.inside, self.cable = ("nsenter", f"--target={holder.pid}", "--net"), f"cable{number}"
         run(f"ip link add name {self.cable} type veth peer name eth0 netns {holder.pid}")
         run(f"ip link set {self.cable} master lan up")
-        address = f"ip address add 10.77.1.{number + 1}/16 dev eth0"
+        address = f"ip address add 10.77.{1 + number // 250}.{1 + number % 250}/16 dev eth0"
         run(address, "ip link set eth0 up", "ip link set lo up", inside=self.inside)
 
     @contextmanager

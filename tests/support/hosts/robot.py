@@ -1,6 +1,7 @@
 """A stdio MCP server that knows nothing of fleet, and appends each command to the file in its argument.
 
-A move sets it moving until a halt. Times are those of `time.monotonic`, which all test hosts share.
+A move sets it moving until a halt, which fails while there is a file of that name with `.jammed` added.
+Times are those of `time.monotonic`, which all test hosts share.
 """
 
 import json
@@ -9,13 +10,14 @@ import sys
 import threading
 import time
 
-ANY = {"type": "object", "properties": {name: {} for name in ("tag", "seconds", "bytes", "padding")}}
+ANY = {"type": "object", "properties": {name: {} for name in ("tag", "seconds", "bytes", "times", "padding")}}
 READ_ONLY = {"readOnlyHint": True}
 TOOLS = [
     {"name": "move", "inputSchema": ANY},
     {"name": "lift", "inputSchema": ANY},
     {"name": "halt", "inputSchema": ANY, "_meta": {"fleet/stop": {}}},
     {"name": "get_caller", "inputSchema": ANY, "annotations": READ_ONLY},
+    {"name": "report", "inputSchema": ANY, "annotations": READ_ONLY},
     {"name": "get_photo", "inputSchema": ANY, "annotations": READ_ONLY},
 ]
 RESULTS = {
@@ -48,9 +50,15 @@ def call(id: object, params: dict) -> None:
         content["text"] = params["_meta"]["fleet/caller"]["name"]
     elif name == "get_photo":
         content = {"type": "image", "mimeType": "image/jpeg", "data": "A" * arguments["bytes"]}
+    elif name == "report":
+        for count in range(arguments["times"]):
+            progress = {"progressToken": id, "progress": count, "message": "x" * arguments["bytes"]}
+            write(method="notifications/progress", params=progress)
+    if name == "halt" and os.path.exists(f"{sys.argv[1]}.jammed"):
+        name = "jam"
     if name != "get_caller":
         record(name, arguments.get("tag"))
-    reply = {"id": id, "result": {"content": [content]}}
+    reply = {"id": id, "result": {"content": [content], "isError": name == "jam"}}
     if seconds := arguments.get("seconds"):
         timer = threading.Timer(seconds, write, kwargs=reply)
         timer.daemon = True

@@ -39,6 +39,19 @@ PROXY_RESTART = Bound(0.5, "A restart: the next proxy must start, and take over 
 CUT_LINK = Bound(
     OUTAGE + 1.5, "A cut link: it returns after 300 ms, and is tried about each second", is_outage=True
 )
+STALLED_LINK = Bound(OUTAGE + 0.1, "A stalled link to a host: it flows again after 300 ms", is_outage=True)
+RELAY_RESTART = Bound(1.5, "A restart: the next relay or NATS server must start, and the host must find it")
+FROZEN_RELAY = Bound(
+    6.5, "A frozen reader: a relay that is silent for 5 s, or on a hub for a lease, is replaced"
+)
+
+
+def frozen_far_proxy(way: Way, robot: Robot) -> Bound:
+    return WITHIN_REACH if way.is_estop else FROZEN_PROXY
+
+
+def frozen_at_hub(way: Way, robot: Robot) -> Bound:
+    return WITHIN_REACH if way.is_estop else FROZEN_RELAY
 
 
 def within_reach(way: Way, robot: Robot) -> Bound:

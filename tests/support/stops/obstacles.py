@@ -4,9 +4,10 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+from hosts.lab import NATS, RELAY
 from stops import bounds
 from stops.bounds import Bound
-from stops.faults import files, processes, traffic
+from stops.faults import files, hosts, processes, traffic
 from stops.faults.files import Fault, locked, stalled
 from stops.rig import Rig
 from stops.robots import NAME, Robot
@@ -47,6 +48,10 @@ def resend_if_cut(sender: Sender) -> None:
     sender.resend_if_cut()
 
 
+def far(name: str, fault: Fault, bound: Callable[[Way, Robot], Bound] = bounds.within_reach) -> Obstacle:
+    return Obstacle(f"far-{name}", fault, hosts.move_to_a_host, bound=bound)
+
+
 ESTOPS = tuple(way for way in WAYS if way.is_estop)
 STOPS = tuple(way for way in WAYS if not way.is_estop)
 CLI = tuple(way for way in WAYS if way.name == "cli")
@@ -79,6 +84,18 @@ OBSTACLES = [
         "cut-link", processes.cut_link, processes.move_to_another_fleet, bound=lambda *_: bounds.CUT_LINK
     ),
     Obstacle("copied-folder", processes.copy_is_up),
+    # The robot is on a host, and the stop is sent at its hub.
+    far("none", nullcontext),
+    Obstacle("far-hang-up", configure=hosts.move_to_a_host, after_send=hang_up),
+    far("stalled-link", hosts.stalled_link, lambda *_: bounds.STALLED_LINK),
+    far("frozen-hub-supervisor", hosts.frozen_on("hub", "supervisor")),
+    far("frozen-host-supervisor", hosts.frozen_on("host", "supervisor")),
+    far("frozen-host-proxy", hosts.frozen_on("host", "proxy"), bounds.frozen_far_proxy),
+    far("frozen-hub-relay", hosts.frozen_on("hub", RELAY), bounds.frozen_at_hub),
+    far("frozen-host-relay", hosts.frozen_on("host", RELAY), lambda *_: bounds.FROZEN_RELAY),
+    far("killed-hub-relay", hosts.killed_on("hub", RELAY), lambda *_: bounds.RELAY_RESTART),
+    far("killed-host-relay", hosts.killed_on("host", RELAY), lambda *_: bounds.RELAY_RESTART),
+    far("killed-nats", hosts.killed_on("hub", NATS), lambda *_: bounds.RELAY_RESTART),
     # Stored files.
     Obstacle("stalled-latch", files.stalled_latch, Rig.watch_renames, hinders=ESTOPS),
     Obstacle("stalled-call-audit", stalled("audit/calls.jsonl", touch=files.ask_to_move)),

@@ -11,7 +11,8 @@ import psutil
 
 from access.web import fetch
 from catalog.broker import Broker, Runtime
-from harness import EXECUTABLES, Fleet
+from harness import EXECUTABLES, Fleet, wait_until
+from hosts.lab import Computer
 from stops.clients import HttpExchange, StdioClient, http_request
 from stops.device import Device
 from stops.faults.link import Link
@@ -41,6 +42,8 @@ class Rig(ExitStack):
         self.broker: Broker | None = None
         # To the fleet that has the robot, if it is a `url:` one.
         self.link: Link | None = None
+        # The computer that has the robot, if the fleet is its hub.
+        self.host: Computer | None = None
         self.renames: Renames | None = None
         self.is_estop = self.is_latched = False
         self.actions: list[HttpExchange] = []
@@ -77,6 +80,11 @@ class Rig(ExitStack):
             self.renames.launch(up)
         else:
             up()
+        if self.host:
+            wait_until(
+                lambda: f"{NAME}_" in fetch(f"{fleet.status()['url']}/tools", token=self.operator).text,
+                "the host has joined",
+            )
         # As it was at the start: an obstacle may keep `fleet status` from answering later.
         self.status = fleet.status()
         fleet.environment = usual

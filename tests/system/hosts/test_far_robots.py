@@ -7,6 +7,7 @@ import pytest
 
 from access.web import fetch, rpc, tool_names
 from harness import simulator, wait_until
+from hosts.forwarder import UP
 from hosts.lab import delivery, text
 from hosts.network import clock_ahead
 from stops.clients import HttpExchange, http_request
@@ -58,6 +59,7 @@ def test_a_drone_on_a_host_is_flown_watched_and_restarted_from_the_hub(lab):
     hub.run("stop", "drone")
     assert (hub.states(), pi.states()) == ({"drone": "stopped"}, {"drone": "stopped"})
     assert delivery(hub.call("drone", "tello_takeoff")) == "not_sent"
+    assert [it.endings("tello_takeoff")[-1]["outcome"] for it in (hub, pi)] == ["not_sent", "not_sent"]
     hub.run("start", "drone")
     assert delivery(hub.call("drone", "tello_get_status")) == "ok"
 
@@ -98,7 +100,7 @@ def test_both_audits_name_the_caller_and_the_host_and_the_hubs_ada_is_not_the_ho
     hub.call("fleet", "fleet_resume", at_hub)
 
     def named(fleet, tool):
-        return [(it["caller"], it.get("host")) for it in fleet.audit() if it["tool"] == tool]
+        return [(it["caller"], it.get("host")) for it in fleet.endings(tool)]
 
     assert named(hub, "move") == [("ada", "pi")]
     for tool in ("move", "restart", "estop", "resume"):
@@ -107,7 +109,8 @@ def test_both_audits_name_the_caller_and_the_host_and_the_hubs_ada_is_not_the_ho
     assert delivery(pi.call("fleet", "fleet_claim_robot", at_pi, robot="arm")) == "ok"
     wait_until(lambda: hub.robot("arm")["claim"], "the hub shows the claim")
     assert "claimed by ada@pi" in text(hub.call("arm", "move", at_hub))
-    assert delivery(hub.call("fleet", "fleet_release_robot", at_hub, robot="arm")) == "error"
+    refusal = text(hub.call("fleet", "fleet_release_robot", at_hub, robot="arm"))
+    assert ("claimed by ada@pi" in refusal, "on its host pi" in refusal) == (True, True)
     assert pi.robot("arm")["claim"]["holder"] == "ada"
 
 
@@ -134,7 +137,7 @@ def test_the_hosts_allowed_tools_and_limits_bind_and_a_hidden_stop_passes(lab):
     pi.run("reload")
     assert "limits.max_request" in text(hub.call("arm", "move", operator, padding="x" * 5000))
     assert device.words() == ["halt"]
-    assert [it["outcome"] for it in hub.audit() if it["tool"] == "move"] == ["refused", "refused"]
+    assert [it["outcome"] for it in hub.endings("move")] == ["refused", "refused"]
 
 
 @pytest.mark.parametrize("where", ["hub", "host"])
@@ -149,12 +152,31 @@ def test_a_call_that_the_host_holds_is_approved_or_denied_on_either_side(lab, ba
         deciding.run(verb, call["id"])
         assert (delivery(waiting.result()), device.words()) == (outcome, words)
         wait_until(lambda: not approvals(hub), "the hub's list is empty")
+    approver = "cli" if where == "hub" else "cli@pi"
+    assert f"approved by {approver}" in [it.get("detail") for it in hub.audit()]
+
+
+def test_a_local_callers_approval_is_not_the_hubs_to_give(lab, background):
+    hub, pi, _ = with_arm(lab, require_approval=["move"])
+    calls = [background(pi.call, "arm", "move", tag="local")]
+    [local] = wait_until(lambda: approvals(pi), "the host lists the call")
+    calls.append(background(hub.call, "arm", "move", tag="far"))
+    assert [it["arguments"]["tag"] for it in wait_until(lambda: approvals(hub), "the hub lists its own")] == [
+        "far"
+    ]
+    assert hub.attempt("approve", local["id"]).returncode != 0
+    for call in approvals(pi):
+        pi.run("deny", call["id"])
+    assert [delivery(call.result()) for call in calls] == ["not_sent", "not_sent"]
 
 
 def test_the_hosts_timeout_says_whether_the_call_was_sent(lab):
-    hub, _, device = with_arm(lab, call_timeout="300ms", require_approval=["lift"])
+    hub, pi, device = with_arm(lab, call_timeout="300ms", require_approval=["lift"])
     assert delivery(hub.call("arm", "lift")) == "not_sent"
     assert delivery(hub.call("arm", "move", seconds=60)) == "unknown"
+    assert [hub.endings("move")[0][key] for key in ("outcome", "detail")] == [
+        pi.endings("move")[0][key] for key in ("outcome", "detail")
+    ]
     device.await_word("cancelled")
 
 
@@ -195,3 +217,45 @@ def test_a_host_whose_clocks_are_a_day_off_takes_actions_and_is_shown_in_the_hub
     ]
     assert here[:10] != there[:10]
     assert lab.hub.audit()[0]["time"][:23] <= here[:23] <= lab.hub.audit()[-1]["time"][:23]
+
+
+def test_a_claim_at_the_hub_ends_with_the_hub(lab):
+    hub, pi, _ = with_arm(lab)
+    hub.call("fleet", "fleet_claim_robot", hub.add_key("ada"), robot="arm")
+    assert delivery(pi.call("arm", "move")) == "not_sent"
+    hub.down()
+    wait_until(lambda: delivery(pi.call("arm", "move")) == "ok", "the host's own callers have the robot")
+
+
+def test_the_hubs_log_tells_a_hosts_callers_from_its_own(lab):
+    hub, pi, _ = with_arm(lab)
+    hub.call("arm", "move", tag="far")
+    pi.call("arm", "move", tag="x@hub, y")
+    sources = [line.split()[1] for line in hub.log("arm").splitlines() if "by anonymous" in line]
+    assert sorted(sources) == ["call:", "pi/call:"]
+
+
+def test_a_flood_of_progress_is_thinned_and_costs_no_reply(lab, background):
+    hub, pi, device = with_arm(lab)
+    with pi.forwarder.stalled(UP):
+        exchange = background(hub.attempt, "call", "arm", "report", '{"bytes": 6000, "times": 7000}')
+        device.await_word("report")
+        stop = background(hub.call, "arm", "halt")
+        device.await_word("halt")
+    assert (exchange.result().returncode, delivery(stop.result())) == (0, "ok")
+    assert pi.forwarder.bytes[UP] < 7000 * 6000 / 10
+
+
+def test_a_map_on_a_host_knows_and_steers_only_that_hosts_robots(lab):
+    hub, site = lab.hub, {"command": "site-mcp", "args": ["--db", "site.db", "--example"]}
+    base = simulator("ros2", "--sim-nav-speed", "300")
+    hub.configure(hub.config | {"robots": {"near": base}})
+    hub.start()
+    lab.add_host("pi", {"far": base, "annex": site})
+    lab.await_ready("far", "annex")
+    assert "no site map" in text(hub.call("fleet", "fleet_go_to", robot="near", place="kitchen"))
+    assert delivery(hub.call("fleet", "fleet_go_to", robot="far", place="kitchen")) == "ok"
+    rows = hub.call("fleet", "fleet_get_overview")["structuredContent"]["robots"]
+    assert {row["name"]: row.get("place") for row in rows} == {"near": None, "far": "Kitchen"}
+    assert delivery(hub.call("annex", "site_mark_place", name="Here", robot="far")) == "ok"
+    assert delivery(hub.call("annex", "site_mark_place", name="There", robot="near")) == "error"

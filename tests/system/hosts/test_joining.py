@@ -77,7 +77,12 @@ def test_mistakes_are_named_and_change_nothing(lab):
     for fleet, arguments, status, cause in [
         (hub, ["host", "add", "PI"], 2, "already named"),
         (hub, ["host", "add", "a.b"], 2, "cannot be a name"),
-        (hub, ["host", "add", "b", "--address", "http://127.0.0.1"], 2, "not a NATS server's address"),
+        (
+            hub,
+            ["host", "add", "b", "--address", "http://ada:s3cret@127.0.0.1"],
+            2,
+            "not a NATS server's address",
+        ),
         (hub, ["host", "revoke", "po"], 2, "pi"),
         (hub, ["join", token], 2, "cannot be a hub and also join one"),
         (pi, ["join", token[:-20]], 2, "not a whole token"),
@@ -86,6 +91,7 @@ def test_mistakes_are_named_and_change_nothing(lab):
     ]:
         done = fleet.attempt(*arguments)
         assert (done.returncode, cause in done.stderr) == (status, True), done.stderr
+        assert "s3cret" not in done.stderr
     assert (list(hosts(hub)), (pi.folder / ".fleet/hub.json").exists()) == (["pi"], False)
     pi.run("join", token)
     assert "fleet leave" in pi.attempt("join", other.run("host", "add", "pi").strip()).stderr
@@ -221,3 +227,15 @@ def test_a_server_of_your_own_takes_the_users_that_host_add_prints(lab):
     pi.run("join", added.stdout.strip())
     pi.start()
     lab.await_ready("arm")
+
+
+def test_a_server_that_takes_only_short_messages_and_a_missing_credential_are_named(lab):
+    hub, port = lab.hub, free_port()
+    hosts = {"url": f"nats://127.0.0.1:{port}"}
+    hub.configure({"hosts": hosts | {"credentials": "none.creds"}, "robots": {}})
+    assert "hosts.credentials" in hub.attempt("check").stderr
+    (lab.folder / "own.conf").write_text(f"listen: 127.0.0.1:{port}\nmax_payload: 4096\n")
+    lab.nats_server("--config", str(lab.folder / "own.conf"))
+    hub.configure({"hosts": hosts, "robots": {}})
+    hub.start()
+    hub.await_warning("its max_payload is 4096 bytes")

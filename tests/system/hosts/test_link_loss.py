@@ -1,13 +1,15 @@
 """The promises across a network: never late, the dead-man's switch, and an e-stop that is state."""
 
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from access.web import fetch
+from access.web import fetch, free_port
 from harness import EXECUTABLES, base_environment, simulator, wait_until
 from hosts.forwarder import DOWN, UP
 from hosts.lab import NATS, RELAY, delivery, text
@@ -39,10 +41,10 @@ def after(_):
     yield
 
 
-def all_frozen(fleet):
+def all_frozen(fleet, *names):
     stack = ExitStack()
-    for name in ("supervisor", "proxy", RELAY):
-        stack.enter_context(frozen(fleet.process(name)))
+    for process in list(map(fleet.process, names)):
+        stack.enter_context(frozen(process))
     return stack
 
 
@@ -53,7 +55,8 @@ LOSSES = {
     "host-relay-killed": lambda hub, pi: after(pi.process(RELAY).kill()),
     "host-relay-frozen": lambda hub, pi: frozen(pi.process(RELAY)),
     "hub-relay-killed": lambda hub, pi: after(hub.process(RELAY).kill()),
-    "hub-frozen": lambda hub, pi: all_frozen(hub),
+    "hub-frozen": lambda hub, pi: all_frozen(hub, "supervisor", "proxy", RELAY),
+    "hub-frozen-but-its-relay": lambda hub, pi: all_frozen(hub, "supervisor", "proxy"),
     "hub-killed": lambda hub, pi: after(hub.kill()),
     "hub-down": lambda hub, pi: after(hub.run("down")),
     "revoked": lambda hub, pi: after(hub.run("host", "revoke", "pi")),
@@ -87,6 +90,47 @@ def test_what_the_hub_set_moving_comes_to_rest_unlatched_and_nothing_else_does(b
     assert [name for name, device in devices.items() if not device.is_moving()] == ["arm"]
     assert not pi.robot("arm")["estop"]
     move(pi)
+
+
+def test_a_local_action_takes_a_robot_over_only_where_it_replaces_the_hubs(lab):
+    hub, names = lab.hub, ("other-tool", "after-a-stop", "claimed", "one-of-two")
+    devices = {name: lab.device(name) for name in names}
+    hub.start()
+    pi = lab.add_host("pi", {name: device.robot() for name, device in devices.items()})
+    lab.await_ready(*names)
+    key = pi.add_key("bo")
+    for name in names:
+        move(hub, name)
+    hub.call("one-of-two", "lift")
+    pi.call("after-a-stop", "halt", key)
+    pi.call("fleet", "fleet_claim_robot", key, robot="claimed")
+    assert [delivery(pi.call(name, "lift", key)) for name in names] == ["ok"] * 4
+    hub.down()
+    wait_until(lambda: len(pi.endings("rest")) >= 2, "the host has stopped two")
+    assert {it["robot"] for it in pi.audit() if it["tool"] == "rest"} == {"other-tool", "one-of-two"}
+
+
+def test_both_sides_warn_while_the_stop_for_a_lost_link_fails(lab):
+    hub, pi, device = with_arm(lab, stop_timeout="1s")
+    move(hub)
+    jam = device.file.with_name(f"{device.file.name}.jammed")
+    jam.touch()
+    pi.process(RELAY).kill()
+    for fleet in (pi, hub):
+        fleet.await_warning("arm is not confirmed at rest")
+    jam.unlink()
+    device.await_rest()
+    wait_until(lambda: hub.status()["warnings"] == [], "the warning ends")
+
+
+def test_a_second_stop_does_not_join_one_that_a_local_action_has_undone(lab):
+    hub, pi, device = with_arm(lab)
+    with ThreadPoolExecutor() as pool, pi.forwarder.stalled(UP):
+        pool.submit(hub.call, "arm", "halt")
+        device.await_word("halt")
+        move(pi)
+        pool.submit(hub.call, "arm", "halt")
+        device.await_rest()
 
 
 def test_a_drone_lands_when_the_link_stalls_even_if_the_hosts_proxy_and_supervisor_are_held_up(brief_lab):
@@ -158,6 +202,37 @@ def test_a_stop_for_a_host_that_is_away_is_kept_even_past_the_hubs_proxy(brief_l
     device.await_rest()
 
 
+@pytest.mark.parametrize("steps", ["stop restart", "restart stop", "estop resume restart"])
+def test_a_stop_for_a_host_that_is_away_outlasts_the_hub(brief_lab, steps):
+    hub, pi, device = with_arm(brief_lab, on_link_loss="continue")
+    move(hub)
+    with pi.forwarder.stalled():
+        hub.await_state("arm", "unreachable")
+        for step in steps.split():
+            if step == "stop":
+                assert "the stop is kept" in text(hub.call("arm", "halt"))
+            elif step == "restart":
+                hub.down()
+                hub.start()
+            else:
+                hub.attempt(step)
+        assert device.is_moving()
+    device.await_rest()
+
+
+def test_a_hub_that_restarts_with_a_shorter_lease_waits_for_the_old_one(brief_lab):
+    hub, pi, device = with_arm(brief_lab)
+    move(hub)
+    with pi.forwarder.stalled():
+        hub.down()
+        hub.configure({"hosts": hub.config["hosts"] | {"lease": "1s"}, "robots": {}})
+        started = datetime.now(UTC)
+        hub.start()
+        said = re.search(r"ran out by (\S+);", hub.estop()["arm"]["detail"])[1]
+        assert datetime.fromisoformat(said) - started > timedelta(seconds=2.9)
+        device.await_rest()
+
+
 def test_an_estop_out_of_reach_is_unconfirmed_and_is_corrected_when_the_host_returns(brief_lab):
     hub, pi, device = with_arm(brief_lab)
     move(pi)
@@ -174,7 +249,11 @@ def test_an_estop_out_of_reach_is_unconfirmed_and_is_corrected_when_the_host_ret
         "it is corrected",
     )
     assert hub.status()["warnings"] == []
-    assert [it["outcome"] for it in hub.audit() if it["tool"].startswith("estop")] == ["unknown", "ok"]
+    assert [it["outcome"] for it in hub.audit() if it["tool"].startswith("estop")] == [
+        "begun",
+        "unknown",
+        "ok",
+    ]
     assert delivery(pi.call("arm", "move")) == "not_sent"
 
 
@@ -247,6 +326,39 @@ def test_the_hosts_admin_can_lift_the_hubs_estop_once_there_is_no_hub(lab, how):
     assert delivery(pi.call("arm", "move")) == "not_sent"
     wait_until(lambda: pi.attempt("resume").returncode == 0, "the host may resume")
     move(pi)
+
+
+def test_the_hubs_estop_holds_when_the_hub_takes_the_name_or_the_host_takes_another_hub(lab):
+    hub, pi, _ = with_arm(lab)
+    hub.estop("arm")
+    hub.down()
+    hub.configure(hub.config | {"robots": {"arm": lab.device("own").robot()}})
+    hub.start()
+    for fleet in (hub, pi):
+        fleet.await_warning('"arm" of pi is refused')
+    assert delivery(pi.call("arm", "move")) == "not_sent"
+
+    other = lab.computer("other", {"hosts": {"listen": f"127.0.0.1:{free_port()}"}, "robots": {}})
+    other.start()
+    pi.down()
+    pi.run("leave")
+    pi.run("join", other.run("host", "add", "pi").strip())
+    pi.start()
+    other.await_state("arm", "ready")
+    assert delivery(pi.call("arm", "move")) == "not_sent"
+    pi.run("resume")
+    move(pi)
+
+
+def test_a_host_that_restarts_under_the_hubs_estop_confirms_it_again(lab):
+    hub, pi, device = with_arm(lab)
+    hub.estop()
+    pi.down()
+    halts = device.words().count("halt")
+    pi.start()
+    device.await_word("halt", halts + 1)
+    lab.await_ready("arm")
+    wait_until(lambda: hub.status()["warnings"] == [], "the hub has the result")
 
 
 def test_a_twin_is_stopped_but_never_driven(lab):

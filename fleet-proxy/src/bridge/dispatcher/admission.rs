@@ -58,7 +58,8 @@ impl Dispatcher {
                 let id = self.ids.next();
                 self.record(id, request, Verdict::Ok, "", Duration::ZERO);
                 if let Some(from_hub) = &request.client.caller.from_hub {
-                    (self.hub_action, self.must_report) = (Some((id, from_hub.session)), true);
+                    self.note_hubs_action(from_hub.session, None, now);
+                    self.must_report = true;
                 }
                 self.tell_robot(dialect::for_robot(request, &envelope));
             }

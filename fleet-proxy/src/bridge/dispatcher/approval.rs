@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use fleet_mcp::far::Approval;
+use fleet_mcp::far::{self, Approval, Approved};
 use fleet_mcp::wire::{Json, Object, Request};
 use fleet_mcp::{Failure, key};
 use fleet_os::random::new_id;
@@ -51,6 +51,10 @@ impl Dispatcher {
             let call = self.calls.get_mut(&ticket)?;
             (call.stage, call.approver) = (Stage::Waiting, Some(admin.to_owned()));
             (call.queued, call.deadline) = (now, now + self.robot.call_timeout);
+            if let Some(request) = call.request.id_at_hub() {
+                let approved = Object::of(&Approved { request, approver: admin.to_owned() });
+                call.offer(&Request::new(None, far::APPROVED, approved), usize::MAX);
+            }
             self.dispatch_waiting(now);
         } else {
             self.fail(
@@ -132,14 +136,14 @@ impl Dispatcher {
 
 impl Call {
     fn as_approval(&self, now: Instant) -> Approval {
-        let ClientRequest { message, client, tool, .. } = &*self.request;
+        let ClientRequest { client, tool, .. } = &*self.request;
         Approval {
             id: self.approval_id.clone(),
             tool: tool.clone(),
             caller: client.caller.name.clone(),
             arguments: self.request.arguments().to_string(),
             seconds_left: (self.deadline - now).as_secs(),
-            request: client.caller.from_hub.as_ref().and_then(|_| message.id.as_ref()?.read()),
+            request: self.request.id_at_hub(),
         }
     }
 }

@@ -74,8 +74,8 @@ impl Dispatcher {
             });
         }
         let concerns_hub = self.concerns_hub(&call);
-        if concerns_hub && call.stage.is_under_way() {
-            self.note_commander(ticket, &call, &mail);
+        if concerns_hub || (call.is_stop() && self.hub_motion.is_some()) {
+            self.note_commander(&call, &mail, now);
         }
         if call.is_stop() || concerns_hub || (call.is_action() && self.watches_actions()) {
             self.wakers.unfinished.notify_one();

@@ -1,23 +1,19 @@
-//! What the dispatchers at the two ends of a far robot's calls keep beyond the calls themselves: at the hub, who waits
-//! for approval on the host; on the host, whether it was the hub that set the robot moving.
+//! At a hub: the times that a far robot's calls carry, and what its host tells of their refusal or approval.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use fleet_config::OnLinkLoss;
 use fleet_credentials::name_at_hub;
-use fleet_mcp::far::{Approval, Approvals, Sent};
+use fleet_mcp::far::{Approval, Approvals, Approved, Sent};
 use fleet_mcp::wire::{Object, Outcome};
-use fleet_mcp::{Cause, Delivery, Failure};
+use fleet_mcp::{Cause, Failure};
 use fleet_os::time::Uptime;
 
 use super::approval::MAX_WAITING;
-use super::{Call, ClientRequest, Dispatcher, Stage, Ticket};
-use crate::bridge::mailbox::Mail;
+use super::{ClientRequest, Dispatcher};
 use crate::policy::Class;
 use crate::record::Verdict;
 
-/// At the hub.
 impl Dispatcher {
     /// The times for a request to a far robot; `None` stands for one of the bridge's own.
     pub(super) fn sent(&self, request: Option<&ClientRequest>) -> Option<Sent> {
@@ -32,16 +28,15 @@ impl Dispatcher {
         })
     }
 
-    /// A call that the host's rules refuse is refused in the hub's record too.
-    pub(super) fn verdict_of(&self, outcome: &Outcome) -> Verdict {
-        let failure = || Failure::of_text(&outcome.complaint()?);
-        match Verdict::of_answer(outcome) {
-            Verdict::NotSent
-                if self.robot.far.is_some() && failure().is_some_and(|it| it.cause == Cause::Rule) =>
-            {
-                Verdict::Refused
-            }
-            verdict => verdict,
+    /// The verdict on an answer, and its reason. A failure on the host is recorded here as it is there.
+    pub(super) fn judge_answer(&self, outcome: &Outcome) -> (Verdict, String) {
+        let (verdict, complaint) = (Verdict::of_answer(outcome), outcome.complaint().unwrap_or_default());
+        let is_failure = self.robot.far.is_some() && matches!(verdict, Verdict::NotSent | Verdict::Unknown);
+        match Failure::of_text(&complaint).filter(|_| is_failure) {
+            // The text is the same for a rule as for a robot that is down.
+            Some(Failure { why, cause: Cause::Rule, .. }) if self.is_returning() => (Verdict::Refused, why),
+            Some(Failure { why, .. }) => (verdict, why),
+            None => (verdict, complaint),
         }
     }
 
@@ -69,76 +64,21 @@ impl Dispatcher {
         self.far_approvals = Some((approvals, now));
     }
 
+    pub(super) fn on_far_approved(&mut self, params: &Object) -> Option<()> {
+        let Approved { request, approver } = params.to_json().read()?;
+        let (approver, ticket) =
+            (name_at_hub(&approver, &self.robot.far.as_ref()?.host), self.sent_as(request)?);
+        let call = self.calls.get_mut(&ticket).filter(|call| call.approver.is_none())?;
+        let (request, detail) =
+            (Rc::clone(&call.request), format!("approved by {}", call.approver.insert(approver)));
+        self.record(ticket, &request, Verdict::Begun, &detail, Duration::ZERO);
+        Some(())
+    }
+
     pub(super) fn far_approvals(&self, now: Instant) -> impl Iterator<Item = Approval> {
         self.far_approvals.iter().flat_map(move |(approvals, told)| {
             let left = move |call: &Approval| call.seconds_left.saturating_sub((now - *told).as_secs());
             approvals.calls.iter().map(move |call| Approval { seconds_left: left(call), ..call.clone() })
         })
-    }
-}
-
-/// On the host.
-impl Dispatcher {
-    /// The hub's session, if the hub is the one that the robot may be moving for. A local action takes the robot over
-    /// while it runs, and for good if it succeeds.
-    pub(super) fn moved_by_hub(&self) -> Option<u64> {
-        let running = || self.calls.iter().filter(|(_, call)| call.is_action() && call.stage.is_under_way());
-        let of_hub = running().find_map(|(_, call)| call.hub_session());
-        of_hub.or_else(|| {
-            let (ticket, session) = self.hub_action?;
-            running().all(|(local, _)| *local < ticket).then_some(session)
-        })
-    }
-
-    /// Takes note of an action that the robot was sent, and that has ended in this way.
-    pub(super) fn note_commander(&mut self, ticket: Ticket, call: &Call, mail: &Mail) {
-        let (delivery, has_succeeded) = match mail {
-            Mail::Reply(reply) => {
-                (reply.outcome.delivery(), Verdict::of_answer(&reply.outcome) == Verdict::Ok)
-            }
-            Mail::Failed(failure) => (Some(failure.delivery), false),
-            Mail::Interim(_) => return,
-        };
-        match call.hub_session() {
-            Some(session) if delivery != Some(Delivery::NotSent) => {
-                self.hub_action = self.hub_action.max(Some((ticket, session)))
-            }
-            Some(_) => {}
-            None => _ = self.hub_action.take_if(|(of_hub, _)| has_succeeded && *of_hub < ticket),
-        }
-    }
-
-    /// Whether the supervisor must hear of this action, before it is written to the robot and after its end.
-    pub(super) fn concerns_hub(&self, call: &Call) -> bool {
-        call.is_action() && (self.hub_action.is_some() || call.hub_session().is_some())
-    }
-
-    pub fn note_rest(&mut self) {
-        self.hub_action = None;
-        self.wakers.unfinished.notify_one();
-    }
-
-    /// For when the supervisor has not brought the robot to rest at the end of a lease.
-    pub fn stop_if_moved_by_hub(&mut self, session: u64, now: Instant) {
-        if self.moved_by_hub() == Some(session)
-            && self.robot.on_link_loss == OnLinkLoss::Stop
-            && !self.is_latched()
-        {
-            self.send_own_stop(now);
-        }
-    }
-
-    /// Whether the call goes on although its hub is gone.
-    pub(super) fn outlasts_link(&self, call: &Call) -> bool {
-        self.robot.on_link_loss == OnLinkLoss::Continue
-            && call.hub_session().is_some()
-            && call.request.client.caller.is_revoked()
-            && matches!(call.stage, Stage::Sent(_))
-    }
-}
-
-impl Call {
-    fn hub_session(&self) -> Option<u64> {
-        Some(self.request.client.caller.from_hub.as_ref()?.session)
     }
 }

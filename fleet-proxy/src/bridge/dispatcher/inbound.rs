@@ -102,12 +102,11 @@ impl Dispatcher {
             return self.fail(ticket, Failure::unknown(why), now);
         }
         let Some(call) = self.calls.remove(&ticket) else { return };
-        let (verdict, complaint) = (self.verdict_of(&response.outcome), response.outcome.complaint());
+        let (verdict, complaint) = self.judge_answer(&response.outcome);
         if call.is_kept {
             self.call_log.note(&format!("a stop that was kept has been answered: {}", verdict.as_str()));
         } else if !call.request.is_list() {
-            let (detail, took, is_known) =
-                (&complaint.unwrap_or_default(), now - call.arrived, self.is_known(&call.request));
+            let (detail, took, is_known) = (&complaint, now - call.arrived, self.is_known(&call.request));
             self.call_log.call(
                 &call.request,
                 CallUpdate { id: ticket, verdict, detail, is_quoted: true, took, is_known },
@@ -128,6 +127,7 @@ impl Dispatcher {
             ("notifications/progress", _) => self.on_progress(notification, now),
             ("notifications/message", _) => self.on_log(&notification, now),
             (far::APPROVALS, _) => self.on_far_approvals(&notification.params, now),
+            (far::APPROVED, _) => drop(self.on_far_approved(&notification.params)),
             ("notifications/cancelled", _) => {
                 let Some(id) = notification.params.get("requestId") else { return };
                 self.withdraw_question(id);
@@ -174,15 +174,20 @@ impl Dispatcher {
         let level = message.params.get("level").and_then(Json::read).unwrap_or(Level::Info);
         let data = message.params.get("data").unwrap_or(&Json::NULL).clone();
         let text = data.text().unwrap_or_else(|| String::from_utf8_lossy(data.as_bytes()));
-        self.call_log.log_limited(&format!("{level:?}").to_lowercase(), text.as_bytes(), now);
+        // A far robot's message comes with its host's log.
+        if self.robot.far.is_none() {
+            self.call_log.log_limited(&format!("{level:?}").to_lowercase(), text.as_bytes(), now);
+        }
 
         // A stateless robot logs only for requests that name a level.
         let has_sessions = self.profile.as_ref().is_some_and(|profile| profile.revision.has_sessions());
-        let Some(call) = self.only_call(|call| has_sessions || call.request.log_level().is_some()) else {
+        let is_far = self.robot.far.is_some();
+        let Some(call) =
+            self.only_call(|call| has_sessions || call.request.level_for_robot(is_far).is_some())
+        else {
             return;
         };
-        let default = call.request.client.session.as_ref().map(|_| Level::Info);
-        if call.request.log_level().or(default).is_some_and(|wanted| level >= wanted) {
+        if call.request.wanted_level().is_some_and(|wanted| level >= wanted) {
             call.offer(message, self.limits.max_queue);
         }
     }

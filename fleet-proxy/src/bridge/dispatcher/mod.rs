@@ -11,6 +11,7 @@ mod approval;
 mod call;
 mod ending;
 mod far;
+mod hub_motion;
 mod inbound;
 mod outbound;
 mod own_requests;
@@ -46,6 +47,7 @@ use super::subscribers::Subscribers;
 use crate::record::{Ids, LineNumber, Recorder};
 use crate::wire::{List, Profile};
 use call::{Call, Stage};
+use hub_motion::HubMotion;
 
 pub use timeouts::Silence;
 
@@ -97,8 +99,8 @@ pub struct Dispatcher {
     is_held: bool,
     /// Whether that e-stop ends by itself, once the robot is at rest.
     pub is_passing: bool,
-    /// On a host: the hub's last action that may have set the robot moving, and the session that it came in.
-    hub_action: Option<(Ticket, u64)>,
+    /// On a host: what the hub has done that may have set the robot moving.
+    hub_motion: Option<HubMotion>,
     /// The supervisor must be told who moves the robot before the next write, in case this proxy dies after it.
     pub must_report: bool,
     /// At a hub: the calls that wait for approval on the robot's host, and when it told of them.
@@ -162,7 +164,7 @@ impl Dispatcher {
             outlook: Outlook::Returning,
             is_held: false,
             is_passing: false,
-            hub_action: None,
+            hub_motion: None,
             must_report: false,
             far_approvals: None,
             own_holds: 0,

@@ -4,14 +4,13 @@
 //! the call goes back with the answers. A session-protocol robot sends requests, which are relayed only with
 //! `relay_requests`.
 
-use std::rc::Rc;
 use std::time::Instant;
 
 use fleet_mcp::wire::{Json, Object, Outcome, Request, Response};
-use fleet_mcp::{Failure, code};
+use fleet_mcp::{Failure, code, far};
 
 use super::{Call, Dispatcher, Stage, Ticket, cancellation};
-use crate::bridge::session::Session;
+use crate::bridge::Client;
 
 const MAX_ROUNDS: u32 = 16;
 const MAX_QUESTIONS: usize = 64;
@@ -34,25 +33,35 @@ impl Call {
     fn can_be_asked(&self, method: &str) -> bool {
         let client = &self.request.client;
         let is_there = client.streams && !self.mailbox.is_abandoned() && self.questions.len() < MAX_QUESTIONS;
-        is_there && client.session.as_ref().is_some_and(|session| session.can_answer(method))
+        // A hub knows what its client can answer, and refuses the rest.
+        is_there
+            && (client.caller.from_hub.is_some()
+                || client.session.as_ref().is_some_and(|session| session.can_answer(method)))
     }
 
-    fn put(&mut self, id: u64, origin: Origin, question: Request) {
+    fn put(&mut self, id: u64, origin: Origin, mut question: Request) {
+        self.request.id_at_hub().into_iter().for_each(|id| question.meta.set(far::ASKED_IN, Json::of(&id)));
         self.mailbox.offer(Request { id: Some(Json::of(&id)), ..question }.encode(), usize::MAX);
         self.questions.push(Question { id, origin });
     }
 }
 
 impl Dispatcher {
-    pub(super) fn on_request(&mut self, request: Request) {
+    pub(super) fn on_request(&mut self, mut request: Request) {
         let (its_id, id) = (request.id.clone().unwrap_or(Json::NULL), self.ids.next());
-        let only = self.only_call(|_| true).filter(|call| {
-            self.takes_turns() && !self.is_turn_abandoned() && call.can_be_asked(&request.method)
-        });
-        let outcome = match only.map(|call| call.id).and_then(|ticket| self.calls.get_mut(&ticket)) {
+        let (is_far, asked_in) = (self.robot.far.is_some(), request.meta.take(far::ASKED_IN));
+        let asked_in = match is_far {
+            true => asked_in.and_then(|id| self.sent_as(id.read()?)),
+            false => self
+                .only_call(|_| true)
+                .filter(|_| self.takes_turns() && !self.is_turn_abandoned())
+                .map(|call| call.id),
+        };
+        let call = asked_in.and_then(|ticket| self.calls.get_mut(&ticket));
+        let outcome = match call.filter(|call| call.can_be_asked(&request.method)) {
             _ if request.method == "ping" => Outcome::empty(),
             Some(call) => return call.put(id, Origin::Request(its_id), request),
-            None if self.robot.relay_requests => {
+            None if self.robot.relay_requests || is_far => {
                 Outcome::error(code::METHOD_NOT_FOUND, "the caller cannot be asked this")
             }
             None => Outcome::error(
@@ -99,10 +108,10 @@ impl Dispatcher {
         self.resume_if_answered(ticket, now);
     }
 
-    /// Takes a client's answer. Only the session that was asked can give it.
-    pub fn answer(&mut self, session: &Rc<Session>, response: Response, now: Instant) {
+    /// Takes a client's answer. Only the client that was asked can give it.
+    pub fn answer(&mut self, is_sender: impl Fn(&Client) -> bool, response: Response, now: Instant) {
         let id = response.id.read::<u64>();
-        let asked = self.calls.iter_mut().filter(|(_, call)| call.request.client.is_in(session)).find_map(
+        let asked = self.calls.iter_mut().filter(|(_, call)| is_sender(&call.request.client)).find_map(
             |(ticket, call)| {
                 let index = call.questions.iter().position(|question| Some(question.id) == id)?;
                 Some((*ticket, call.questions.remove(index).origin, call))

@@ -139,11 +139,13 @@ impl Dispatcher {
 
     pub(super) fn dispatch_stop(&mut self, ticket: Ticket, line: Vec<u8>, now: Instant) {
         let actions_before = self.unread_actions().is_empty().then_some(self.action_events);
-        let is_acting = self.calls.values().any(|call| call.is_action() && call.stage.is_under_way());
+        // A stop that the robot has read may be undone by an action that still runs, or by a caller on its host.
+        let may_be_undone = self.robot.far.is_some()
+            || self.calls.values().any(|call| call.is_action() && call.stage.is_under_way());
         let (Some(link), Some(stop)) = (&mut self.link, self.calls.get(&ticket)) else { return };
         let can_join = |(_, other): &(&Ticket, &Call)| {
-            // An action that is still running may have undone a stop that the robot has read.
-            let is_recent = |at| (now - at < JOIN_WITHIN && !is_acting) || link.outbox.is_unread(other.id);
+            let is_recent =
+                |at| (now - at < JOIN_WITHIN && !may_be_undone) || link.outbox.is_unread(other.id);
             matches!(other.stage, Stage::Sent(at) if stop.is_same_stop(other) && is_recent(at))
                 && other.actions_before == Some(self.action_events)
         };
@@ -189,11 +191,12 @@ impl Dispatcher {
     }
 
     /// Handles a stop's `call_timeout`. An unread stop is kept; one that was read fails,
-    /// but is not cancelled.
+    /// but is not cancelled. That a relay has read one does not show that its robot has.
     pub(super) fn time_out_stop(&mut self, ticket: Ticket, why: &str, now: Instant) {
         self.link.iter_mut().for_each(|link| link.outbox.forget_read());
         let Some(stop) = self.calls.get_mut(&ticket) else { return };
         if stop.stage == Stage::Waiting
+            || self.robot.far.is_some()
             || self.link.as_ref().is_some_and(|link| link.outbox.is_unread(stop.id))
         {
             stop.deadline = now + self.robot.call_timeout;
@@ -312,7 +315,7 @@ impl Dispatcher {
 
     /// Finishes what a dead proxy had begun: cancels its action, whose caller is gone, and resends its stops.
     pub fn take_over(&mut self, Unfinished { stops, action, moved_by_hub }: Unfinished, now: Instant) {
-        self.hub_action = moved_by_hub.map(|session| (self.ids.next(), session));
+        moved_by_hub.into_iter().for_each(|session| self.note_hubs_action(session, None, now));
         if let (Some(id), Some(link)) = (action, self.link.as_mut().filter(|link| link.open.is_some())) {
             link.outbox.push(None, cancellation(id));
             link.abandoned = self.robot.one_action_at_a_time.then_some((id, now + ABANDONED_TURN));

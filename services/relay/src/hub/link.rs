@@ -28,6 +28,8 @@ const BUDGET: usize = 1 << 20;
 const LEAST_COST: usize = 8 << 10;
 /// A change of a host's time of day that is smaller than this may be a delay in the network.
 const CLOCK_TOLERANCE_MS: u64 = 250;
+/// A hub whose supervisor is silent could not e-stop a robot, so it renews no lease.
+const SUPERVISOR_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Link {
     name: Rc<Name>,
@@ -105,6 +107,13 @@ impl Link {
         self.session.iter_mut().for_each(|session| session.report = 0);
     }
 
+    /// Tells the host which of its robots are refused, since the mend is made there.
+    pub fn tell_refusals(&mut self, refusals: Vec<String>) {
+        if let Some(session) = self.session.as_mut().filter(|_| self.state.takes_calls()) {
+            session.channel.send(Message::Refusals(refusals).encode(&[]), Priority::Normal, None);
+        }
+    }
+
     /// Sends the stops without waiting for a beat.
     pub fn push(&mut self, context: &Context) {
         let grant = self.state.grant(None, &self.stops, Uptime::now());
@@ -168,6 +177,7 @@ impl Link {
             return;
         }
         match self.seals.1.open(sealed) {
+            Some(Frame::Heartbeat(_)) if context.supervisor.silence() > SUPERVISOR_TIMEOUT => {}
             Some(Frame::Heartbeat(heartbeat)) if self.spend(sealed.len()) => {
                 self.on_heartbeat(heartbeat, context)
             }
@@ -232,7 +242,7 @@ impl Link {
                 let batch: logs::Batch =
                     is_taken.then(|| serde_json::from_slice(&body).ok()).flatten().unwrap_or_default();
                 for (robot, lines) in batch {
-                    let lines = logs::for_hub(&lines, session.clock_ahead_ms);
+                    let lines = logs::for_hub(&lines, &self.name, session.clock_ahead_ms);
                     context.supervisor.tell(&FromRelay::Log { host: self.host.name.clone(), robot, lines });
                 }
                 session.channel.send(Message::LogsTaken.encode(&[]), Priority::Normal, None);

@@ -106,6 +106,9 @@ impl Relay {
                 self.with_link(&host, |link, context| link.set_stops(stops, context))
             }
             ToRelay::Refresh(host) => self.with_link(&host, |link, _| link.forget_report()),
+            ToRelay::Refusals(host, refusals) => {
+                self.with_link(&host, |link, _| link.tell_refusals(refusals))
+            }
             ToRelay::Open { host, robot, stream } => {
                 let requests = pipe::Receiver::from_owned_fd(self.context.supervisor.descriptor()?)?;
                 let replies = pipe::Sender::from_owned_fd(self.context.supervisor.descriptor()?)?;
@@ -126,7 +129,7 @@ impl Relay {
         let trouble = match change {
             nats::Event::Connected => {
                 self.links.values_mut().for_each(|link| link.push(&self.context));
-                None
+                self.context.nats.check_max_payload().err()
             }
             nats::Event::Unauthorized => Some("it does not take the hub's credential".to_owned()),
             nats::Event::Trouble(why) => Some(why),

@@ -36,7 +36,16 @@ pub fn send(
     line: &Bytes,
     deadlines: &Deadlines<'_>,
 ) -> Vec<Vec<u8>> {
-    let Ok(mcp::Message::Request(request)) = mcp::Message::parse(line) else { return Vec::new() };
+    let Ok(mcp::Message::Request(request)) = mcp::Message::parse(line) else {
+        // A client's answer to a robot's question. The timeout of its call bounds it.
+        let never = Uptime::default();
+        channel.send(
+            Message::Request { stream, asked: never, expires: never }.encode(line),
+            Priority::Normal,
+            None,
+        );
+        return Vec::new();
+    };
     // A line with no times counts as too late to act on.
     let sent: Option<Sent> = request.meta.get(far::SENT).and_then(Json::read);
     let there =

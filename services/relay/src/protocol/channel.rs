@@ -133,6 +133,12 @@ impl<T> Channel<T> {
         withdrawn
     }
 
+    /// The unsent bytes of the matching messages.
+    pub fn backlog(&self, matches: impl Fn(&T) -> bool) -> usize {
+        let queued = self.lanes.iter().flatten().filter(|queued| queued.tag.as_ref().is_some_and(&matches));
+        queued.map(|queued| queued.rest.len()).sum()
+    }
+
     /// To be called with each heartbeat. It is how the loss of the last piece is noticed, so no timer resends.
     pub fn probe(&mut self) {
         self.wants_probe = !self.unacknowledged.is_empty();

@@ -32,6 +32,7 @@ pub struct Heard {
     pub is_fresh: bool,
     /// Whether the hub should get a beat at once.
     pub wants_beat: bool,
+    pub has_left: bool,
 }
 
 impl Host {
@@ -75,7 +76,7 @@ impl Host {
         // A second hub with the first one's secrets, as from a copied folder, may stop robots and no more.
         if self.hub.is_some_and(|(run, _)| run != grant.stops.run) {
             let stops = Stops { latched: Selection::default(), ..grant.stops.clone() };
-            return Heard { stops, may_lift: false, is_fresh: false, wants_beat: false };
+            return Heard { stops, may_lift: false, is_fresh: false, wants_beat: false, has_left: false };
         }
         let (session, lease) = (self.session, grant.lease.min(*LEASES.end()));
         let fresh = grant.echo.filter(|echo| echo.session == session && now < echo.at + lease);
@@ -94,6 +95,7 @@ impl Host {
             may_lift,
             is_fresh: fresh.is_some(),
             wants_beat: has_changed || is_new_contact || session != self.session,
+            has_left: grant.is_last,
         }
     }
 

@@ -2,7 +2,7 @@
 //! the hub set moving when that lease ends. None of this needs the relay to be alive.
 
 use std::os::fd::OwnedFd;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use fleet_config::Name;
 use fleet_credentials::hosts::Membership;
@@ -24,10 +24,18 @@ use crate::control::estop::gather;
 use crate::control::fleet::{FLEET, Fleet};
 use crate::process::member::Member;
 
+/// How long a claim of a hub's caller outlasts the link, and so keeps the host's own users out.
+const CLAIM_GRACE: Duration = Duration::from_secs(60);
+
 pub struct Joined {
     pub membership: Membership,
     pub lease: Option<Lease>,
+    /// Why the hub does not take some of the robots.
+    pub refusals: Vec<String>,
     run: u64,
+    /// While there is no lease: when the claims of the hub's callers end.
+    claims_end: Option<Instant>,
+    hubs_run: Option<u64>,
     denial: Option<Denial>,
     handled: Handled,
     /// The last report, and whether it still waits to be sent.
@@ -46,6 +54,9 @@ impl Joined {
             membership,
             lease: None,
             run: fastrand::u64(..),
+            refusals: Vec::new(),
+            claims_end: None,
+            hubs_run: None,
             denial: None,
             handled: Handled::default(),
             report: None,
@@ -57,7 +68,7 @@ impl Joined {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.lease.map(|lease| lease.until.to_instant())
+        self.lease.map(|lease| lease.until.to_instant()).or(self.claims_end)
     }
 
     /// Whether the hub has given a lease, or has said why not.
@@ -89,7 +100,10 @@ impl Fleet {
             // Closing its link ends the relay. If the fleet has a new token, the next relay gets that.
             self.context.relay = Default::default();
         }
-        if membership.is_none() && !self.latch.hub.is_empty() {
+        let hub_id = membership.as_ref().map(|membership| membership.hub.clone());
+        if std::mem::replace(&mut self.latch.hub_id, hub_id) != self.latch.hub_id
+            && !self.latch.hub.is_empty()
+        {
             self.latch.inherit();
             drop(self.store_latch());
         }
@@ -112,7 +126,16 @@ impl Fleet {
     pub(super) fn on_message_for_host(&mut self, message: FromRelay, descriptor: Option<OwnedFd>) {
         let Some(joined) = &mut self.joined else { return };
         match message {
-            FromRelay::Stops { stops, may_lift } => self.follow_hubs_stops(&stops, may_lift),
+            FromRelay::Stops { stops, may_lift } => {
+                let has_restarted =
+                    may_lift && joined.hubs_run.replace(stops.run).is_some_and(|run| run != stops.run);
+                self.follow_hubs_stops(&stops, may_lift);
+                if has_restarted {
+                    self.end_hubs_claims();
+                }
+            }
+            FromRelay::HubLeft => self.end_hubs_claims(),
+            FromRelay::Refusals(refusals) => joined.refusals = refusals,
             FromRelay::Lease(lease) => self.set_lease(lease),
             FromRelay::Denied(denial) => {
                 joined.denial = denial;
@@ -152,14 +175,12 @@ impl Fleet {
         self.set_lease(None);
     }
 
-    pub(super) fn check_lease(&mut self) {
-        if self
-            .joined
-            .as_ref()
-            .and_then(|joined| joined.lease)
-            .is_some_and(|lease| lease.until <= Uptime::now())
-        {
-            self.set_lease(None);
+    pub(super) fn check_lease(&mut self, now: Instant) {
+        let Some(joined) = &mut self.joined else { return };
+        match joined.lease {
+            Some(lease) if lease.until <= Uptime::now() => self.set_lease(None),
+            None if joined.claims_end.take_if(|end| *end <= now).is_some() => self.end_hubs_claims(),
+            _ => {}
         }
     }
 
@@ -168,7 +189,11 @@ impl Fleet {
         self.context.proxy.send(&ToProxy::Lease(lease));
         match (std::mem::replace(&mut joined.lease, lease), lease) {
             (None, Some(_)) => self.context.announce(PROXY, "connected to the hub"),
-            (Some(_), None) => self.context.warn(PROXY, "the hub's lease has ended"),
+            (Some(_), None) => {
+                joined.claims_end = Some(Instant::now() + CLAIM_GRACE);
+                joined.refusals.clear();
+                self.context.warn(PROXY, "the hub's lease has ended");
+            }
             _ => {}
         }
     }
@@ -200,9 +225,11 @@ impl Fleet {
         let estops = stops.apply(may_lift, &mut self.latch.hub, &mut joined.handled);
         let mut asked: Vec<_> = estops.into_iter().map(|estop| (estop.robot, estop.caller)).collect();
         // A latch can come with no e-stop: to a host that has just joined, or from a hub that has restarted.
-        for name in self.members.iter().filter(|member| member.moves()).map(Member::name) {
+        for member in self.members.iter().filter(|member| member.moves()) {
+            // After a restart of the host, the hub would have no result for it.
+            let (name, is_new) = (member.name(), !before.contains(member.name()) || member.estop.count == 0);
             let is_asked = asked.iter().any(|(robot, _)| robot.as_ref().is_none_or(|robot| robot == name));
-            if self.latch.hub.contains(name) && !before.contains(name) && !is_asked {
+            if self.latch.hub.contains(name) && is_new && !is_asked {
                 asked.push((Some(name.clone()), FLEET.to_owned()));
             }
         }
@@ -321,15 +348,17 @@ impl Fleet {
                 "the hub does not take this host's token; run `fleet leave`, or join with a new one".into()
             }
             (Some(Denial::Twin), _) => {
-                "another computer has joined with the same token; make one for this with `fleet host add`"
+                "another computer has joined with the same token; make one for this with `fleet host add`, or restart this fleet if the other is gone"
                     .into()
             }
             (Some(Denial::Protocol), _) => {
                 "the hub runs a release of fleet that can only e-stop this one; upgrade the older".into()
             }
             (None, Some(trouble)) => format!(
-                "its NATS server cannot be used ({trouble}); check that the hub is up, and the network"
+                "its NATS server at {} cannot be used ({trouble}); check that the hub is up, and the network", joined.membership.addresses()
             ),
+            // Only the hub's own server refuses a revoked host.
+            (None, None) if joined.membership.certificate.is_none() => "the hub does not answer; check that it is up, and has not revoked this host".to_owned(),
             (None, None) => "the hub does not answer; check that it is up".to_owned(),
         };
         let held =
@@ -355,6 +384,8 @@ fn details_of(member: &Member, joined: &Joined) -> Option<Details> {
         is_returning: member.life.is_returning(),
         may_be_moving: member.life.may_be_moving(),
         has_been_ready: member.profile.is_some(),
+        has_stop: member.life.had_stop() != Some(false),
+        is_left_moving: member.estop.is_left_moving(),
         restarts: member.life.restarts,
         started: member.child.as_ref().map(|child| joined.uptime_of(child.started)),
         last_exit: member.last_exit.clone(),

@@ -4,17 +4,18 @@ use std::time::Duration;
 
 use fleet_config::{Config, Name};
 use fleet_credentials::hosts::Roster;
-use fleet_ipc::command::Command;
+use fleet_ipc::command::{Command, Refusal, Reply};
 use fleet_ipc::hosts::{Order, Verb};
 use fleet_ipc::relay::{FromRelay, ToRelay};
 use nix::sys::signal::Signal;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use crate::control::claims::{judge_claim, judge_release};
 use crate::control::commands::{Later, caught_up};
 use crate::control::estop::{Halts, Resumed};
 use crate::control::fleet::Fleet;
-use crate::hub::{Hub, Known, Local};
+use crate::hub::{FarRobot, Hub, Known, Local};
 
 /// How long a command waits for the relay, or for the hosts' log lines.
 const RELAY_ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -36,7 +37,7 @@ impl Fleet {
         let lease = self.config.hosts.as_ref().map(|hosts| hosts.lease);
         self.with_local(|hub, local| match (hub.as_mut(), stored.zip(lease)) {
             (Some(hub), Some(((roster, _), lease))) => {
-                hub.lease = lease;
+                hub.set_lease(lease);
                 hub.set_roster(roster, local);
             }
             (None, Some(((roster, known), lease))) => *hub = Some(Hub::new(roster, lease, &known, local)),
@@ -125,8 +126,17 @@ impl Fleet {
             _ => return None,
         };
         let hub = self.hub.as_mut()?;
-        let order = Order { robot: hub.robot(robot)?.name.clone(), caller: caller.to_owned(), verb };
-        Some(Box::pin(hub.ask(order, &self.context)))
+        let robot = hub.robot(robot)?;
+        let expected = in_hubs_words(command, robot);
+        let order = Order { robot: robot.name.clone(), caller: caller.to_owned(), verb };
+        let answer = hub.ask(order, &self.context);
+        Some(Box::pin(async move {
+            match (answer.await, expected) {
+                (Ok(_), Some(Ok(done))) => Ok(Reply::Done(done)),
+                (Err(Refusal::Failed(_)), Some(Err(why))) => Err(Refusal::Failed(why)),
+                (answer, _) => answer,
+            }
+        }))
     }
 
     pub fn flush_far_logs(&mut self) -> impl Future<Output = ()> + use<> {
@@ -177,5 +187,25 @@ impl Fleet {
             }
             resumed
         }
+    }
+}
+
+/// The answer to expect to a claim or a release. The host's own has its names for the callers, and its time of day.
+fn in_hubs_words(command: &Command, robot: &FarRobot) -> Option<Result<String, String>> {
+    let held = robot.claim.at(std::time::Instant::now());
+    let is_hosts = held.as_ref().is_some_and(|held| held.holder.contains('@'));
+    match command {
+        Command::Claim { claim, .. } => Some(judge_claim(&robot.name, held, claim)),
+        Command::Release { caller, .. } if is_hosts => {
+            let host = robot.host()?;
+            Some(
+                judge_release(&robot.name, held, caller, false)
+                    .map_err(|why| format!("{why}, on its host {host}")),
+            )
+        }
+        Command::Release { caller, is_admin, .. } => {
+            Some(judge_release(&robot.name, held, caller, *is_admin))
+        }
+        _ => None,
     }
 }

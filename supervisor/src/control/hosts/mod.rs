@@ -145,21 +145,27 @@ impl Fleet {
         if self.hub.as_ref().is_some_and(|hub| hub.deadline.is_some_and(|deadline| deadline <= now)) {
             self.with_hub(|hub, local| hub.sync_all(local));
         }
-        self.check_lease();
+        self.check_lease(now);
     }
 
     /// Acts on the state that a batch of events has left.
     pub fn settle_hosts(&mut self) {
         self.rest_what_the_hub_left_moving();
         self.report_to_hub();
-        if let Some(hub) = self.hub.as_mut().filter(|hub| !hub.is_stored && !self.storage.writer.is_busy()) {
-            hub.is_stored = true;
+        if let Some(hub) = self.hub.as_ref().filter(|hub| !hub.is_stored && !self.storage.writer.is_busy()) {
             hub.retry_refused(&self.context);
-            self.storage.store(KNOWN_FILE, hub.known());
+            self.store_hub();
         }
         if self.awaits_first_contact && self.has_first_contact() {
             self.awaits_first_contact = false;
             self.serve();
+        }
+    }
+
+    pub fn store_hub(&mut self) {
+        if let Some(hub) = &mut self.hub {
+            hub.is_stored = true;
+            self.storage.store(KNOWN_FILE, hub.known());
         }
     }
 

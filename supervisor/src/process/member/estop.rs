@@ -57,6 +57,7 @@ impl Member {
         let is_abandoned = self.unfinished.moved_by_hub.is_some_and(|moved_in| Some(moved_in) != session)
             && self.moves()
             && self.on_link_loss() == OnLinkLoss::Stop;
+        self.estop.is_abandoned = is_abandoned;
         self.estop.rest_again_at.take_if(|time| !is_abandoned || *time <= Instant::now());
         is_abandoned && self.estop.pending.is_none() && self.estop.rest_again_at.is_none()
     }

@@ -133,14 +133,17 @@ def robot_restart(rig: Rig) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def proxy_restart(rig: Rig) -> Iterator[None]:
-    proxy = rig.process("proxy")
-    proxy.kill()
+def kill_now(process: psutil.Process) -> None:
+    process.kill()
     # A dying proxy could still accept the stop's connection. `wait_until` would outlast the restart.
     with suppress(psutil.NoSuchProcess):
-        while proxy.status() != psutil.STATUS_ZOMBIE:
+        while process.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0)
+
+
+@contextmanager
+def proxy_restart(rig: Rig) -> Iterator[None]:
+    kill_now(rig.process("proxy"))
     yield
 
 

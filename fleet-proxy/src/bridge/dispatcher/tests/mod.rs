@@ -157,7 +157,8 @@ impl Rig {
 
     fn answer(&mut self, client: usize, question: &Value, result: Value) {
         let response = Response::new(Json::of(&question["id"]), Outcome::Result(Object::of(&result)));
-        self.dispatcher.answer(self.clients[client].session.as_ref().unwrap(), response, self.now);
+        let session = self.clients[client].session.as_ref().unwrap();
+        self.dispatcher.answer(|client| client.is_in(session), response, self.now);
     }
 }
 

@@ -48,14 +48,18 @@ impl World {
             Event::Ask(call) => {
                 let expires = self.hub.time_there(hub_clock(now) + Duration::from_secs(TRANSIT)).unwrap();
                 if call == STOP {
-                    self.asked_before_stop = (0..STOP).filter(|action| self.asked[*action as usize].is_some()).collect();
+                    self.asked_before_stop =
+                        (0..STOP).filter(|action| self.asked[*action as usize].is_some()).collect();
                     self.not_sent.extend(self.sender.withdraw(|_| true));
                 }
                 self.asked[call as usize] = Some((now, expires));
-                let (priority, tag) = if call == STOP { (Priority::Urgent, None) } else { (Priority::Normal, Some(call)) };
+                let (priority, tag) =
+                    if call == STOP { (Priority::Urgent, None) } else { (Priority::Normal, Some(call)) };
                 self.sender.send(Bytes::copy_from_slice(&[call]), priority, tag);
             }
-            Event::Transmit => std::iter::from_fn(|| self.sender.poll_transmit()).for_each(|it| send(&mut self.down, it)),
+            Event::Transmit => {
+                std::iter::from_fn(|| self.sender.poll_transmit()).for_each(|it| send(&mut self.down, it))
+            }
             Event::Probe => {
                 self.sender.probe();
                 self.apply(Event::Transmit);
@@ -101,7 +105,8 @@ impl Model for Calls {
     }
 
     fn actions(&self, world: &World, events: &mut Vec<Event>) {
-        let may_ask = |call: &u8| world.asked[*call as usize].is_none() && (*call != 1 || world.asked[0].is_some());
+        let may_ask =
+            |call: &u8| world.asked[*call as usize].is_none() && (*call != 1 || world.asked[0].is_some());
         events.extend((0..=STOP).filter(may_ask).map(Event::Ask));
         events.extend([Event::Transmit, Event::Probe]);
         events.extend((world.now < MAX_TIME).then_some(Event::Tick));
@@ -121,7 +126,8 @@ impl Model for Calls {
                 world.ran.iter().enumerate().all(|(index, (call, _))| world.position(*call) == Some(index))
             }),
             Property::always("no action runs late", |_, world: &World| {
-                let is_in_time = |(call, at): &(u8, u64)| *at < world.asked[*call as usize].unwrap().0 + TRANSIT;
+                let is_in_time =
+                    |(call, at): &(u8, u64)| *at < world.asked[*call as usize].unwrap().0 + TRANSIT;
                 world.ran.iter().filter(|(call, _)| *call != STOP).all(is_in_time)
             }),
             Property::always("what is not sent does not run", |_, world: &World| {
@@ -129,17 +135,26 @@ impl Model for Calls {
             }),
             Property::always("no action runs after a stop that was asked after it", |_, world: &World| {
                 let stop = world.position(STOP).unwrap_or(usize::MAX);
-                world.asked_before_stop.iter().filter_map(|action| world.position(*action)).all(|action| action < stop)
+                world
+                    .asked_before_stop
+                    .iter()
+                    .filter_map(|action| world.position(*action))
+                    .all(|action| action < stop)
             }),
-            Property::always("once the network is well, one heartbeat brings the stop", |_, world: &World| {
-                let mut well = World { down: Vec::new(), up: Vec::new(), ..world.clone() };
-                for event in [Event::Probe, Event::Transmit] {
-                    well.apply(event);
-                    std::mem::take(&mut well.down).into_iter().for_each(|packet| well.receive(packet));
-                    std::mem::take(&mut well.up).into_iter().for_each(|(packet, _)| drop(well.sender.handle(packet)));
-                }
-                well.asked[STOP as usize].is_none() || well.position(STOP).is_some()
-            }),
+            Property::always(
+                "once the network is well, one heartbeat brings the stop",
+                |_, world: &World| {
+                    let mut well = World { down: Vec::new(), up: Vec::new(), ..world.clone() };
+                    for event in [Event::Probe, Event::Transmit] {
+                        well.apply(event);
+                        std::mem::take(&mut well.down).into_iter().for_each(|packet| well.receive(packet));
+                        std::mem::take(&mut well.up)
+                            .into_iter()
+                            .for_each(|(packet, _)| drop(well.sender.handle(packet)));
+                    }
+                    well.asked[STOP as usize].is_none() || well.position(STOP).is_some()
+                },
+            ),
             Property::sometimes("all three run", |_, world: &World| world.ran.len() == 3),
             Property::sometimes("an action is refused as late", |_, world: &World| {
                 world.asked[STOP as usize].is_none() && !world.not_sent.is_empty()

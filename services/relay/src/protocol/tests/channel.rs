@@ -16,7 +16,9 @@ fn a_stop_and_a_short_reply_wait_for_one_window_of_a_photo_and_no_more() {
     let (mut sender, mut receiver) = (Channel::new(0), Channel::new(8 << 20));
     sender.send(vec![7; 5 << 20].into(), Priority::Normal, None);
     let ahead = drain(&mut sender);
-    assert!(ahead.iter().flat_map(|packet| &packet.piece).map(|piece| piece.bytes.len()).sum::<usize>() <= WINDOW);
+    assert!(
+        ahead.iter().flat_map(|packet| &packet.piece).map(|piece| piece.bytes.len()).sum::<usize>() <= WINDOW
+    );
     sender.send("reply".into(), Priority::Normal, None);
     sender.send("stop".into(), Priority::Urgent, None);
     let mut deliver = |packets: Vec<Packet>, sender: &mut Channel<usize>| {

@@ -46,7 +46,10 @@ fn connected(stops: &Stops) -> (Host, Hub) {
 
 fn check<M>(model: M, depth: usize) -> impl Checker<M>
 where
-    M: Model<State: Hash + Debug + Clone + PartialEq + Send + Sync, Action: Debug + Clone + PartialEq> + Send + Sync + 'static,
+    M: Model<State: Hash + Debug + Clone + PartialEq + Send + Sync, Action: Debug + Clone + PartialEq>
+        + Send
+        + Sync
+        + 'static,
 {
     let depth = depth + std::env::var("FLEET_MODEL_DEPTH").map_or(0, |more| more.parse().unwrap());
     // The checker counts the first state, and does not judge those of the last level.

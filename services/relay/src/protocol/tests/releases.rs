@@ -33,7 +33,9 @@ fn hosts_heartbeat() -> Value {
 /// Whether `whole` has all that `part` has, and the same values.
 fn contains(whole: &Value, part: &Value) -> bool {
     match part {
-        Value::Object(part) => part.iter().all(|(key, value)| whole.get(key).is_some_and(|it| contains(it, value))),
+        Value::Object(part) => {
+            part.iter().all(|(key, value)| whole.get(key).is_some_and(|it| contains(it, value)))
+        }
         Value::Array(part) => part.iter().enumerate().all(|(index, value)| contains(&whole[index], value)),
         _ => whole == part,
     }

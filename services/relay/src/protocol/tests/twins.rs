@@ -37,7 +37,11 @@ fn a_host_that_has_restarted_gets_the_lease_when_its_old_one_has_run_out() {
 fn a_second_hub_can_stop_a_host_but_cannot_lift_the_first_ones_estop_or_take_its_lease() {
     let (mut host, _) = connected(&Stops { run: 1, ..Stops::default() });
     let (mut second, channel) = (Hub::new(900, LEASE, hub_clock(0)), host.channel());
-    let stops = Stops { run: 2, estops: vec![Estop { number: 1, robot: None, caller: String::new() }], ..Stops::default() };
+    let stops = Stops {
+        run: 2,
+        estops: vec![Estop { number: 1, robot: None, caller: String::new() }],
+        ..Stops::default()
+    };
     for _ in 0..3 {
         let heard = host.clone().on_grant(&exchange(&mut host, &mut second, &stops, 0), host_clock(0));
         assert!(!heard.may_lift && heard.stops.estops == stops.estops);

@@ -1,5 +1,8 @@
 //! The relay on a host: heartbeats to the hub, its stops and leases to the supervisor, and its calls to the proxy.
 
+mod replies;
+mod report;
+
 use std::collections::HashMap;
 use std::io;
 use std::time::{Duration, SystemTime};
@@ -10,8 +13,7 @@ use fleet_config::{LEASES, Name};
 use fleet_ipc::command::{Answer, Refusal, Reply};
 use fleet_ipc::hosts::{Report, Stops};
 use fleet_ipc::relay::{Denial, FromRelay, HostSetup, Lease, ToRelay};
-use fleet_mcp::Failure;
-use fleet_mcp::wire::{self as mcp, Outcome, Response};
+use fleet_mcp::wire::Json;
 use fleet_os::time::{Uptime, unix_millis};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -29,8 +31,6 @@ const MAX_INTERVAL: Duration = Duration::from_millis(500);
 const SUPERVISOR_TIMEOUT: Duration = Duration::from_secs(1);
 /// The most that the hub's relay sends as one request, and then some.
 const MAX_MESSAGE: usize = crate::hub::MAX_REQUEST + 1024;
-/// A report must fit into one NATS message, of which servers take 1 MiB unless told otherwise.
-const MAX_REPORT: usize = 512 << 10;
 
 enum Event {
     Frame(Bytes),
@@ -67,7 +67,7 @@ struct Relay {
 struct Session {
     id: u64,
     channel_id: u64,
-    channel: Channel<()>,
+    channel: Channel<replies::Spare>,
     streams: HashMap<u64, Stream>,
 }
 
@@ -145,7 +145,7 @@ async fn follow_logs(
         tail = back;
         if !batch.is_empty() {
             let (message, (on_taken, taken)) =
-                (Message::Logs.encode(mcp::Json::of(&batch).as_bytes()), oneshot::channel());
+                (Message::Logs.encode(Json::of(&batch).as_bytes()), oneshot::channel());
             let _ = events.send(Event::Logs(message, on_taken)).await;
             let _ = taken.await;
         }
@@ -161,7 +161,7 @@ impl Relay {
             ToRelay::Report(report) => {
                 let robots = report.robots.iter().filter_map(|robot| Name::try_from(robot.name.clone()).ok());
                 self.robots.send_replace(robots.collect());
-                self.report = (self.report.0 + 1, fitted(report));
+                self.report = (self.report.0 + 1, report);
                 self.beat(false);
             }
             ToRelay::Answer(id, _) if self.flushing.contains(&id) => {
@@ -176,13 +176,14 @@ impl Relay {
     fn answer(&mut self, id: u64, answer: Answer) {
         let text = |reply| if let Reply::Done(text) = reply { text } else { String::new() };
         let answer: Result<String, Refusal> = answer.map(text);
-        self.send(Message::Answer { id, answer }.encode(&[]), Priority::Normal);
+        self.send(Message::Answer { id, answer }.encode(&[]), Priority::Urgent);
     }
 
     fn tick(&mut self) {
         self.state.expire(Uptime::now());
         self.follow_lease();
-        match self.supervisor.ping() < SUPERVISOR_TIMEOUT {
+        self.supervisor.ping();
+        match self.supervisor.silence() < SUPERVISOR_TIMEOUT {
             true => self.beat(false),
             false => self.supervisor.wake(),
         }
@@ -191,7 +192,7 @@ impl Relay {
     fn on_connection(&mut self, change: nats::Event) {
         match change {
             nats::Event::Connected => {
-                self.supervisor.tell(&FromRelay::Trouble(None));
+                self.supervisor.tell(&FromRelay::Trouble(self.nats.check_max_payload().err()));
                 self.tell_denial(None);
                 self.beat(false);
             }
@@ -203,7 +204,8 @@ impl Relay {
     fn beat(&mut self, is_last: bool) {
         let beat = protocol::Beat { is_last, ..self.state.beat(Uptime::now()) };
         let is_wanted = beat.echo.is_some() && self.report.0 != self.reported;
-        let report = is_wanted.then(|| self.report.clone());
+        let report = is_wanted
+            .then(|| (self.report.0, report::fitted(self.report.1.clone(), self.nats.max_payload())));
         let heartbeat = HostHeartbeat { beat, unix_ms: unix_millis(SystemTime::now()), report };
         self.nats.publish(&self.subject, self.seals.0.close(&Frame::Heartbeat(heartbeat)));
         self.session.iter_mut().for_each(|session| session.channel.probe());
@@ -254,6 +256,9 @@ impl Relay {
         }
         if heard.is_fresh || grant.denial == Some(Denial::Revoked) {
             self.tell_denial(grant.denial);
+        }
+        if heard.has_left {
+            self.supervisor.tell(&FromRelay::HubLeft);
         }
         self.follow_lease();
         if heard.wants_beat {
@@ -309,29 +314,27 @@ impl Relay {
                 self.supervisor.tell(&FromRelay::FlushLogs(id));
             }
             Message::LogsTaken => self.logs = None,
+            Message::Refusals(refusals) => self.supervisor.tell(&FromRelay::Refusals(refusals)),
             Message::Reply { .. } | Message::Answer { .. } | Message::Logs => {}
         }
         Ok(())
     }
 
     fn on_line(&mut self, stream: u64, line: Option<Bytes>) {
-        let Some(line) = line else {
-            self.session.iter_mut().for_each(|session| drop(session.streams.remove(&stream)));
-            self.send(Message::Close { stream }.encode(&[]), Priority::Normal);
-            return;
-        };
-        if !self.send(Message::Reply { stream }.encode(&line), Priority::Normal)
-            && let Ok(mcp::Message::Response(reply)) = mcp::Message::parse(&line)
-        {
-            let failure =
-                Failure::unknown("its reply was dropped, as too much waits for the link to the hub");
-            let reply = Response::new(reply.id, Outcome::failed(&failure, "")).encode();
-            self.send(Message::Reply { stream }.encode(&reply), Priority::Urgent);
+        let Some(Session { channel, streams, .. }) = &mut self.session else { return };
+        match line {
+            Some(line) => replies::send(channel, stream, &line),
+            None => {
+                streams.remove(&stream);
+                replies::close(channel, stream);
+            }
         }
     }
 
-    fn send(&mut self, message: Bytes, priority: Priority) -> bool {
-        self.session.as_mut().is_some_and(|session| session.channel.send(message, priority, None))
+    fn send(&mut self, message: Bytes, priority: Priority) {
+        if let Some(session) = &mut self.session {
+            session.channel.send(message, priority, None);
+        }
     }
 
     fn transmit(&mut self) {
@@ -341,19 +344,4 @@ impl Relay {
             self.nats.publish(&self.subject, self.seals.0.close(&frame));
         }
     }
-}
-
-/// Leaves out the details of the robots that have the longest, until the report fits.
-fn fitted(mut report: Report) -> Report {
-    let mut size = mcp::Json::of(&report).as_bytes().len();
-    if size > MAX_REPORT {
-        let mut details: Vec<_> = report.robots.iter_mut().map(|robot| &mut robot.details).collect();
-        details.sort_by_cached_key(|details| mcp::Json::of(details).as_bytes().len());
-        while size > MAX_REPORT
-            && let Some(longest) = details.pop()
-        {
-            size -= mcp::Json::of(&longest.take()).as_bytes().len();
-        }
-    }
-    report
 }

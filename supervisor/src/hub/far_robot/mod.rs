@@ -1,9 +1,11 @@
 //! A robot that runs on a host, as the hub shows it. To the hub's proxy it is a robot whose pipes lead to the relay.
 
+mod estop;
+
 use std::io;
 use std::time::{Duration, Instant};
 
-use fleet_config::{Far, Name, OnLinkLoss, Robot};
+use fleet_config::{Far, Name, Robot};
 use fleet_credentials::name_at_hub;
 use fleet_ipc::claim::{Claim, Lease};
 use fleet_ipc::command::{HaltResult, MemberStatus, ProcessStatus, State};
@@ -11,9 +13,9 @@ use fleet_ipc::hosts::{Details, RobotReport};
 use fleet_ipc::link::{Opening, ToProxy, Unfinished};
 use fleet_ipc::relay::{Contact, ToRelay};
 use fleet_mcp::Revision;
-use fleet_state::audit::Act;
 use tokio::sync::oneshot;
 
+use super::known::{KnownRobot, MAX_PROFILE};
 use super::link::Link;
 use crate::process::Context;
 
@@ -24,7 +26,6 @@ const REOPEN_PAUSE: Duration = Duration::from_millis(100);
 const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
 /// Bounds every duration that a host reports.
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
-const MAX_HALT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const MAX_STDERR_LINES: usize = 20;
 
 pub struct FarRobot {
@@ -34,6 +35,7 @@ pub struct FarRobot {
     pub profile: Option<String>,
     pub unfinished: Unfinished,
     pub stopped_at: Option<Instant>,
+    has_stop: bool,
     settings: Robot,
     report: Option<RobotReport>,
     started: Option<Instant>,
@@ -79,6 +81,7 @@ impl FarRobot {
             profile,
             unfinished,
             stopped_at,
+            has_stop: true,
             settings,
             report,
             started,
@@ -94,6 +97,26 @@ impl FarRobot {
         }
     }
 
+    pub fn restored(name: Name, host: &Name, known: KnownRobot) -> Self {
+        let mut robot = Self::new(name, host, known.moves);
+        (robot.settings.on_link_loss, robot.settings.stop_tool) = (known.on_link_loss, known.stop_tool);
+        (robot.has_stop, robot.profile, robot.unfinished.stops) =
+            (known.has_stop, known.profile, known.stops);
+        robot
+    }
+
+    /// The stops for a host that is in reach are on their way, and need no storing.
+    pub fn known(&self, is_away: bool) -> KnownRobot {
+        KnownRobot {
+            moves: self.moves,
+            has_stop: self.has_stop,
+            on_link_loss: self.settings.on_link_loss,
+            stop_tool: self.settings.stop_tool.clone(),
+            profile: self.profile.clone().filter(|profile| profile.len() <= MAX_PROFILE),
+            stops: if is_away { self.unfinished.stops.clone() } else { Vec::new() },
+        }
+    }
+
     pub fn host(&self) -> Option<&Name> {
         self.settings.far.as_ref().map(|far| &far.host)
     }
@@ -102,7 +125,11 @@ impl FarRobot {
         context.proxy.send(&ToProxy::Remove(self.name));
     }
 
-    pub fn on_report(&mut self, mut report: RobotReport, contact: &Contact) {
+    /// Returns whether what is stored of the robot has changed.
+    pub fn on_report(&mut self, mut report: RobotReport, contact: &Contact) -> bool {
+        let stored =
+            |it: &Self| (it.moves, it.has_stop, it.settings.on_link_loss, it.settings.stop_tool.clone());
+        let before = stored(self);
         let (settings, now) = (&mut self.settings, Instant::now());
         (self.moves, settings.moves) = (report.moves, Some(report.moves));
         settings.far.iter_mut().for_each(|far| far.clock_ahead_ms = contact.clock_ahead_ms);
@@ -126,10 +153,11 @@ impl FarRobot {
             (settings.allowed_tools, settings.denied_tools) = (rules.allowed_tools, rules.denied_tools);
             (settings.read_only_tools, settings.stop_tool) = (rules.read_only_tools, rules.stop_tool);
             (settings.allowed_in_estop, settings.on_link_loss) = (rules.allowed_in_estop, rules.on_link_loss);
-            settings.metadata = rules.metadata;
+            (settings.metadata, self.has_stop) = (rules.metadata, details.has_stop);
         }
         self.estops += u64::from(report.has_own_estop && !self.has_own_estop());
         self.report = Some(report);
+        stored(self) != before
     }
 
     pub fn on_closed(&mut self, stream: u64) {
@@ -142,33 +170,6 @@ impl FarRobot {
         (self.told, self.stream) = Default::default();
     }
 
-    pub fn estop(&mut self, lease: Duration) -> oneshot::Receiver<Option<HaltResult>> {
-        let (waiter, halt) = oneshot::channel();
-        let timeout =
-            self.details().map_or(Duration::ZERO, |details| details.halt_timeout.min(MAX_HALT_TIMEOUT));
-        self.waiters.push(waiter);
-        self.halt_deadline = Some(Instant::now() + lease + timeout.max(fleet_lifeline::DEFAULT_REST_TIMEOUT));
-        (self.estops, self.stopped_at) = (self.estops + 1, Some(Instant::now()));
-        halt
-    }
-
-    pub fn is_latched(&self) -> bool {
-        self.is_latched
-    }
-
-    /// The receiver fires when the host has lifted the hub's e-stop, and is dropped if the host is out of reach.
-    pub fn resume(&mut self) -> oneshot::Receiver<()> {
-        let (waiter, resumed) = oneshot::channel();
-        self.resumers.push(waiter);
-        self.stopped_at = Some(Instant::now());
-        resumed
-    }
-
-    /// Whether an e-stop that was set on the host holds it.
-    pub fn has_own_estop(&self) -> bool {
-        self.report.as_ref().is_some_and(|report| report.has_own_estop)
-    }
-
     fn details(&self) -> Option<&Details> {
         self.report.as_ref()?.details.as_ref()
     }
@@ -178,34 +179,6 @@ impl FarRobot {
         let unreadable =
             || format!("its host {} reports settings that cannot be read, or are too long", link.host);
         link.absence().or_else(|| self.details().is_none().then(unreadable))
-    }
-
-    /// What came of the last e-stop, or `None` while that is awaited.
-    fn result(&self, link: &Link, now: Instant) -> Option<HaltResult> {
-        let is_final = |report: &&RobotReport| {
-            !link.owes_estop(&self.name) && !report.is_halting && (report.has_hub_estop || !self.is_latched)
-        };
-        let unconfirmed = |why: String| Some(HaltResult::Unconfirmed(why));
-        match (self.report.as_ref().filter(is_final), link.contact) {
-            (Some(report), _) => {
-                report.halt.clone().or_else(|| unconfirmed("its host's report cannot be read".to_owned()))
-            }
-            (None, Some(_)) if self.halt_deadline.is_none_or(|deadline| now < deadline) => None,
-            (None, Some(_)) => {
-                unconfirmed(format!("no confirmation came in time from its host {}", link.host))
-            }
-            (None, None) if link.lease_end(now).is_some() => None,
-            (None, None) => {
-                let fate = match self.settings.on_link_loss {
-                    OnLinkLoss::Stop => "from then on the host stops what the hub set moving",
-                    OnLinkLoss::Continue => "it has on_link_loss: continue, so it may still be moving",
-                };
-                unconfirmed(format!(
-                    "{}; {fate}. The e-stop is carried out when the host returns",
-                    link.absence()?
-                ))
-            }
-        }
     }
 
     /// Tells the proxy what has changed, and answers those who wait. Returns when this is next needed.
@@ -236,49 +209,6 @@ impl FarRobot {
             .flatten()
             .filter(|it| now < *it)
             .min()
-    }
-
-    fn sync_estop(&mut self, link: &Link, now: Instant, context: &Context) {
-        let current = self.report.as_ref().filter(|_| link.contact.is_some());
-        let (is_held_there, is_halting) =
-            current.map_or((false, false), |it| (it.has_hub_estop, it.is_halting));
-        if self.is_latched || link.contact.is_none() {
-            self.resumers.clear();
-        } else if !is_held_there {
-            self.resumers.drain(..).for_each(|resumer| _ = resumer.send(()));
-        }
-        let is_held = self.is_latched || is_held_there || self.has_own_estop();
-        let result = self.result(link, now).filter(|_| is_held || !self.waiters.is_empty());
-        if !self.moves {
-            self.waiters.drain(..).for_each(|waiter| drop(waiter.send(None)));
-        } else if let Some(result) = &result {
-            self.on_result(result, context);
-        }
-        self.halt.take_if(|_| !is_held);
-        let holds = is_held || is_halting || !self.waiters.is_empty();
-        let latch @ (count, ..) = (self.estops, holds, !is_held, result.filter(|_| holds));
-        if self.told.latch.as_ref() != Some(&latch) {
-            let (name, halt) = (self.name.clone(), self.told.latch.insert(latch).3.clone());
-            context.proxy.send(&ToProxy::Latch { name, count, holds, is_passing: !is_held, halt });
-        }
-    }
-
-    fn on_result(&mut self, result: &HaltResult, context: &Context) {
-        let before = self.halt.replace(result.clone());
-        if !self.waiters.is_empty() || before.as_ref().map(HaltResult::word) != Some(result.word()) {
-            context.warn(self.name.as_str(), format_args!("e-stop: {result}"));
-        }
-        if self.waiters.is_empty() && result.is_stopped() && before.is_some_and(|before| !before.is_stopped())
-        {
-            let act = Act::new(
-                fleet_mcp::endpoint::FLEET,
-                "estop report",
-                Some(self.name.as_str()),
-                serde_json::json!({}),
-            );
-            context.log.audit(act.on_host(self.host()).ended(Ok(&result.to_string())));
-        }
-        self.waiters.drain(..).for_each(|waiter| drop(waiter.send(Some(result.clone()))));
     }
 
     fn sync_state(&mut self, link: &Link, now: Instant, context: &Context) {
@@ -350,10 +280,5 @@ impl FarRobot {
             host: Some(link.host.clone()),
             on_link_loss: self.settings.on_link_loss,
         }
-    }
-
-    pub fn warning(&self) -> Option<String> {
-        let Some(HaltResult::Unconfirmed(why)) = &self.halt else { return None };
-        Some(format!("the e-stop of {} is unconfirmed: {why}", self.name))
     }
 }
