@@ -57,6 +57,11 @@ def add_host(lab: Lab, name: str, robots: dict, network: Namespace | None = None
     return host
 
 
+def await_ready(hub: Computer, robots: int) -> None:
+    """It asks seldom, since the status of a large fleet takes a while."""
+    wait_until(lambda: time.sleep(0.2) or list(hub.states().values()) == robots * ["ready"], "all are ready")
+
+
 def time_calls(port: int, call: Call, count: int) -> list[float]:
     request, times = http_request("/arm/mcp", None, call), []
     with socket.create_connection(("127.0.0.1", port)) as connection:
@@ -148,7 +153,7 @@ def real_hosts(folder: Path, sizes: list[int], rounds: int, idle: float) -> None
                 own = {f"robot{len(devices) + n}": lab.device(f"{number}-{n}") for n in range(ROBOTS_A_HOST)}
                 add_host(lab, f"host{number}", {name: it.robot() for name, it in own.items()}, networks[-1])
                 devices += own.values()
-            wait_until(lambda: list(lab.hub.states().values()) == len(devices) * ["ready"], "all are ready")
+            await_ready(lab.hub, len(devices))
             costs = idle_costs(lab.hub, "lan", idle)
             plain = [time_estop(lab.hub, devices) for _ in range(rounds)]
             in_photo = [time_estop_in_photo(lab.hub, devices, networks[0]) for _ in range(rounds)]
@@ -166,10 +171,7 @@ def simulated_hosts(folder: Path, sizes: list[int], rounds: int, idle: float) ->
             began, peer = time.monotonic(), start_peer(lab, "simulate", str(ROBOTS_A_HOST))
             with peer.stdin:
                 peer.stdin.write("\n".join(tokens))
-            ready = size * ROBOTS_A_HOST * ["ready"]
-            wait_until(
-                lambda ready=ready: time.sleep(0.2) or list(hub.states().values()) == ready, "all are ready"
-            )
+            await_ready(hub, size * ROBOTS_A_HOST)
             joined, costs, estops = time.monotonic() - began, idle_costs(hub, "lo", idle), []
             for _ in range(rounds):
                 asked = time.monotonic()
@@ -178,7 +180,9 @@ def simulated_hosts(folder: Path, sizes: list[int], rounds: int, idle: float) ->
                 hub.run("resume")
                 time.sleep(1)
             losses = hub.log("proxy").count("is out of reach")
-            rows.append([f"{size} and {len(ready)}", f"{joined:.1f}", spread(estops), losses, *costs])
+            rows.append(
+                [f"{size} and {size * ROBOTS_A_HOST}", f"{joined:.1f}", spread(estops), losses, *costs]
+            )
             hub.down()
             peer.kill()
             for log in (hub.folder / ".fleet/logs").glob("proxy.log*"):
