@@ -48,14 +48,14 @@ pub async fn call(
     if has_failed && words.is_empty() {
         listed = list(&robot).await;
     }
-    let is_at_hub = |listed: &Map<String, Value>| {
+    let is_combined = |listed: &Map<String, Value>| {
         let (own, rest) = (
             listed.get("name").and_then(Value::as_str),
             tool.strip_prefix(name).filter(|it| it.starts_with('_')),
         );
         own.zip(rest).is_some_and(|(own, rest)| own.ends_with(rest) || own == &rest[1..])
     };
-    let definition = listed.iter().flatten().find(|listed| is_named(listed) || is_at_hub(listed));
+    let definition = listed.iter().flatten().find(|listed| is_named(listed) || is_combined(listed));
     let hint = listed
         .as_ref()
         .filter(|_| has_failed && definition.is_none() && delivery != Some("unknown"))

@@ -23,7 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinHandle, spawn_local};
 
 use crate::auth::Auth;
-use crate::bridge::{Robots, directory, hub};
+use crate::bridge::{Robots, combined, directory};
 use crate::call::CallPath;
 use crate::fleet_tools::{self, Discoveries};
 use crate::process::{Supervisor, log};
@@ -125,7 +125,7 @@ impl ControlLoop {
         };
         fleet_tools::mount(context, &setup.kept)?;
         let keys = Rc::clone(&auth);
-        hub::mount(&robots, &setup.kept, move || keys.check_key_patterns());
+        combined::mount(&robots, &setup.kept, move || keys.check_key_patterns());
         if let Err(error) = command_line::serve(Rc::clone(&path), &setup.address) {
             let warning = format!("`fleet estop` depends on the supervisor alone: {error}");
             robots.supervisor.warn("the e-stop's socket", Some(warning));

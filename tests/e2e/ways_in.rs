@@ -24,21 +24,21 @@ fn one_url_has_every_tool_and_reports_a_clash() {
            alpha: {command: fakerover-mcp --simulate}
            alpha_is: {command: sh, args: [-c, '$PUPPET | sed -u s/flood/online/']}",
     );
-    let hub = fleet.client("").at("/mcp");
-    let list = hub.ask("tools/list", json!({}));
+    let combined = fleet.client("").at("/mcp");
+    let list = combined.ask("tools/list", json!({}));
     assert_eq!(
         list["_meta"]["fleet/clashes"],
         json!({"alpha_is_online": ["fakerover_is_online of alpha", "online of alpha_is"]})
     );
-    let has = |name: &str| hub.tool_names().contains(&name.to_owned());
+    let has = |name: &str| combined.tool_names().contains(&name.to_owned());
     assert_eq!(
         ["alpha_move", "alpha_is_echo", "fleet_estop", "alpha_is_online"].map(has),
         [true, true, true, false]
     );
-    assert_has(text(&hub.call("alpha_is_online", json!({}))), &["not sent", "could mean"]);
-    assert_has(&hub.begin("alpha_mvoe", json!({})).message().to_string(), &["-32602", "alpha_move"]);
+    assert_has(text(&combined.call("alpha_is_online", json!({}))), &["not sent", "could mean"]);
+    assert_has(&combined.begin("alpha_mvoe", json!({})).message().to_string(), &["-32602", "alpha_move"]);
 
-    let session = hub.initialized("2025-11-25");
+    let session = combined.initialized("2025-11-25");
     let mut held = session.send(json!(7), "tools/call", json!({"name": "alpha_is_hold"}));
     fleet.wait_until_heard("hold", 1);
     session

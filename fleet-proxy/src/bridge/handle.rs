@@ -83,7 +83,6 @@ impl Bridge {
         self.dispatcher().approvals(Instant::now())
     }
 
-    /// The calls that wait for approval at this computer.
     /// The hub's calls that wait for approval here. Those of local callers are not the hub's to see or decide.
     pub fn hubs_waiting_calls(&self) -> Vec<Approval> {
         self.dispatcher()

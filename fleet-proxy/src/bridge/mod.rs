@@ -6,6 +6,7 @@
 
 mod attachment;
 mod call_log;
+pub mod combined;
 pub mod dialect;
 pub mod directory;
 mod dispatcher;
@@ -16,7 +17,6 @@ mod halt;
 mod handle;
 mod handshake;
 mod health;
-pub mod hub;
 pub mod mailbox;
 pub mod offer;
 mod outbox;

@@ -27,7 +27,7 @@ impl Offer {
         let Some(profile) = bridge.profile() else { return Vec::new() };
         let gate = Gate { robot: &bridge.robot(), profile: &profile, caller };
         let is_wanted = |(_, tool): &(usize, &Tool)| {
-            only.is_none_or(|name| profile.is_name_at_hub(&bridge.name, &tool.name, name))
+            only.is_none_or(|name| profile.is_combined_name(&bridge.name, &tool.name, name))
         };
         let offer = |(index, tool): (usize, &Tool)| Self {
             bridge: Rc::clone(bridge),
@@ -42,16 +42,16 @@ impl Offer {
         &self.profile.tools()[self.index]
     }
 
-    pub fn name_at_hub(&self) -> String {
-        self.profile.name_at_hub(&self.bridge.name, &self.tool().name)
+    pub fn combined_name(&self) -> String {
+        self.profile.combined_name(&self.bridge.name, &self.tool().name)
     }
 
-    pub async fn definition_at_hub(&self) -> Json {
+    pub async fn combined_definition(&self) -> Json {
         let rewrite = || {
             let original = self.tool().definition.tree();
             let mut tree =
-                self.portable(original.clone(), &|tool| self.profile.name_at_hub(&self.bridge.name, tool));
-            tree["name"] = self.name_at_hub().into();
+                self.portable(original.clone(), &|tool| self.profile.combined_name(&self.bridge.name, tool));
+            tree["name"] = self.combined_name().into();
             // The map's examples would add a twelfth to the shipped fleet's list, which a model reads at each turn.
             if let Some(Value::String(text)) =
                 tree.get_mut("description").filter(|_| self.profile.has_declaration())
@@ -67,7 +67,7 @@ impl Offer {
             }
             definition.to_json()
         };
-        cached(&self.tool().definition_at_hub, rewrite).await
+        cached(&self.tool().combined_definition, rewrite).await
     }
 
     pub async fn function_spec(&self) -> Json {

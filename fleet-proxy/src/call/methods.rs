@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use fleet_ipc::command::State;
-use fleet_mcp::endpoint::{HUB, is_own};
+use fleet_mcp::endpoint::{COMBINED, is_own};
 use fleet_mcp::wire::{Json, Object, Outcome, Request, Response};
 use fleet_mcp::{Failure, Revision, code, key};
 use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::json;
 
 use super::{CallPath, Event, Events, Incoming, Restriction, refuse, reply, send};
-use crate::bridge::hub::Offers;
+use crate::bridge::combined::Offers;
 use crate::bridge::{Bridge, Client, Level, Session};
 use crate::wire::{List, Profile};
 
@@ -123,10 +123,10 @@ async fn answer(path: &Rc<CallPath>, endpoint: &Rc<Bridge>, incoming: Incoming) 
             ("tools/call", ..) => {
                 Outcome::error(code::INVALID_PARAMS, "params.name is missing; name a tool from tools/list")
             }
-            ("tools/list", ..) if endpoint.name == HUB => {
+            ("tools/list", ..) if endpoint.name == COMBINED => {
                 Outcome::Result(Offers::all(&path.robots, &client.caller).await.listed().await)
             }
-            _ if endpoint.name == HUB => no_such_method(&incoming),
+            _ if endpoint.name == COMBINED => no_such_method(&incoming),
             ("resources/subscribe", Some(session), _) => subscribe(endpoint, request, session).await,
             ("resources/unsubscribe", Some(session), _) => unsubscribe(endpoint, request, session),
             (_, _, Ok(profile)) => match answer_for_robot(endpoint, &incoming, &profile) {

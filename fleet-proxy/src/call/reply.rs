@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use fleet_credentials::Caller;
 use fleet_mcp::Failure;
-use fleet_mcp::endpoint::HUB;
+use fleet_mcp::endpoint::COMBINED;
 use fleet_mcp::wire::{Json, Outcome, Response};
 use futures_util::stream::{self, Stream, StreamExt};
 use tokio::task::AbortHandle;
@@ -181,7 +181,7 @@ fn for_client(bridge: &Bridge, request: &ClientRequest, mut response: Response, 
     if let ("tools/list", Outcome::Result(result), Some(profile)) = (method, &mut response.outcome, &profile)
     {
         let gate = Gate { robot: &bridge.robot(), profile, caller: &request.client.caller };
-        if !gate.shows_all() && bridge.name != HUB && request.via != Via::Hub {
+        if !gate.shows_all() && bridge.name != COMBINED && request.via != Via::Hub {
             result.edit_items("tools", |tool| tool.text("name").is_some_and(|name| gate.shows(&name)));
             // What differs by caller must not be cached as public.
             result.take("cacheScope");

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use fleet_mcp::endpoint::{FLEET, HUB, is_own};
+use fleet_mcp::endpoint::{COMBINED, FLEET, is_own};
 use fleet_mcp::wire::{Json, Outcome, Response};
 use fleet_mcp::{Failure, code};
 use futures_util::future::join_all;
@@ -11,8 +11,8 @@ use tokio::sync::oneshot;
 
 use super::{CallPath, Event, Events, Incoming, batch, caller_left, estop, refuse, reply, send};
 use crate::bridge::Bridge;
-use crate::bridge::hub::{self, Resolved};
-use crate::wire::{Profile, name_at_hub};
+use crate::bridge::combined::{self, Resolved};
+use crate::wire::{Profile, combined_name};
 
 pub fn tool_call(path: &Rc<CallPath>, endpoint: &Rc<Bridge>, tool: String, incoming: Incoming) -> Events {
     let may_wait = Rc::strong_count(&path.waiting_calls) <= path.robots.limits().max_open_calls;
@@ -39,13 +39,13 @@ fn route(
             Some(tool),
             incoming,
         );
-    } else if endpoint.name != HUB {
+    } else if endpoint.name != COMBINED {
         return match may_wait && endpoint.profile().is_none() {
             true => after_start(path, endpoint, vec![Rc::clone(endpoint)], tool, incoming),
             false => send(path, endpoint, Some(tool), incoming),
         };
     }
-    let (bridge, own_name) = match hub::resolve(&path.robots, &incoming.client.caller, &tool) {
+    let (bridge, own_name) = match combined::resolve(&path.robots, &incoming.client.caller, &tool) {
         Resolved::Tool(bridge, own_name) => (bridge, own_name),
         Resolved::Starting(first, others) if may_wait => {
             return after_start(path, endpoint, [first].into_iter().chain(others).collect(), tool, incoming);
@@ -53,7 +53,7 @@ fn route(
         Resolved::Starting(first, _) => {
             let stop = first.robot().stop_tool.as_ref().map(|stop| stop.name.clone());
             let rest = tool.strip_prefix(&format!("{}_", first.name)).unwrap_or(&tool).to_owned();
-            let own_name = stop.filter(|stop| name_at_hub(&first.name, stop) == tool).unwrap_or(rest);
+            let own_name = stop.filter(|stop| combined_name(&first.name, stop) == tool).unwrap_or(rest);
             (first, own_name)
         }
         Resolved::Unknown(why) if !incoming.is_stops_only() => {
@@ -70,21 +70,21 @@ fn route(
     let events = send(path, &bridge, Some(own_name), incoming);
     match bridge.profile().filter(|profile| is_renamed && profile.has_declaration()) {
         Some(profile) => {
-            events.map(move |event| with_names_at_hub(event, &bridge.name, &profile)).boxed_local()
+            events.map(move |event| with_combined_names(event, &bridge.name, &profile)).boxed_local()
         }
         None => events,
     }
 }
 
 /// A kit robot's refusal may advise another of its tools, which the caller knows only by its name at `/mcp`.
-fn with_names_at_hub(mut event: Event, robot: &str, profile: &Profile) -> Event {
+fn with_combined_names(mut event: Event, robot: &str, profile: &Profile) -> Event {
     if let Event::Response(Response { outcome: Outcome::Result(result), .. }) = &mut event
         && result.get("isError").is_some_and(Json::is_true)
     {
         for key in ["content", "structuredContent"] {
             let Some(json) = result.get(key).map(Json::to_string) else { continue };
             // A name at `/mcp` needs no escape, so the JSON stays valid.
-            let renamed = profile.rename_tools_in(&json, |tool| Some(profile.name_at_hub(robot, tool)));
+            let renamed = profile.rename_tools_in(&json, |tool| Some(profile.combined_name(robot, tool)));
             result.set(key, Json::encoded(renamed.into_owned().into()));
         }
     }

@@ -33,7 +33,7 @@ impl Feed {
         let may_see = |line: &Value| {
             let is_in_reach = match line["robot"].as_str().unwrap_or_default() {
                 // The fleet's own tools name robots in their arguments.
-                fleet_mcp::endpoint::FLEET | fleet_mcp::endpoint::HUB => caller.reaches_all(),
+                fleet_mcp::endpoint::FLEET | fleet_mcp::endpoint::COMBINED => caller.reaches_all(),
                 robot => caller.reaches(robot),
             };
             line["caller"] == *caller.name || (caller.role == Role::Admin && is_in_reach)

@@ -17,7 +17,7 @@ use std::time::SystemTime;
 
 use fleet_config::Limits;
 use fleet_credentials::Caller;
-use fleet_mcp::endpoint::HUB;
+use fleet_mcp::endpoint::COMBINED;
 use fleet_mcp::header;
 use hyper::body::Incoming;
 use hyper::http::request::Parts as Head;
@@ -130,8 +130,8 @@ impl Routes {
     ) -> Result<HttpResponse, Rejection> {
         let (first, rest) = path.split_once('/').unwrap_or((path, ""));
         match (first, rest, self.path.robots.get(first).filter(|_| caller.reaches(first))) {
-            (HUB, "", Some(hub)) => mcp::handle(&self.path, hub, caller, head, body).await,
-            (HUB, ..) => Err(self.no_such_route(&caller, path)),
+            (COMBINED, "", Some(bridge)) => mcp::handle(&self.path, bridge, caller, head, body).await,
+            (COMBINED, ..) => Err(self.no_such_route(&caller, path)),
             (_, "mcp", Some(bridge)) => mcp::handle(&self.path, bridge, caller, head, body).await,
             (topics::ROOT, ..) => {
                 Box::pin(topics::handle(&self.topics, caller, rest, head, &body.connection)).await

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use super::http::only_get;
 use super::http::rejection::Rejection;
 use super::http::reply::{self, HttpResponse};
-use crate::bridge::hub::Offers;
+use crate::bridge::combined::Offers;
 use crate::bridge::offer::Offer;
 use crate::bridge::{Bridge, Robots};
 use crate::call::{batch, estop};

@@ -7,4 +7,4 @@ mod tool;
 
 pub use lines::{Line, Lines, recognisable_ids};
 pub use profile::{List, Profile, hide_tasks, metadata};
-pub use tool::{Tool, name_at_hub};
+pub use tool::{Tool, combined_name};

@@ -142,7 +142,7 @@ impl Profile {
     /// The tool that has this name of its own, or else has it at `/mcp`.
     pub fn tool_by_either_name(&self, robot: &str, name: &str) -> Option<&Tool> {
         self.tool(name)
-            .or_else(|| self.tools.iter().find(|tool| self.is_name_at_hub(robot, &tool.name, name)))
+            .or_else(|| self.tools.iter().find(|tool| self.is_combined_name(robot, &tool.name, name)))
     }
 
     /// The first call that the robot itself marks as a stop.
@@ -177,20 +177,20 @@ impl Profile {
     }
 
     /// The name under which `/mcp` lists this robot's tool.
-    pub fn name_at_hub(&self, robot: &str, tool: &str) -> String {
+    pub fn combined_name(&self, robot: &str, tool: &str) -> String {
         match self.is_fleets_own {
             true => tool.to_owned(),
-            false => tool::name_at_hub(robot, self.without_prefix(tool)),
+            false => tool::combined_name(robot, self.without_prefix(tool)),
         }
     }
 
     /// Whether `/mcp` takes `name` for this robot's tool: as listed, or as it was before it was cut to fit.
-    pub fn is_name_at_hub(&self, robot: &str, tool: &str, name: &str) -> bool {
+    pub fn is_combined_name(&self, robot: &str, tool: &str, name: &str) -> bool {
         match name.strip_prefix(robot).and_then(|rest| rest.strip_prefix('_')) {
             _ if self.is_fleets_own => name == tool,
             Some(rest) => {
                 rest == self.without_prefix(tool)
-                    || (may_be_fitted(name) && name == self.name_at_hub(robot, tool))
+                    || (may_be_fitted(name) && name == self.combined_name(robot, tool))
             }
             None => false,
         }

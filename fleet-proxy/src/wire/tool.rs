@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// Models take names of up to 64 characters, and clients put up to 12 before them, as in `mcp__fleet__`.
-const MAX_NAME_AT_HUB: usize = 52;
+const MAX_COMBINED_NAME: usize = 52;
 
 #[derive(Debug, Clone)]
 pub struct Tool {
@@ -29,7 +29,7 @@ pub struct Tool {
     /// Exactly as the robot gave it, unless strict clients would refuse that.
     pub definition: Json,
     /// Made when it is first asked for, as is `function_spec`.
-    pub definition_at_hub: OnceCell<Json>,
+    pub combined_definition: OnceCell<Json>,
     pub function_spec: OnceCell<Json>,
 }
 
@@ -82,15 +82,15 @@ impl Tool {
             parameters: parameters_in(&tree["inputSchema"], &tree["inputSchema"], 0),
             mirrored: Parameter::all_in(&tree["inputSchema"]),
             definition,
-            definition_at_hub: OnceCell::new(),
+            combined_definition: OnceCell::new(),
             function_spec: OnceCell::new(),
         }
     }
 }
 
 /// It always starts with `ROBOT_`, since a robot's name has at most 32 characters.
-pub fn name_at_hub(robot: &str, tool_without_prefix: &str) -> String {
-    fit_name(&format!("{robot}_{tool_without_prefix}"), MAX_NAME_AT_HUB).into_owned()
+pub fn combined_name(robot: &str, tool_without_prefix: &str) -> String {
+    fit_name(&format!("{robot}_{tool_without_prefix}"), MAX_COMBINED_NAME).into_owned()
 }
 
 /// The properties of `schema`, and of the schemas that it combines or refers to.

@@ -3,8 +3,8 @@
 /// `/fleet/mcp`, which has the fleet's own tools.
 pub const FLEET: &str = "fleet";
 /// `/mcp`, which has every tool.
-pub const HUB: &str = "mcp";
+pub const COMBINED: &str = "mcp";
 
 pub fn is_own(endpoint: &str) -> bool {
-    [FLEET, HUB].contains(&endpoint)
+    [FLEET, COMBINED].contains(&endpoint)
 }

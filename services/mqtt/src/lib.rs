@@ -205,9 +205,10 @@ impl Bridge {
         let changed = Notify::new();
         let listen = async {
             loop {
-                if let Ok(hub) = self.access.access().await.and_then(|access| access.robot("mcp")) {
+                if let Ok(combined) = self.access.access().await.and_then(|access| access.robot("mcp")) {
                     let filter = json!({"notifications": {"toolsListChanged": true}});
-                    let _ = hub.request_with("subscriptions/listen", filter, |_| changed.notify_one()).await;
+                    let _ =
+                        combined.request_with("subscriptions/listen", filter, |_| changed.notify_one()).await;
                 }
                 changed.notify_one();
                 sleep(RETRY).await;

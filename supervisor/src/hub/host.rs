@@ -102,7 +102,7 @@ impl Host {
         self.version = Some(format!("{version:.32}"));
         let (mut before, mut has_changed) =
             (std::mem::take(&mut self.robots), has_returned || owed != self.link.stops.estops.len());
-        owners.retain(|_, owner| *owner != self.name);
+        before.keys().for_each(|robot| drop(owners.remove(&robot.as_str().to_lowercase())));
         let mut refusals = Vec::new();
         for report in robots {
             match self.accept(&report.name, owners, local) {

@@ -24,7 +24,7 @@ def fleet(tmp_path_factory):
     }
     with running(tmp_path_factory.mktemp("briefing"), robots) as fleet:
         fleet.key, fleet.admin = fleet.add_key("ann"), fleet.add_key("root", "admin")
-        fleet.hub = f"{fleet.status()['url']}/mcp"
+        fleet.combined = f"{fleet.status()['url']}/mcp"
         yield fleet
 
 
@@ -40,24 +40,24 @@ def types_in(schema) -> list:
 
 
 def test_each_parameter_has_one_type_and_null_is_still_taken(fleet):
-    for name, tool in tools_of(fleet.hub, fleet.admin).items():
+    for name, tool in tools_of(fleet.combined, fleet.admin).items():
         assert all(isinstance(it, str) for it in types_in(tool["inputSchema"])), name
-    assert not call(fleet.hub, fleet.key, "site_search_entities", query="lab", limit=None)["isError"]
-    assert not call(fleet.hub, fleet.admin, "fleet_get_logs", robot="t1", lines=None)["isError"]
+    assert not call(fleet.combined, fleet.key, "site_search_entities", query="lab", limit=None)["isError"]
+    assert not call(fleet.combined, fleet.admin, "fleet_get_logs", robot="t1", lines=None)["isError"]
 
 
 def test_the_drones_limits_and_its_other_tools_are_named_as_they_are_here(fleet):
-    tools = tools_of(fleet.hub, fleet.key)
+    tools = tools_of(fleet.combined, fleet.key)
     assert "150 cm" in tools["t1_move"]["description"] and "120 cm" in tools["t1_move"]["description"]
     assert tools["t1_move"]["inputSchema"]["properties"]["distance"]["maximum"] == 240
     assert "t1_land" in tools["t1_stop"]["description"] and "tello_" not in json.dumps(tools)
     assert "tello_land" in tools_of(fleet.url("t1"), fleet.key)["tello_stop"]["description"]
-    refusal = json.dumps(call(fleet.hub, fleet.key, "t1_move", direction="up", distance=20))
+    refusal = json.dumps(call(fleet.combined, fleet.key, "t1_move", direction="up", distance=20))
     assert "t1_takeoff" in refusal and "tello_" not in refusal
 
 
 def test_the_instructions_teach_stops_doubt_and_claims(fleet):
-    instructions = rpc(fleet.hub, fleet.key, "server/discover").json()["result"]["instructions"]
+    instructions = rpc(fleet.combined, fleet.key, "server/discover").json()["result"]["instructions"]
     assert all(
         word in instructions.lower() for word in ("fleet_estop", "outcome unknown", "fleet_claim_robot")
     )
@@ -65,16 +65,16 @@ def test_the_instructions_teach_stops_doubt_and_claims(fleet):
 
 def test_arguments_may_come_as_json_text(fleet):
     def outcomes(**arguments) -> list[str]:
-        results = call(fleet.hub, fleet.key, "fleet_call", **arguments)["structuredContent"]["results"]
+        results = call(fleet.combined, fleet.key, "fleet_call", **arguments)["structuredContent"]["results"]
         return [result["outcome"] for result in results]
 
     stop = {"robot": "rover", "tool": "fakerover_move", "arguments": json.dumps({"direction": "stop"})}
     assert outcomes(calls=json.dumps([stop, json.dumps(stop)])) == ["ok", "ok"]
     whole = json.dumps({"robot": "rover", "seconds": "5"})
-    claimed = rpc(fleet.hub, fleet.key, "tools/call", name="fleet_claim_robot", arguments=whole).json()
+    claimed = rpc(fleet.combined, fleet.key, "tools/call", name="fleet_claim_robot", arguments=whole).json()
     assert claimed["result"]["structuredContent"]["claim"]["holder"] == "ann"
     updates = json.dumps({"content": {"area": 9}})
-    assert not call(fleet.hub, fleet.key, "site_update_entity", entity_id="lab", updates=updates)["isError"]
+    assert not call(fleet.combined, fleet.key, "site_update_entity", entity_id="lab", updates=updates)["isError"]
 
 
 def test_the_shipped_list_stays_short(tmp_path):

@@ -103,9 +103,9 @@ impl Dispatcher {
     /// Whether a list in `fleet.yaml` names this call's tool, by its own name or by its name at `/mcp`.
     pub(super) fn is_named_in(&self, list: &[String], request: &ClientRequest) -> bool {
         let is_named = |tool: &String| {
-            let is_at_hub =
-                |name| self.profile.as_ref().is_some_and(|it| it.is_name_at_hub(&self.name, tool, name));
-            list.iter().any(|name| name == tool || is_at_hub(name))
+            let is_combined =
+                |name| self.profile.as_ref().is_some_and(|it| it.is_combined_name(&self.name, tool, name));
+            list.iter().any(|name| name == tool || is_combined(name))
         };
         !list.is_empty() && request.tool.as_ref().is_some_and(is_named)
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use fleet_config::{Robot, did_you_mean};
 use fleet_credentials::Caller;
 use fleet_mcp::Revision;
-use fleet_mcp::endpoint::{FLEET, HUB, is_own};
+use fleet_mcp::endpoint::{COMBINED, FLEET, is_own};
 use fleet_mcp::wire::{Json, Object};
 use futures_util::future::join_all;
 use serde_json::json;
@@ -28,14 +28,15 @@ If someone else holds the claim, wait or ask; you can still read and stop.";
 
 pub fn mount(robots: &Robots, kept: &[(String, String)], on_change: impl Fn() + 'static) {
     let description = json!({"capabilities": {"tools": {}}, "serverInfo": fleet_mcp::identity(), "instructions": INSTRUCTIONS});
-    let (hub, changes) = (robots.add(HUB, Robot::default()), Rc::clone(&robots.tools_changed));
-    hub.restore(None, kept);
-    hub.dispatcher().profile = Some(Rc::new(Profile::new(Revision::NEWEST, &Object::of(&description), HUB)));
+    let (endpoint, changes) = (robots.add(COMBINED, Robot::default()), Rc::clone(&robots.tools_changed));
+    endpoint.restore(None, kept);
+    endpoint.dispatcher().profile =
+        Some(Rc::new(Profile::new(Revision::NEWEST, &Object::of(&description), COMBINED)));
 
     tokio::task::spawn_local(async move {
         loop {
             changes.notified().await;
-            hub.dispatcher().announce_change(List::Tools);
+            endpoint.dispatcher().announce_change(List::Tools);
             on_change();
         }
     });
@@ -56,7 +57,7 @@ impl Offers {
         let mut offers = BTreeMap::<_, Vec<_>>::new();
         for bridge in bridges {
             for offer in Offer::all_of(bridge, caller, only) {
-                offers.entry(offer.name_at_hub()).or_default().push(offer);
+                offers.entry(offer.combined_name()).or_default().push(offer);
             }
         }
         // A host cannot take a name from a tool of the hub's own.
@@ -76,7 +77,7 @@ impl Offers {
         let (mut tools, mut clashes) = (Vec::new(), BTreeMap::new());
         for (name, offers) in self.0.iter().filter(|(_, offers)| offers.iter().any(|offer| offer.is_shown)) {
             match &offers[..] {
-                [only] => tools.push(only.definition_at_hub().await),
+                [only] => tools.push(only.combined_definition().await),
                 several => drop(clashes.insert(name, origins(several))),
             }
         }
