@@ -121,7 +121,7 @@ class Chaos:
             self.strike(self.faults_of(host))
 
     def keep_striking_hub(self, faults: int) -> None:
-        while self.faults.total() < faults and not self.is_over.wait(self.random.uniform(2, 4) * LEASE):
+        while self.faults.total() < faults and not self.is_over.wait(self.random.uniform(1, 3) * LEASE):
             with self.hubs_turn:
                 self.strike(self.faults_of_hub())
 
@@ -135,8 +135,9 @@ class Chaos:
             "host's relay killed": lambda: kill(computer.process(RELAY)),
             "host's proxy killed": lambda: kill(computer.process("proxy")),
             "host's supervisor killed": lambda: self.outage([host], Restart(computer, is_whole=False)),
-            "twin": lambda: self.start_twin(host),
         }
+        if host is self.hosts[0]:
+            faults["twin"] = lambda: self.start_twin(host)
         if link:
             faults |= {
                 "stall": lambda: self.outage([host], link.stalled()),

@@ -81,10 +81,8 @@ class Rig(ExitStack):
         else:
             up()
         if self.host:
-            wait_until(
-                lambda: f"{NAME}_" in fetch(f"{fleet.status()['url']}/tools", token=self.operator).text,
-                "the host has joined",
-            )
+            directory = partial(fetch, f"{fleet.status()['url']}/fleet", token=self.operator)
+            wait_until(lambda: any(it["tools"] for it in directory().json()["robots"]), "the host has joined")
         # As it was at the start: an obstacle may keep `fleet status` from answering later.
         self.status = fleet.status()
         fleet.environment = usual
