@@ -33,5 +33,19 @@ pub async fn decide(target: &Target, tool: &str, id: &str, json: bool) -> Result
 fn describe(call: &Value, state: &str) -> String {
     let [id, robot, tool, caller, arguments] = ["id", "robot", "tool", "caller", "arguments_text"]
         .map(|key| printable(call[key].as_str().unwrap_or_default()));
+    let (mission, is_mission) = (&call["arguments"], robot == "fleet" && tool == "fleet_run_mission");
+    if is_mission {
+        let part = |key| {
+            let lines = mission[key].as_array().into_iter().flatten().filter_map(Value::as_str);
+            format!("\n  {key}:{}", String::from_iter(lines.map(|line| format!("\n    {}", printable(line)))))
+        };
+        return format!(
+            "{id}: mission {} {} by {caller}, {state}{}{}",
+            mission["id"],
+            printable(&mission["name"].to_string()),
+            part("plan"),
+            part("rehearsal")
+        );
+    }
     format!("{id}: {robot} {tool} by {caller}, {state}\n  {arguments}")
 }

@@ -145,7 +145,18 @@ It calls as an admin, or with the key whose token is in FLEET_KEY.")]
         tool: String,
         /// One JSON object, or key=value pairs
         arguments: Vec<String>,
+        /// Save the picture that it returns, or else its text, in this file
+        #[arg(long, value_name = "FILE")]
+        output: Option<PathBuf>,
     },
+    /// Check, rehearse, run and review missions
+    #[command(subcommand, after_help = "Example:\n  fleet mission rehearse square.yaml")]
+    Mission(crate::mission::Verb),
+    /// Record calls, states, photos and logs as MCAP, until Ctrl-C
+    #[command(
+        after_help = "Example:\n  fleet record flight.mcap\n\nIt records as an admin, or what the key in FLEET_KEY may see."
+    )]
+    Record(crate::record::Options),
     /// Serve a robot of a running fleet, or any Streamable HTTP server, on stdio
     #[command(after_help = "\
 Example:

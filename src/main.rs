@@ -22,9 +22,12 @@ mod init;
 mod key;
 mod lifecycle;
 mod logs;
+mod mission;
 mod new_robot;
 mod output;
+mod record;
 mod reload;
+mod signals;
 mod status;
 mod tools;
 mod up;
@@ -89,8 +92,17 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Tools { name, format } => {
             block_on(tools::tools(&target.wherever_its_state()?, name, json || format.is_some()))
         }
-        Verb::Call { name, tool, arguments } => {
-            block_on(call::call(&target.wherever_its_state()?.waking(), &name, &tool, &arguments, json))
+        Verb::Call { name, tool, arguments, output } => block_on(call::call(
+            &target.wherever_its_state()?.waking(),
+            &name,
+            &tool,
+            &arguments,
+            output.as_deref(),
+            json,
+        )),
+        Verb::Mission(verb) => block_on(mission::run(verb, target, json)),
+        Verb::Record(options) => {
+            block_on(record::record(&target.or_only_running()?.wherever_its_state()?, options, json))
         }
         Verb::Approvals => block_on(approvals::list(&target.or_only_running()?, json)),
         Verb::Approve { id } => {

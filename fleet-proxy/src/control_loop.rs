@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fleet_config::Gateway;
-use fleet_credentials::keys;
+use fleet_credentials::{Redactor, keys};
 use fleet_ipc::channel::{self, Receiver};
 use fleet_ipc::command::{Greeting, State};
 use fleet_ipc::link::{FromProxy, Setup, ToProxy};
@@ -27,7 +27,7 @@ use crate::bridge::{Robots, combined, directory};
 use crate::call::CallPath;
 use crate::fleet_tools::{self, Discoveries};
 use crate::process::{Supervisor, log};
-use crate::record::{Recorder, Redactor};
+use crate::record::Recorder;
 use crate::transport::{self, HubLink, Routes, TopicsGateway, command_line};
 
 /// How long log lines gather before they are sent. A proxy that is killed loses at most this much of the log.
@@ -110,8 +110,10 @@ impl ControlLoop {
             Recorder::new(Some(&state), setup.generation),
             setup.signer.clone(),
         ));
-        let (auth, path) =
-            (Rc::new(Auth::new(setup, Rc::clone(&robots))), Rc::new(CallPath::new(Rc::clone(&robots))));
+        let (auth, path) = (
+            Rc::new(Auth::new(setup, Rc::clone(&robots))),
+            Rc::new(CallPath::new(Rc::clone(&robots), state.clone())),
+        );
         let supervisor = Rc::clone(&robots.supervisor);
         let topics =
             Topics::new(state.clone(), Box::new(move |subject, warning| supervisor.warn(subject, warning)));
@@ -152,6 +154,7 @@ impl ControlLoop {
 
     fn configure(&self, settings: Gateway, keys: keys::Loaded) {
         self.robots.recorder.redactor.replace(Redactor::new(settings.bearer_token.clone()));
+        self.routes.path.missions.bearer_token.replace(settings.bearer_token.clone());
         self.robots.set_limits(settings.limits);
         self.discoveries.settings.replace(settings.clone());
         self.routes.auth.configure(settings, keys);

@@ -1,5 +1,8 @@
 //! `call`: calls a tool through the proxy, like any other client.
 
+mod saved;
+
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use fleet_client::local::{Robot, Status, Target};
@@ -8,7 +11,8 @@ use fleet_mcp::{Asked, key};
 use serde_json::{Map, Value, json};
 
 use crate::error::Error;
-use crate::output::{print, print_json};
+use crate::output::{print, print_json, warn};
+use saved::Output;
 
 /// The schema only helps to type the arguments. A busy robot's stop must not wait long for it.
 pub const SCHEMA_TIMEOUT: Duration = Duration::from_secs(1);
@@ -20,9 +24,12 @@ pub async fn call(
     name: &str,
     tool: &str,
     words: &[String],
+    output: Option<&Path>,
     json: bool,
 ) -> Result<(), Error> {
     let began = Instant::now();
+    // Made first, so that a wrong path is found before the robot moves.
+    let output = output.map(Output::prepare).transpose()?;
     let mut robot = Robot::reach(target, Some(name)).await?.remove(0);
     let list = async |robot: &Robot| {
         tokio::time::timeout(SCHEMA_TIMEOUT, robot.tools()).await.ok().and_then(Result::ok)
@@ -76,7 +83,16 @@ pub async fn call(
         Ok(result) => result,
         Err(error) => return Err(hint.unwrap_or(error.into())),
     };
-    let shown = if json {
+    let shown = if let Some(output) = output.filter(|_| !has_failed) {
+        output.save(&result).and_then(|saved| {
+            if json {
+                print_json(&result)
+            } else {
+                warn(&saved);
+                Ok(())
+            }
+        })
+    } else if json {
         print_json(&result)
     } else if is_said {
         Ok(())
@@ -108,7 +124,7 @@ pub fn readable(result: &Value) -> String {
         block["mimeType"].as_str().filter(|_| block["data"].is_string()),
     ) {
         (Some(text), _) => text.to_owned(),
-        (None, Some(kind)) => format!("[{kind}; --json shows the data]"),
+        (None, Some(kind)) => format!("[{kind}; --output FILE saves it]"),
         (None, None) => block.to_string(),
     };
     let blocks = result["content"].as_array().into_iter().flatten().map(block);

@@ -61,6 +61,8 @@ impl Throttle {
             arguments: &Json::literal("{}"),
             verdict: Verdict::Refused,
             detail: &redactor.text(detail),
+            answer: None,
+            has_secret: false,
             took: Duration::ZERO,
         });
     }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use fleet_mcp::wire::Json;
+use fleet_mcp::wire::{Json, Outcome};
 use fleet_state::logs::HUBS_CALL;
 use fleet_text::excerpt;
 use tracing::{error, info, warn};
@@ -20,8 +20,8 @@ pub struct CallUpdate<'a> {
     pub id: u64,
     pub verdict: Verdict,
     pub detail: &'a str,
-    /// Whether `detail` is in the robot's words, which may repeat the arguments.
-    pub is_quoted: bool,
+    /// The robot's answer. With one, `detail` is in the robot's words, which may repeat the arguments.
+    pub answer: Option<&'a Outcome>,
     pub took: Duration,
     /// Whether the tool or method is a known one, so that its name is safe as a metrics label.
     pub is_known: bool,
@@ -42,8 +42,7 @@ impl CallLog {
     }
 
     pub fn call(&self, request: &ClientRequest, news: CallUpdate<'_>) -> LineNumber {
-        let (CallUpdate { id, verdict, detail, is_quoted, took, is_known }, robot) =
-            (news, self.robot.as_str());
+        let (CallUpdate { id, verdict, detail, answer, took, is_known }, robot) = (news, self.robot.as_str());
         if request.via == Via::Hub {
             return 0;
         }
@@ -55,7 +54,7 @@ impl CallLog {
         };
         let redactor = recorder.redactor.borrow();
         let (arguments, has_secret) = &redactor.arguments(arguments.unwrap_or(&NONE));
-        let detail = if *has_secret && is_quoted && !detail.is_empty() {
+        let detail = if *has_secret && answer.is_some() && !detail.is_empty() {
             "[hidden, as it may repeat a secret]"
         } else {
             detail
@@ -80,6 +79,8 @@ impl CallLog {
             verdict,
             detail,
             took,
+            answer,
+            has_secret: *has_secret,
         });
         let source = if caller.from_hub.is_some() { HUBS_CALL } else { "call" };
         let ending = match verdict {

@@ -83,6 +83,9 @@ pub fn for_robot(request: &ClientRequest, envelope: &Envelope<'_>) -> Vec<u8> {
             }
             meta.object(key::CALLER, |caller| {
                 caller.text("name", &client.caller.name).text("role", client.caller.role.as_str());
+                if let Some(mission) = &client.caller.mission {
+                    caller.member("mission", &Json::of(mission));
+                }
             });
         });
     });

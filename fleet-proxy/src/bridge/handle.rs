@@ -9,13 +9,17 @@ use fleet_ipc::claim::{Claim, Lease};
 use fleet_ipc::command::{HaltResult, State};
 use fleet_ipc::link::Unfinished;
 use fleet_mcp::Failure;
-use fleet_mcp::far::Approval;
+use fleet_mcp::declaration::Capability;
+use fleet_mcp::far::{Approval, Interrupted};
 use fleet_mcp::wire::{Json, Response};
 use serde_json::Value;
+use tokio::sync::watch;
 
 use super::mailbox::{Receiver, Sender};
 use super::{Bridge, ClientRequest, Interest, Photo, Session, Ticket};
 use crate::record::Verdict;
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What is known of a robot at one moment. It is cheap to compare.
 #[derive(PartialEq)]
@@ -77,6 +81,18 @@ impl Bridge {
 
     pub fn record_ending(&self, call: &ClientRequest, verdict: Verdict, detail: &str, took: Duration) {
         self.dispatcher().record_ending(call, verdict, detail, took);
+    }
+
+    /// Records one of several lines that share an id.
+    pub fn record_as(
+        &self,
+        id: Ticket,
+        call: &ClientRequest,
+        verdict: Verdict,
+        detail: &str,
+        took: Duration,
+    ) {
+        self.dispatcher().record(id, call, verdict, detail, took);
     }
 
     pub fn approvals(&self) -> Vec<Value> {
@@ -166,6 +182,51 @@ impl Bridge {
 
     pub fn set_claim(&self, claim: Option<Claim>) {
         self.dispatcher().set_claim(claim, Instant::now());
+    }
+}
+
+/// Missions.
+impl Bridge {
+    /// Whether the call would be taken now, and if so, whether it would wait for approval.
+    pub fn judge(&self, call: &ClientRequest) -> Result<bool, Failure> {
+        let dispatcher = self.dispatcher();
+        if !dispatcher.is_open() && !dispatcher.is_returning() {
+            return Err(dispatcher.absence());
+        }
+        dispatcher.judge(call, Instant::now()).map(|()| dispatcher.would_wait_for_approval(call))
+    }
+
+    /// The holder of the claim, if that is a mission.
+    pub fn mission(&self) -> Option<String> {
+        self.dispatcher().mission(Instant::now())
+    }
+
+    pub fn interruptions(&self) -> watch::Receiver<Option<Interrupted>> {
+        self.dispatcher().wakers.interrupted.subscribe()
+    }
+
+    pub fn end_mission_calls(&self, mission: &str, why: &str) {
+        self.dispatcher().end_mission_calls(mission, why, Instant::now());
+    }
+
+    pub fn gentlest_stop(&self) -> Option<StopTool> {
+        self.dispatcher().gentlest_stop()
+    }
+
+    /// Has the robot judge the params of a call. Gives false if it cannot be asked.
+    pub async fn check(&self, params: Value) -> Result<bool, String> {
+        let Some(profile) =
+            self.profile().filter(|it| it.declaration().lists(Capability::Check) && self.is_open())
+        else {
+            return Ok(false);
+        };
+        match self.ask(fleet_mcp::CHECK_METHOD, params, profile.revision, CHECK_TIMEOUT).await {
+            Ok(verdict) if verdict.get("ok").is_some_and(Json::is_true) => Ok(true),
+            Ok(verdict) => {
+                Err(format!("{:.1000}", verdict.text("message").unwrap_or("it gives no reason".into())))
+            }
+            Err(error) => Err(format!("{} could not judge it: {error}", self.name)),
+        }
     }
 }
 

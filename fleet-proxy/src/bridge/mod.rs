@@ -21,6 +21,7 @@ pub mod mailbox;
 pub mod offer;
 mod outbox;
 mod photo;
+mod recording;
 mod request;
 mod resync;
 mod robots;
@@ -54,10 +55,11 @@ use session::Sessions;
 
 pub use dispatcher::Ticket;
 pub use photo::Photo;
+pub use recording::Recording;
 pub use request::{Client, ClientRequest, Via, tool_call};
 pub use session::{Choices, Level, Session};
 pub use subscribers::Interest;
-pub use telemetry::{Sample, Telemetry};
+pub use telemetry::{RECORDING_INTERVAL, Sample, Telemetry};
 
 /// How long a stop may lie unread before its robot is checked for having been frozen.
 const FROZEN_TIMEOUT: Duration = Duration::from_millis(500);

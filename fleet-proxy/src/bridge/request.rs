@@ -49,7 +49,7 @@ pub struct ClientRequest {
 pub enum Via {
     /// A client's own request.
     Direct,
-    /// A call that `fleet_call`, `fleet_go_to` or the overview makes for its caller.
+    /// A call that `fleet_call`, `fleet_go_to`, a mission or the overview makes for its caller.
     Batch,
     /// A stop that fleet sends for an e-stop, for `stop_on_cancel`, or for a proxy that died. The audit has
     /// its cause, so it is only logged.
@@ -108,6 +108,11 @@ impl ClientRequest {
     /// The level that a stateless robot is given. A far one may be a session-protocol robot behind its host.
     pub fn level_for_robot(&self, is_far: bool) -> Option<Level> {
         if is_far { self.wanted_level() } else { self.log_level() }
+    }
+
+    /// Who has approved the mission that this is a step of.
+    pub fn approver(&self) -> Option<&String> {
+        self.client.caller.mission.as_ref()?.approver.as_ref()
     }
 
     /// On a host: the id that the hub gave this request.

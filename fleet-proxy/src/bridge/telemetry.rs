@@ -5,7 +5,8 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use fleet_mcp::key;
-use fleet_mcp::wire::{Json, Object};
+use fleet_mcp::wire::{Json, Object, Writer};
+use fleet_os::time::unix_millis;
 use serde_json::json;
 use tokio::task::{JoinHandle, spawn_local};
 
@@ -16,6 +17,7 @@ use crate::wire::{List, Profile};
 /// A state that has not changed is read this often, so that its age says whether the robot answers.
 const REFRESH: Duration = Duration::from_secs(2);
 const LEAST_INTERVAL: Duration = Duration::from_millis(200);
+pub const RECORDING_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a call waits for a state that is read for it.
 const FRESH_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_STATE: usize = 16 << 10;
@@ -88,9 +90,17 @@ impl Bridge {
                 self.dispatcher().wakers.resync.notify_one();
             }
             while self.profile().is_some_and(|current| Rc::ptr_eq(&current, profile)) {
+                let began = tokio::time::Instant::now();
                 self.read_state(&uri, profile, self.robot().call_timeout).await;
+                if self.recorder.taps.is_open_on(&self.name) {
+                    tokio::time::sleep_until(began + RECORDING_INTERVAL).await;
+                    continue;
+                }
                 tokio::time::sleep(LEAST_INTERVAL).await;
-                let _ = tokio::time::timeout(REFRESH, changes.any()).await;
+                let next = async {
+                    tokio::select! { () = changes.any() => {}, () = self.news.notified() => {} }
+                };
+                let _ = tokio::time::timeout(REFRESH, next).await;
             }
         }
     }
@@ -103,7 +113,17 @@ impl Bridge {
         let content = result.get("contents")?.items()?.first()?.object()?;
         let text = content.text("text").filter(|text| text.len() <= MAX_STATE)?;
         let state = self.on_own_clock(Object::parse(&text.into_owned().into()).ok()?).to_json();
-        self.sample.replace(Some(Rc::new(Sample { state, time: SystemTime::now() })));
+        let time = SystemTime::now();
+        self.recorder.taps.publish(&self.name, None, || {
+            let (mut event, redactor) =
+                (Writer::new(state.as_bytes().len()), self.recorder.redactor.borrow());
+            event
+                .text("robot", &self.name)
+                .number("read_ms", unix_millis(time))
+                .member("state", &redactor.value(&state));
+            event.finish()
+        });
+        self.sample.replace(Some(Rc::new(Sample { state, time })));
         Some(())
     }
 }

@@ -10,6 +10,7 @@
 pub mod batch;
 pub mod estop;
 mod methods;
+pub mod mission;
 pub mod places;
 mod reply;
 mod route;
@@ -20,6 +21,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use fleet_mcp::declaration::Capability;
 use fleet_mcp::endpoint::FLEET;
 use fleet_mcp::wire::{Json, MAX_VALUES, Outcome, Request, Response};
 use fleet_mcp::{Asked, Failure, code, mirror};
@@ -40,14 +42,20 @@ const MAX_OWN_REQUEST: usize = 64 << 10;
 
 pub struct CallPath {
     pub robots: Rc<Robots>,
+    pub missions: mission::Missions,
     /// Counts the calls that wait for a robot's first start; each holds a reference.
     waiting_calls: Rc<()>,
     last_estop: Cell<Option<Instant>>,
 }
 
 impl CallPath {
-    pub fn new(robots: Rc<Robots>) -> Self {
-        Self { robots, waiting_calls: Rc::default(), last_estop: Cell::default() }
+    pub fn new(robots: Rc<Robots>, state: fleet_state::StateDir) -> Self {
+        Self {
+            robots,
+            missions: mission::Missions::new(state),
+            waiting_calls: Rc::default(),
+            last_estop: Cell::default(),
+        }
     }
 
     pub fn note_estop(&self) {
@@ -177,6 +185,7 @@ fn send(path: &Rc<CallPath>, bridge: &Rc<Bridge>, tool: Option<String>, mut inco
         Some(estop::NAME) => return estop::run(path, bridge, incoming),
         Some(batch::NAME) => return batch::run(path, bridge, incoming),
         Some(places::GO_TO) => return places::go_to(path, bridge, incoming),
+        Some(name) if mission::TOOLS.contains(&name) => return mission::serve(path, bridge, name, incoming),
         _ => {}
     }
     let profile = bridge.profile();
@@ -214,7 +223,11 @@ fn classify(
     tool: Option<String>,
     request: &mut Request,
 ) -> (Option<String>, Class) {
-    let Some(mut name) = tool else { return (None, Class::of_method(&request.method)) };
+    let Some(mut name) = tool else {
+        let is_check = request.method == fleet_mcp::CHECK_METHOD
+            && profile.is_some_and(|it| it.declaration().lists(Capability::Check));
+        return (None, if is_check { Class::ReadOnly } else { Class::of_method(&request.method) });
+    };
     if let Some(own) =
         profile.and_then(|it| it.tool_by_either_name(&bridge.name, &name)).filter(|it| it.name != name)
     {

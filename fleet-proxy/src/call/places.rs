@@ -15,6 +15,7 @@ use super::{CallPath, Event, Events, Incoming, not_a_stop, reply, send};
 use crate::bridge::mailbox::Mail;
 use crate::bridge::{Bridge, Via};
 use crate::policy::{Class, Gate};
+use crate::wire::{Profile, Tool};
 
 pub const GO_TO: &str = "fleet_go_to";
 
@@ -71,25 +72,49 @@ pub fn go_to(path: &Rc<CallPath>, fleet: &Rc<Bridge>, incoming: Incoming) -> Eve
 
 async fn navigate(path: &Rc<CallPath>, fleet: &Bridge, incoming: Incoming) -> Result<Events, Failure> {
     // In a `fleet_call`, its turn may come long after it was asked for.
-    let (began, own) = (Instant::now(), fleet.profile_soon().await?);
-    Gate { robot: &fleet.robot(), profile: &own, caller: &incoming.client.caller }
-        .judge(Class::Action, Some(GO_TO))?;
-    let Destination { robot: name, place } = Destination::read(incoming.request.params.get("arguments"))?;
-    let robot = path.robots.find_for(&incoming.client.caller, name.trim()).map_err(Failure::denied)?;
+    let began = Instant::now();
+    let Destination { robot, place } = Destination::read(incoming.request.params.get("arguments"))?;
+    let (robot, profile, tool) = navigator(path, fleet, &incoming.client.caller, &robot).await?;
+    let goal = goal(path, &robot, &profile.tools()[tool], &place, &incoming).await?;
+    let tool = profile.tools()[tool].name.clone();
+    let mut step = as_call_of(&tool, &goal, incoming);
+    step.restrict_if_long_since(began);
+    step.restrict_if_cancelled();
+    Ok(send(path, &robot, Some(tool), step))
+}
+
+/// The robot that the caller wants to send somewhere, its profile, and the index of its tool for that.
+pub(super) async fn navigator(
+    path: &CallPath,
+    fleet: &Bridge,
+    caller: &Caller,
+    name: &str,
+) -> Result<(Rc<Bridge>, Rc<Profile>, usize), Failure> {
+    let own = fleet.profile_soon().await?;
+    Gate { robot: &fleet.robot(), profile: &own, caller }.judge(Class::Action, Some(GO_TO))?;
+    let robot = path.robots.find_for(caller, name.trim()).map_err(Failure::denied)?;
     let profile = robot.profile_soon().await?;
-    let (tool, frame) = profile
-        .tools()
-        .iter()
-        .find_map(|tool| Some((tool, tool.navigates_in.as_deref()?)))
-        .ok_or_else(|| {
+    let tool = profile.tools().iter().position(|tool| tool.navigates_in.is_some()).ok_or_else(|| {
         Failure::denied(format!(
             "{name} cannot go to a place, as it declares no way to navigate; move it with its own tools"
         ))
     })?;
+    Ok((robot, profile, tool))
+}
+
+/// The arguments with which `tool` takes the robot to the place.
+pub(super) async fn goal(
+    path: &Rc<CallPath>,
+    robot: &Bridge,
+    tool: &Tool,
+    place: &str,
+    incoming: &Incoming,
+) -> Result<Value, Failure> {
+    let (name, frame) = (&robot.name, tool.navigates_in.as_deref().unwrap_or_default());
     let maps = maps(path, &incoming.client.caller).await;
     // A host's map steers only that host's robots.
     let maps = maps.iter().filter(|map| !map.server.is_far() || map.server.host() == robot.host());
-    let found = ask(path, maps, &incoming, json!({"place": place, "robot": robot.name})).await?;
+    let found = ask(path, maps, incoming, json!({"place": place, "robot": robot.name})).await?;
     let (pose, state) =
         (&found["pose"], robot.fresh_sample().await.map(|sample| sample.state.tree()).unwrap_or_default());
     if pose["frame"] != frame {
@@ -111,10 +136,7 @@ async fn navigate(path: &Rc<CallPath>, fleet: &Bridge, incoming: Incoming) -> Re
         pose["yaw_deg"].as_f64().or(needs_yaw.then(|| state["pose"]["yaw_deg"].as_f64().unwrap_or(0.0)));
     let mut goal = json!({"x_m": pose["x_m"], "y_m": pose["y_m"]});
     yaw.into_iter().for_each(|yaw| goal["yaw_deg"] = json!(yaw));
-    let mut step = as_call_of(&tool.name, &goal, incoming);
-    step.restrict_if_long_since(began);
-    step.restrict_if_cancelled();
-    Ok(send(path, &robot, Some(tool.name.clone()), step))
+    Ok(goal)
 }
 
 /// A server that declares a `places_tool`.

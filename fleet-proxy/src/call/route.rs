@@ -19,10 +19,10 @@ pub fn tool_call(path: &Rc<CallPath>, endpoint: &Rc<Bridge>, tool: String, incom
     route(path, endpoint, tool, incoming, may_wait)
 }
 
-/// Whether the tool is `fleet_estop` or `fleet_call`, which the call path serves without
+/// Whether the tool is `fleet_estop`, `fleet_call` or `fleet_cancel_mission`, which the call path serves without
 /// waiting for a profile.
 pub fn is_built_in(endpoint: &Bridge, tool: &str) -> bool {
-    is_own(&endpoint.name) && [estop::NAME, batch::NAME].contains(&tool)
+    is_own(&endpoint.name) && [estop::NAME, batch::NAME, super::mission::CANCEL].contains(&tool)
 }
 
 fn route(

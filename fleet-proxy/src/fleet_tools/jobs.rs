@@ -103,8 +103,8 @@ impl Job {
                 .await
             }
             Self::Approvals => {
-                let waiting: Vec<_> =
-                    robots.reached_by(caller).flat_map(|bridge| bridge.approvals()).collect();
+                let calls = robots.reached_by(caller).flat_map(|bridge| bridge.approvals());
+                let waiting: Vec<_> = calls.chain(context.path.missions.approvals(caller)).collect();
                 Ok(json!({"approvals": waiting}))
             }
             Self::Decide { id, is_approved } => {
@@ -112,7 +112,8 @@ impl Job {
                     (id.trim().to_lowercase(), if is_approved { "approved" } else { "denied" });
                 let mut call = robots
                     .reached_by(caller)
-                    .find_map(|bridge| bridge.decide(&id, is_approved, &caller.name));
+                    .find_map(|bridge| bridge.decide(&id, is_approved, &caller.name))
+                    .or_else(|| context.path.missions.decide(&id, is_approved, caller));
                 let has_it = |bridge: &Rc<Bridge>| call.is_none() && bridge.approval_ids().contains(&id);
                 if let Some(far) = robots.reached_by(caller).find(has_it) {
                     call = far.decide_on_host(&id, is_approved, caller).await.transpose()?;

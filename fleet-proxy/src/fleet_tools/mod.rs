@@ -28,7 +28,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
 use crate::bridge::Ticket;
-use crate::call::{batch, estop, places};
+use crate::call::{batch, estop, mission, places};
 use discovery::Query;
 use jobs::{Job, MAX_CLAIM_SECONDS, MAX_LOG_LINES};
 
@@ -124,8 +124,8 @@ fn is_a_stop() -> MetaObject {
     meta
 }
 
-/// Marks the least role that a tool needs. A tool for viewers is for every caller, whatever
-/// tools their key has.
+/// Marks the least role that a tool needs. A tool for viewers or operators is for every such caller,
+/// whatever tools their key has.
 fn for_role(role: Role) -> MetaObject {
     MetaObject([(key::ROLE.to_owned(), json!(role))].into_iter().collect())
 }
@@ -263,7 +263,7 @@ impl FleetTools {
     instructions = "Find the robots of this fleet. Each is served at its own mcp_endpoint."
 )]
 impl ServerHandler for FleetTools {
-    /// `fleet_call`, `fleet_go_to` and `fleet_estop` are only listed here; the call path serves them.
+    /// `fleet_call`, `fleet_go_to`, `fleet_estop` and the missions' tools are only listed here; the call path serves them.
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
@@ -273,6 +273,14 @@ impl ServerHandler for FleetTools {
         tools.push(batch::definition().with_meta(for_role(Role::Viewer)));
         tools.push(places::definition());
         tools.push(estop::definition().with_meta(is_a_stop()));
+        // Each step of a mission is judged by its caller's own rights.
+        let metas = [
+            for_role(Role::Viewer),
+            for_role(Role::Operator),
+            for_role(Role::Viewer),
+            for_role(Role::Viewer),
+        ];
+        tools.extend(mission::definitions().into_iter().zip(metas).map(|(tool, meta)| tool.with_meta(meta)));
         for tool in &mut tools {
             // Descriptions come from doc comments, whose line breaks mean nothing to a model.
             tool.description = tool.description.as_ref().map(|text| text.replace('\n', " ").into());

@@ -62,7 +62,9 @@ impl Gate<'_> {
             Some("is switched off in the catalog's file; tools/list shows what is on")
         } else if tool.is_some_and(|tool| !robot.offers(tool)) {
             Some("is not in this robot's allowed_tools; tools/list shows what is")
-        } else if least == Some(Role::Viewer) && self.profile.is_fleets_own {
+        } else if least.is_some_and(|least| least <= caller.role.min(Role::Operator))
+            && self.profile.is_fleets_own
+        {
             None
         } else if least == Some(Role::Admin) && caller.role < Role::Admin {
             Some("is for admins; ask a person to use the fleet command line")

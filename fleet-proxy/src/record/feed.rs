@@ -25,19 +25,22 @@ impl Feed {
         self.count += 1;
     }
 
-    /// The lines after the first `seen` that the caller may see, and whether any were missed. Only admins
-    /// see others' calls.
+    /// The lines after the first `seen` that the caller may see, and whether any were missed.
     pub fn since(&self, seen: u64, caller: &Caller) -> (Vec<Value>, bool) {
         let new = usize::try_from(self.count - seen).unwrap_or(usize::MAX);
         let lines = self.lines.iter().skip(self.lines.len().saturating_sub(new));
         let may_see = |line: &Value| {
-            let is_in_reach = match line["robot"].as_str().unwrap_or_default() {
-                // The fleet's own tools name robots in their arguments.
-                fleet_mcp::endpoint::FLEET | fleet_mcp::endpoint::COMBINED => caller.reaches_all(),
-                robot => caller.reaches(robot),
-            };
-            line["caller"] == *caller.name || (caller.role == Role::Admin && is_in_reach)
+            let [name, robot] = ["caller", "robot"].map(|key| line[key].as_str().unwrap_or_default());
+            may_see_call(caller, name == caller.name, robot)
         };
         (lines.filter_map(|line| serde_json::from_slice(line).ok()).filter(may_see).collect(), new > KEPT)
     }
+}
+
+/// Only admins see others' calls.
+pub fn may_see_call(watcher: &Caller, is_own: bool, robot: &str) -> bool {
+    // The fleet's own tools name robots in their arguments.
+    let is_in_reach =
+        if fleet_mcp::endpoint::is_own(robot) { watcher.reaches_all() } else { watcher.reaches(robot) };
+    is_own || (watcher.role == Role::Admin && is_in_reach)
 }

@@ -7,23 +7,23 @@
 mod feed;
 mod ids;
 mod metrics;
-mod redact;
+mod tap;
 mod trail;
 
 use std::cell::RefCell;
 use std::fmt::Write;
 use std::time::{Duration, SystemTime};
 
-use fleet_credentials::Caller;
 use fleet_credentials::keys::builtin::STRANGER;
+use fleet_credentials::{Caller, Redactor};
 use fleet_mcp::wire::{Json, Outcome, Writer};
 use fleet_mcp::{Cause, Delivery, Failure};
 use fleet_state::{StateDir, audit};
 
-pub use feed::Feed;
+pub use feed::{Feed, may_see_call};
 pub use ids::Ids;
 pub use metrics::{Metrics, RobotGauges};
-pub use redact::Redactor;
+pub use tap::{Tap, Taps, split_images};
 pub use trail::{LineNumber, TrailWriter};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -77,12 +77,17 @@ pub struct Entry<'a> {
     pub verdict: Verdict,
     pub detail: &'a str,
     pub took: Duration,
+    /// The robot's answer, for recordings.
+    pub answer: Option<&'a Outcome>,
+    /// Whether the arguments held a secret, which the answer may repeat.
+    pub has_secret: bool,
 }
 
 pub struct Recorder {
     pub ids: Ids,
     pub metrics: Metrics,
     pub feed: RefCell<Feed>,
+    pub taps: Taps,
     pub redactor: RefCell<Redactor>,
     pub calls: TrailWriter,
     /// The trail of requests that were refused before they became calls.
@@ -104,6 +109,7 @@ impl Recorder {
             ids: Ids::of_generation(generation),
             metrics,
             feed,
+            taps: Taps::default(),
             redactor,
             calls,
             refused_requests,
@@ -114,6 +120,7 @@ impl Recorder {
     pub fn add(&self, entry: &Entry<'_>) -> LineNumber {
         let line = self.line(entry);
         let number = self.calls.add(&line);
+        self.taps.publish_call(entry, &line, &self.redactor.borrow());
         self.feed.borrow_mut().push(line);
         crate::process::log::HAS_LINES.notify_one();
         number
@@ -140,6 +147,9 @@ impl Recorder {
         line.text("robot", entry.robot).text("tool", entry.tool).text("class", entry.class);
         if let Some(host) = entry.host {
             line.text("host", host);
+        }
+        if let Some(mission) = entry.caller.and_then(|caller| caller.mission.as_ref()) {
+            line.text("mission", &mission.id).number("step", mission.step);
         }
         line.member("arguments", entry.arguments).text("outcome", entry.verdict.as_str());
         if !entry.detail.is_empty() {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use fleet_config::Name;
 use fleet_credentials::keys::Role;
-use fleet_credentials::{Caller, FromHub};
+use fleet_credentials::{Caller, FromHub, InMission};
 use fleet_ipc::relay::Lease;
 use fleet_mcp::endpoint::FLEET;
 use fleet_mcp::far::kind::{NORMAL, SPARE, URGENT};
@@ -111,6 +111,7 @@ type Out = mpsc::UnboundedSender<(u8, Bytes)>;
 struct Named {
     name: String,
     role: Role,
+    mission: Option<InMission>,
 }
 
 impl Stream {
@@ -134,6 +135,7 @@ impl Stream {
             () = read => {}
             _ = write => {}
             () = self.tell_approvals() => {}
+            () = self.tell_interruptions() => {}
         }
         self.ended.cancel();
         self.calls.take().into_values().for_each(|(_, forwarder)| forwarder.abort());
@@ -152,6 +154,17 @@ impl Stream {
                 .out
                 .send((NORMAL, Request::new(None, far::APPROVALS, Object::of(&approvals)).encode().into()));
             changed.await;
+        }
+    }
+
+    async fn tell_interruptions(&self) {
+        let mut interruptions = self.bridge.interruptions();
+        while interruptions.changed().await.is_ok() {
+            if let Some(news) = &*interruptions.borrow_and_update() {
+                let _ = self
+                    .out
+                    .send((URGENT, Request::new(None, far::INTERRUPTED, Object::of(news)).encode().into()));
+            }
         }
     }
 
@@ -183,10 +196,11 @@ impl Stream {
         };
         let named: Option<Named> = request.meta.get(key::CALLER).and_then(Json::read);
         let via = if named.is_some() { Via::Direct } else { Via::Hub };
-        let Named { name, role } = named.unwrap_or(Named { name: FLEET.to_owned(), role: Role::Viewer });
+        let Named { name, role, mission } =
+            named.unwrap_or(Named { name: FLEET.to_owned(), role: Role::Viewer, mission: None });
         let from_hub = FromHub { host: Rc::clone(&self.host), session: self.session.lease.get().session };
         let client = Client {
-            caller: Caller::of_hub(&name, role, from_hub, self.ended.clone()),
+            caller: Caller::of_hub(&name, role, mission, from_hub, self.ended.clone()),
             session: None,
             streams: true,
         };

@@ -3,6 +3,7 @@
 
 pub mod command_line;
 mod console;
+mod events;
 mod http;
 mod hub;
 mod mcp;
@@ -138,6 +139,7 @@ impl Routes {
             }
             ("", ..) => page(head, &directory::index(&self.path.robots, Some(&caller))),
             ("fleet", "", _) => page(head, &directory::robots(&self.path.robots, &caller)),
+            ("fleet", "events", _) => events::serve(&self.path.robots, caller, head),
             ("metrics", "", _) => {
                 only_get(head)?;
                 let text = self.metrics(&caller).map_err(|error| Rejection::overloaded(error.to_string()))?;

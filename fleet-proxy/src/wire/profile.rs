@@ -147,9 +147,13 @@ impl Profile {
 
     /// The first call that the robot itself marks as a stop.
     pub fn declared_stop(&self) -> Option<StopTool> {
+        self.declared_stops().next()
+    }
+
+    pub fn declared_stops(&self) -> impl DoubleEndedIterator<Item = StopTool> {
         let stop =
             |tool: &Tool| Some(StopTool { name: tool.name.clone(), arguments: tool.stop_arguments.clone()? });
-        self.tools.iter().find_map(stop)
+        self.tools.iter().filter_map(stop)
     }
 
     pub fn offers(&self, list: List) -> bool {

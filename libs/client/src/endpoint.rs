@@ -182,6 +182,15 @@ impl Endpoint {
         }
     }
 
+    /// Reads the URL as a stream of events.
+    pub async fn follow(&self) -> Result<Messages, SendError> {
+        let response = self.dispatch(self.request(Method::GET, false)).await?;
+        if is_event_stream(&response) {
+            return Ok(messages(response));
+        }
+        self.get().await.and(Err(SendError::cut("it is no stream")))
+    }
+
     /// The session protocol's standing stream; `None` if the server has none.
     pub(crate) async fn events(&self) -> Result<Option<Messages>, SendError> {
         let response = self.dispatch(self.request(Method::GET, true)).await?;

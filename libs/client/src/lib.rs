@@ -10,5 +10,5 @@ pub mod local;
 mod stdout;
 pub mod web;
 
-pub use endpoint::{Endpoint, SendError};
+pub use endpoint::{Endpoint, Messages, SendError};
 pub use forward::{Line, Recovery, forward_stdio};

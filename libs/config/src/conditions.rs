@@ -38,6 +38,22 @@ impl Conditions {
         self.0.is_empty()
     }
 
+    /// Checks the result of a tool, whose text must also include `contains`.
+    pub fn check_result(&self, contains: Option<&str>, result: &Value) -> Result<(), String> {
+        let blocks = result["content"].as_array().into_iter().flatten();
+        let text = blocks.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n");
+        if result["isError"] == true {
+            return Err(format!("it failed: {text:.200}"));
+        } else if let Some(wanted) = contains.filter(|wanted| !text.contains(*wanted)) {
+            return Err(format!("{wanted:?} is not in its answer: {text:.200}"));
+        }
+        let structured = result.get("structuredContent").filter(|content| !content.is_null());
+        // Python's SDK puts a tool's text into `{"result": TEXT}`, even if that text is JSON.
+        let structured =
+            structured.filter(|content| content["result"] != text || self.check(content).is_ok());
+        self.check(structured.unwrap_or(&serde_json::from_str(&text).unwrap_or_default()))
+    }
+
     /// Checks `subject` against every condition. The error names the first that fails.
     pub fn check(&self, subject: &Value) -> Result<(), String> {
         self.0.iter().try_for_each(|(key, condition)| match look_up(subject, key) {

@@ -75,6 +75,7 @@ pub struct Limits {
     pub max_queue: usize,
     pub restart_wait: Duration,
     pub max_audit: usize,
+    pub max_recordings: usize,
 }
 
 /// What the command line and the state folder add to the file.
@@ -159,6 +160,7 @@ impl Config {
             name,
             launch: Launch::new(entry.take_process(), folder, variables),
             robot: None,
+            twin: None,
             tunnel: None,
         });
         let robots = written.robots.0.into_iter().map(|(name, Checked(mut entry))| {
@@ -172,6 +174,7 @@ impl Config {
             name: Name::tunnel(),
             launch,
             robot: None,
+            twin: None,
             tunnel: Some(tunnel),
         });
         let domain = match agent.as_ref().and_then(|agent| agent.tunnel.as_ref()) {
@@ -331,6 +334,7 @@ impl From<LimitsEntry> for Limits {
             max_queue: entry.max_queue.map_or(1 << 20, |size| size.0),
             restart_wait: time_or(entry.restart_wait, 5),
             max_audit: entry.max_audit.map_or(256 << 20, |size| size.0),
+            max_recordings: entry.max_recordings.map_or(1 << 30, |size| size.0),
         }
     }
 }

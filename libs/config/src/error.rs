@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 /// An error in some text. [`ParseError::in_file`] adds the path of the file that the text came from.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct ParseError {
-    line: Option<usize>,
+pub struct ParseError {
+    pub line: Option<usize>,
     message: String,
 }
 

@@ -179,6 +179,9 @@ entry_with_process_keys! {
         pub moves: Option<bool>,
         /// On a host that loses its hub: whether to stop it if the hub set it moving. Default stop.
         pub on_link_loss: Option<OnLinkLoss>,
+        /// Starts its simulated twin, on which missions are rehearsed. A robot on a kit declares its own.
+        #[schemars(with = "Option<TwinEntry>")]
+        pub rehearse: Option<Checked<TwinEntry>>,
         /// Overrides what the robot says about itself.
         pub metadata: Option<Metadata>,
         /// An ERC-8004 identity that it already has, for `fleet register` to adopt.
@@ -186,7 +189,28 @@ entry_with_process_keys! {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+/// A stdio MCP server that has the robot's tools, and reaches no device.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TwinEntry {
+    pub command: Words,
+    pub args: Words,
+    /// Variables to set for it. It gets none of the robot's.
+    pub env: Assignments,
+    /// Default: the robot's.
+    pub cwd: Option<String>,
+}
+
+impl Check for TwinEntry {
+    fn check(&self) -> Result<(), String> {
+        match self.env.0.iter().any(|(name, value)| name == WALLET_KEY && value.is_none()) {
+            true => Err(WALLET_KEY_REFUSED.to_owned()),
+            false => check_program(&self.command),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Restart {
     #[default]
@@ -239,6 +263,8 @@ pub(crate) struct LimitsEntry {
     pub restart_wait: Option<Time>,
     /// The disk space for the record of calls; past it the oldest are dropped. Default 256MiB.
     pub max_audit: Option<Size>,
+    /// The disk space for the recordings of missions; past it the oldest are deleted. Default 1GiB.
+    pub max_recordings: Option<Size>,
 }
 
 /// An entry that passed its [`Check`]. The check runs during deserialization, so its error has a line.

@@ -141,7 +141,7 @@ fn service(name: Name, arguments: &[&str], folder: &Path) -> Member {
     };
     let mut launch = Launch::new(keys, folder, &Variables::of_this_process());
     launch.stop_timeout = Duration::from_secs(3);
-    Member { name, launch, robot: None, tunnel: None }
+    Member { name, launch, robot: None, twin: None, tunnel: None }
 }
 
 /// Finds `nats-server`. Debian puts it in a folder that is not on an ordinary user's PATH.

@@ -31,7 +31,7 @@ const BASE_PREFIXES: [&str; 2] = ["LC_", "XDG_"];
 /// Left out of `inherit_env: true`, as it would let a child send systemd notifications as fleet.
 const SYSTEMD_SOCKET: &str = "NOTIFY_SOCKET";
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Launch {
     /// An absolute path, or a bare name that [`Launch::locate`] looks for.
     pub program: PathBuf,
@@ -57,6 +57,12 @@ impl Launch {
             restart: keys.restart.unwrap_or_default(),
             stop_timeout: keys.stop_timeout.map_or(Duration::from_secs(20), |time| time.0),
         }
+    }
+
+    /// A command with only the variables that every child gets.
+    pub fn bare(words: Vec<String>, folder: &Path) -> Self {
+        let keys = ProcessKeys { command: Words { words, line: None }, ..ProcessKeys::default() };
+        Self::new(keys, folder, &Variables::of_this_process())
     }
 
     /// The executable to run now, or why there is none and what to do.

@@ -21,14 +21,14 @@ mod text;
 mod values;
 mod variables;
 mod version;
-mod yaml;
+pub mod yaml;
 
 pub use access::{Oauth, Provider, Tunnel};
 pub use catalog::{CATALOG_VERSION, JSONC};
 pub use chain::{AgentId, Chain, Chains, Ipfs, MAINNET_REGISTRY};
 pub use conditions::{Conditions, is_same_value};
 pub use config::{Config, Gateway, Limits, Overrides, Secrets};
-pub use error::{ConfigError, did_you_mean, no_robot_named};
+pub use error::{ConfigError, ParseError, did_you_mean, no_robot_named};
 pub use file::{Metadata, Restart, json_schema};
 pub use forms::{Assignments, Words};
 pub use hosts::{HOSTS_VARIABLE, Hosts, LEASES, OnLinkLoss, Server, check_nats_url, locate_nats_server};
@@ -36,6 +36,6 @@ pub use launch::{Launch, REMOTE_HEADERS_VARIABLE, executables_folder, is_executa
 pub use member::{DeniedTool, Far, Member, Robot};
 pub use safety::{RestCheck, StopTool, allowed_tools};
 pub use text::{load_text, load_text_up_to, load_yaml, parse_toml, parse_yaml};
-pub use values::{Name, parse_duration};
+pub use values::{Name, Size, Time, parse_duration};
 pub use variables::{SECRETS, Variables, WALLET_KEY, user_folder};
 pub use version::{check_version, check_version_of};

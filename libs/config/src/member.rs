@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::Tunnel;
 use crate::chain::AgentId;
-use crate::file::{Checked, Metadata, RobotEntry};
+use crate::file::{Checked, Metadata, ProcessKeys, RobotEntry, TwinEntry};
 use crate::hosts::{OnLinkLoss, locate_nats_server};
 use crate::launch::{Launch, REMOTE_HEADERS_VARIABLE};
 use crate::safety::{RestCheck, StopTool};
@@ -22,6 +22,8 @@ pub struct Member {
     pub launch: Launch,
     /// `None` for a service.
     pub robot: Option<Robot>,
+    /// What `rehearse` names.
+    pub twin: Option<Launch>,
     /// Set for the service that is the tunnel's agent.
     pub tunnel: Option<Tunnel>,
 }
@@ -67,6 +69,8 @@ pub struct Far {
     pub host: Name,
     /// How far the host's time of day is ahead of the hub's.
     pub clock_ahead_ms: i64,
+    /// The tools whose calls the host holds for approval.
+    pub require_approval: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -94,6 +98,10 @@ impl Robot {
 }
 
 pub(crate) fn robot(name: Name, mut entry: RobotEntry, folder: &Path, variables: &Variables) -> Member {
+    let twin = entry.rehearse.take().map(|Checked(TwinEntry { command, args, env, cwd })| {
+        let cwd = cwd.or_else(|| entry.cwd.clone());
+        Launch::new(ProcessKeys { command, args, env, cwd, ..ProcessKeys::default() }, folder, variables)
+    });
     let mut launch = Launch::new(entry.take_process(), folder, variables);
     if let Some(url) = entry.url.take() {
         // A remote robot runs as a `fleet connect` child process, which forwards its stdio to the URL.
@@ -102,7 +110,7 @@ pub(crate) fn robot(name: Name, mut entry: RobotEntry, folder: &Path, variables:
         launch.program = "fleet".into();
         launch.args = vec!["connect".to_owned(), "--supervised".to_owned(), url.0];
     }
-    Member { name, launch, robot: Some(entry.into()), tunnel: None }
+    Member { name, launch, robot: Some(entry.into()), twin, tunnel: None }
 }
 
 pub(crate) fn time_or(time: Option<Time>, default_seconds: u64) -> Duration {

@@ -37,18 +37,7 @@ pub struct RestCheck {
 impl RestCheck {
     /// Checks that a result of the tool shows the robot at rest. The error says why it does not.
     pub fn judge(&self, result: &Value) -> Result<(), String> {
-        let blocks = result["content"].as_array().into_iter().flatten();
-        let text = blocks.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n");
-        if result["isError"] == true {
-            return Err(format!("it failed: {text:.200}"));
-        } else if let Some(wanted) = self.contains.as_ref().filter(|wanted| !text.contains(*wanted)) {
-            return Err(format!("{wanted:?} is not in its answer: {text:.200}"));
-        }
-        let structured = result.get("structuredContent").filter(|content| !content.is_null());
-        // Python's SDK puts a tool's text into `{"result": TEXT}`, even if that text is JSON.
-        let structured =
-            structured.filter(|content| content["result"] != text || self.expect.check(content).is_ok());
-        self.expect.check(structured.unwrap_or(&serde_json::from_str(&text).unwrap_or_default()))
+        self.expect.check_result(self.contains.as_deref(), result)
     }
 }
 

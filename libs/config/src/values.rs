@@ -98,7 +98,7 @@ macro_rules! scalar {
         $(#[$doc])*
         #[derive(Debug, Clone, Deserialize)]
         #[serde(try_from = "String")]
-        pub(crate) struct $name(pub $inner);
+        pub struct $name(pub $inner);
 
         impl TryFrom<String> for $name {
             type Error = String;

@@ -14,13 +14,13 @@ const MAX_DEPTH: usize = 32;
 const MAX_EXPANDED_BYTES: usize = 32 << 20;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Node {
+pub struct Node {
     pub line: usize,
     pub value: Value,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Value {
+pub enum Value {
     Empty,
     Scalar { text: String, quoted: bool },
     List(Vec<Node>),
@@ -28,13 +28,20 @@ pub(crate) enum Value {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Entry {
+pub struct Entry {
     pub key: String,
     pub line: usize,
     pub node: Node,
 }
 
-pub(crate) fn parse(text: &str) -> Result<Node, ParseError> {
+impl Node {
+    /// Deserializes it by the rules of `fleet.yaml`, but does not expand `${VAR}`.
+    pub fn read<T: serde::de::DeserializeOwned>(&self) -> Result<T, ParseError> {
+        crate::deserializer::from_node(self, None).map_err(|error| error.or_at_line(self.line))
+    }
+}
+
+pub fn parse(text: &str) -> Result<Node, ParseError> {
     let mut builder =
         Builder { text, events: Parser::new_from_str(text), anchors: HashMap::new(), expanded_bytes: 0 };
     let mut root = Node { line: 1, value: Value::Empty };

@@ -1,11 +1,13 @@
 //! Who is calling, and how far their credential reaches.
 
+use std::borrow::Cow;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fleet_config::Name;
 use fleet_mcp::Failure;
 use fleet_mcp::endpoint::is_own;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use wildmatch::WildMatch;
 
@@ -20,6 +22,7 @@ pub struct Caller {
     /// Cancelled when the credential is revoked, which ends the caller's open calls and streams.
     pub revocation: CancellationToken,
     pub from_hub: Option<FromHub>,
+    pub mission: Option<InMission>,
     tools: Patterns,
     topics: Patterns,
     limiter: Option<Rc<RateLimiter>>,
@@ -34,11 +37,24 @@ pub struct FromHub {
     pub session: u64,
 }
 
+/// The mission that makes a call in its caller's name.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct InMission {
+    pub id: String,
+    /// The step's number, from 1. It is 0 for the stops that end the mission.
+    pub step: usize,
+    /// Who has approved the whole mission.
+    pub approver: Option<String>,
+}
+
+/// What the holder of a mission's claim starts with. No key's name has a space.
+pub const MISSION: &str = "mission ";
+
 /// The name that a hub shows for a caller on `host`: its own callers' as they are, and the host's with its name.
 pub fn name_at_hub(name_on_host: &str, host: &Name) -> String {
     match name_on_host.strip_suffix(builtin::AT_HUB) {
-        Some(name) => format!("{name:.32}"),
-        None => format!("{name_on_host:.32}@{host}"),
+        Some(name) => format!("{name:.80}"),
+        None => format!("{name_on_host:.80}@{host}"),
     }
 }
 
@@ -62,14 +78,32 @@ impl Caller {
     }
 
     /// A caller of the hub, which has already applied the bounds of their key.
-    pub fn of_hub(name: &str, role: Role, from_hub: FromHub, revocation: CancellationToken) -> Rc<Self> {
+    pub fn of_hub(
+        name: &str,
+        role: Role,
+        mission: Option<InMission>,
+        from_hub: FromHub,
+        revocation: CancellationToken,
+    ) -> Rc<Self> {
         let name = format!("{name:.32}{}", builtin::AT_HUB);
-        Rc::new(Self { from_hub: Some(from_hub), revocation, ..Self::keyless(name, role) })
+        let mission =
+            mission.map(|it| InMission { approver: it.approver.map(|name| name + builtin::AT_HUB), ..it });
+        Rc::new(Self { from_hub: Some(from_hub), mission, revocation, ..Self::keyless(name, role) })
     }
 
     fn keyless(name: String, role: Role) -> Self {
         let (revocation, tools, topics) = Default::default();
-        Self { name, role, key: None, revocation, from_hub: None, tools, topics, limiter: None }
+        Self {
+            name,
+            role,
+            key: None,
+            revocation,
+            from_hub: None,
+            mission: None,
+            tools,
+            topics,
+            limiter: None,
+        }
     }
 
     pub fn holding(key: Key) -> Rc<Self> {
@@ -78,6 +112,7 @@ impl Caller {
             role: key.role,
             revocation: CancellationToken::new(),
             from_hub: None,
+            mission: None,
             tools: Patterns::of(key.tools.as_ref()),
             topics: Patterns::of(key.topics.as_ref()),
             limiter: key.rate.map(|rate| Rc::new(RateLimiter::new(rate))),
@@ -92,6 +127,16 @@ impl Caller {
             revocation: self.revocation.child_token(),
             ..self.clone()
         })
+    }
+
+    pub fn in_mission(&self, mission: InMission) -> Rc<Self> {
+        Rc::new(Self { mission: Some(mission), ..self.clone() })
+    }
+
+    /// The holder of a claim that lets this caller act: their mission, or else themselves.
+    pub fn claimant(&self) -> Cow<'_, str> {
+        let place = if self.from_hub.is_some() { builtin::AT_HUB } else { "" };
+        self.mission.as_ref().map_or(Cow::from(&self.name), |it| format!("{MISSION}{}{place}", it.id).into())
     }
 
     pub fn is_revoked(&self) -> bool {
@@ -128,6 +173,14 @@ impl Caller {
 
     pub fn has_topic(&self, topic: &str) -> bool {
         self.topics.matches(topic)
+    }
+
+    /// How long until the key's rate allows this many calls, or as many as it ever does at once.
+    pub fn wait_for_rate(&self, calls: u32, now: Instant) -> Duration {
+        self.limiter
+            .as_ref()
+            .map(|limiter| limiter.wait(calls.min(limiter.rate.calls), now))
+            .unwrap_or_default()
     }
 
     /// Counts one call against the key's rate.

@@ -4,7 +4,9 @@ mod caller;
 pub mod hosts;
 pub mod keys;
 mod rate_limiter;
+mod redact;
 pub mod signer;
 
-pub use caller::{Caller, FromHub, name_at_hub};
+pub use caller::{Caller, FromHub, InMission, MISSION, name_at_hub};
 pub use rate_limiter::RateLimiter;
+pub use redact::Redactor;

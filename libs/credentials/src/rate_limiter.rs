@@ -41,11 +41,15 @@ impl RateLimiter {
         self.paid_at.get().map_or(now, |time| time.max(now)) + self.rate.period / self.rate.calls * count
     }
 
+    /// How long until `count` calls would be admitted.
+    pub fn wait(&self, count: u32, now: Instant) -> Duration {
+        self.paid_after(count, now).saturating_duration_since(now + self.rate.period)
+    }
+
     pub fn try_acquire_many(&self, count: u32, now: Instant) -> Result<(), Duration> {
-        let paid_at = self.paid_after(count, now);
-        match paid_at.saturating_duration_since(now + self.rate.period) {
+        match self.wait(count, now) {
             Duration::ZERO => {
-                self.paid_at.set(Some(paid_at));
+                self.charge(count, now);
                 Ok(())
             }
             wait => Err(wait),

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use aho_corasick::AhoCorasick;
-use fleet_credentials::signer::TOKEN_PREFIX;
 use fleet_mcp::wire::Json;
 use serde_json::Value;
+
+use crate::signer::TOKEN_PREFIX;
 
 const MAX_ARGUMENTS: usize = 1024;
 const MAX_TEXT: usize = 200;
@@ -84,6 +85,34 @@ impl Redactor {
         }
     }
 
+    /// A value of any length, without its secrets. One that is too long to search is hidden whole.
+    pub fn value<'a>(&self, value: &'a Json) -> Cow<'a, Json> {
+        let size = value.as_bytes().len();
+        if size > MAX_SEARCHED {
+            return Cow::Owned(Json::of(&format!("[{size} bytes, hidden]")));
+        }
+        if !self.is_suspect(value.as_bytes(), size) {
+            return Cow::Borrowed(value);
+        }
+        let mut tree = value.tree();
+        if self.hide_in(&mut tree) { Cow::Owned(Json::of(&tree)) } else { Cow::Borrowed(value) }
+    }
+
+    /// A line of a log, in which a robot may have repeated its arguments as JSON.
+    pub fn line<'a>(&self, line: &'a str) -> Cow<'a, str> {
+        if !self.is_suspect(line.as_bytes(), line.len()) {
+            return line.into();
+        }
+        let (before, rest) = line.split_at(line.find('{').unwrap_or(line.len()));
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
+        let safe = match values.next().and_then(Result::ok) {
+            // What follows a secret, such as an error, may repeat it.
+            Some(mut value) => self.hide_in(&mut value).then(|| format!("{before}{value}")),
+            None => names_a_secret(rest).then(|| format!("{before}{HIDDEN}")),
+        };
+        self.without_tokens(safe.as_deref().unwrap_or(line)).into()
+    }
+
     fn is_suspect(&self, bytes: &[u8], shown: usize) -> bool {
         // A token may begin within what is shown and end after it.
         let reach = shown + self.bearer_token.as_ref().map_or(0, String::len);
@@ -133,6 +162,10 @@ impl Redactor {
     }
 }
 
+fn names_a_secret(text: &str) -> bool {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').any(is_secret_name)
+}
+
 fn is_secret_name(name: &str) -> bool {
     let plain = name.to_ascii_lowercase().replace(['_', '-'], "");
     SECRET_NAMES.iter().any(|secret| plain.ends_with(secret))
@@ -146,8 +179,7 @@ mod tests {
 
     #[test]
     fn secrets_are_hidden_and_all_else_stays_as_it_came() {
-        let (redactor, key) =
-            (Redactor::new(Some("s3cret".into())), fleet_credentials::keys::new_token().unwrap());
+        let (redactor, key) = (Redactor::new(Some("s3cret".into())), crate::keys::new_token().unwrap());
         let given = json!({"wifi": {"Pass_Word": 7}, "notes": [format!("use {key}."), "s3cret"], "max_tokens": 5, "tool": "fleet_estop"});
         let shown = json!({"wifi": {"Pass_Word": HIDDEN}, "notes": ["use [hidden].", HIDDEN], "max_tokens": 5, "tool": "fleet_estop"});
         assert_eq!(redactor.arguments(&Json::of(&given)).0.tree(), shown);

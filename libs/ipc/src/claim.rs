@@ -22,6 +22,10 @@ pub struct ClaimStatus {
 impl Claim {
     pub const LONGEST: Duration = Duration::from_secs(86_400);
 
+    pub fn is_missions(&self) -> bool {
+        self.holder.starts_with(fleet_credentials::MISSION)
+    }
+
     pub fn status(&self) -> ClaimStatus {
         let until = humantime::format_rfc3339_seconds(SystemTime::now() + self.remaining).to_string();
         ClaimStatus { holder: self.holder.clone(), until }
@@ -30,6 +34,9 @@ impl Claim {
 
 impl fmt::Display for Claim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_missions() {
+            return write!(f, "claimed by {} until that ends", self.holder);
+        }
         let seconds = self.remaining.as_secs_f64().ceil();
         write!(f, "claimed by {} until {} ({seconds} s from now)", self.holder, self.status().until)
     }

@@ -65,10 +65,18 @@ pub enum Command {
     ReadKeys,
     /// A host was added or revoked, or this fleet has joined or left a hub. Answered when that is in force.
     ReadHosts,
+    /// A mission's claim stands in for its caller's own, which returns when it ends.
     Claim {
         robot: String,
         claim: Claim,
     },
+    /// Brings a robot to rest, and latches nothing. Answered when it is at rest, or that cannot be confirmed.
+    Rest {
+        robot: String,
+        cause: String,
+    },
+    /// Asks how a robot's twin is started.
+    Twin(String),
     /// Ends a claim. An admin may end another's.
     Release {
         robot: String,
@@ -87,6 +95,7 @@ pub enum Reply {
     Status(Box<Status>),
     Reloaded(Changes),
     Halted { robots: Vec<(Name, HaltResult)>, warning: Option<String> },
+    Twin(Option<crate::mission::Twin>),
     Access { url: String, admin_token: String, operator_token: String },
 }
 

@@ -11,6 +11,7 @@ use fleet_os::time::Uptime;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::claim::Claim;
 use crate::command::{HaltResult, State};
 
 /// How many robots a hub takes from one host.
@@ -145,6 +146,8 @@ pub struct Details {
     /// The longest that the result of an e-stop may take.
     pub halt_timeout: Duration,
     pub rules: Rules,
+    /// The command that the robot has declared for its twin.
+    pub twin: Option<Vec<String>>,
 }
 
 /// The settings by which the hub must judge a call as the host will.
@@ -154,6 +157,7 @@ pub struct Rules {
     pub allowed_tools: Option<Vec<String>>,
     pub denied_tools: Vec<DeniedTool>,
     pub read_only_tools: Vec<String>,
+    pub require_approval: Vec<String>,
     pub stop_tool: Option<StopTool>,
     pub allowed_in_estop: Vec<String>,
     pub on_link_loss: OnLinkLoss,
@@ -169,12 +173,13 @@ pub struct Order {
     pub verb: Verb,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Verb {
     Start,
     Stop,
     Restart,
-    Claim(Duration),
+    Claim(Claim),
+    Rest { cause: String },
     Release { is_admin: bool },
 }
 

@@ -7,4 +7,5 @@ pub mod command;
 pub mod discovery;
 pub mod hosts;
 pub mod link;
+pub mod mission;
 pub mod relay;

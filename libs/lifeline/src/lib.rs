@@ -23,6 +23,12 @@ pub const STOP_TIMEOUT_VARIABLE: &str = "FLEET_STOP_TIMEOUT_MS";
 /// Names a device lock for a simulated robot, which otherwise takes none. `fleet verify` sets it.
 pub const SIMULATED_DEVICE_VARIABLE: &str = "FLEET_SIMULATED_DEVICE";
 
+/// Set for a twin: a JSON object with the robot's live `state`, and whether that robot is itself `simulated`.
+pub const TWIN_VARIABLE: &str = "FLEET_TWIN";
+
+/// Lets a twin's time pass until `to_ms` after its start, and is answered with `now_ms`.
+pub const ADVANCE_METHOD: &str = "fleet/advance";
+
 /// Starts the line on stderr that gives a robot's state as it exits.
 pub const LAST_STATE_PREFIX: &str = "last state: ";
 
@@ -65,6 +71,15 @@ pub enum Report {
     Rested {
         failure: Option<String>,
     },
+}
+
+/// From the robot, as the only message of a connection of its own.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Offer {
+    /// The command that starts its simulated twin, for the rehearsal of a mission.
+    Twin { token: String, command: Vec<String> },
 }
 
 /// This crate's manifest and sources, for `fleet new-robot` to copy.

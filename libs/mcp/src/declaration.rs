@@ -22,11 +22,16 @@ pub enum Capability {
     UncleanStart,
     /// It takes e-stops on the lifeline.
     Lifeline,
+    /// It judges a call without acting, when asked by `fleet/check`.
+    Check,
+    /// It is a twin whose time passes only in a call, or when `fleet/advance` says so.
+    VirtualTime,
 }
 
 impl Capability {
     fn word(self) -> &'static str {
-        ["responsive", "confirmed_stop", "rest_on_exit", "unclean_start", "lifeline"][self as usize]
+        ["responsive", "confirmed_stop", "rest_on_exit", "unclean_start", "lifeline", "check", "virtual_time"]
+            [self as usize]
     }
 }
 

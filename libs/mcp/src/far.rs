@@ -10,6 +10,8 @@ pub const DECIDE: &str = "fleet/decide";
 pub const APPROVALS: &str = "fleet/approvals";
 /// The host's notification that a call of the hub is [`Approved`].
 pub const APPROVED: &str = "fleet/approved";
+/// The host's notification that a mission's robot is [`Interrupted`].
+pub const INTERRUPTED: &str = "fleet/interrupted";
 /// A key of `_meta` on a robot's question: the id of the hub's request that it is asked in.
 pub const ASKED_IN: &str = "fleet/askedIn";
 
@@ -38,6 +40,26 @@ pub struct Approvals {
     /// Rises with each list, since a short one can overtake a long one.
     pub number: u64,
     pub calls: Vec<Approval>,
+}
+
+/// Why a robot takes no more actions from the mission that had claimed it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Interrupted {
+    /// The holder of that claim.
+    pub mission: String,
+    pub why: String,
+    pub cause: Interrupter,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Interrupter {
+    /// Someone else's stop, or an e-stop.
+    Stop,
+    /// The robot's process has ended, or its link.
+    Fault,
+    LostClaim,
+    /// The mission itself, which is ending.
+    Mission,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -17,6 +17,9 @@ pub use asked::{Asked, unix_now};
 pub use failure::{Cause, Delivery, Failure};
 pub use revision::Revision;
 
+/// Asks a robot to judge the params of a `tools/call`, and to run nothing.
+pub const CHECK_METHOD: &str = "fleet/check";
+
 /// Whether a method other than `tools/call` is one of MCP's that change nothing.
 pub fn is_known_to_read(method: &str) -> bool {
     let lists = ["tools/list", "prompts/list", "resources/list", "resources/templates/list"];

@@ -50,6 +50,10 @@ impl StateDir {
         self.0.join("audit")
     }
 
+    pub fn missions(&self) -> PathBuf {
+        self.0.join("missions")
+    }
+
     /// Creates the folder. It holds keys, so it is closed to other users and hidden from git.
     pub fn create(&self) -> io::Result<()> {
         private_folder(&self.0)?;

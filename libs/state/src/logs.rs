@@ -49,11 +49,18 @@ pub struct Reader {
     name: String,
     file: Option<File>,
     unfinished: Vec<u8>,
+    is_followed: bool,
 }
 
 impl Reader {
     pub fn new(folder: &Path, name: &str) -> Self {
-        Self { folder: folder.to_owned(), name: name.to_owned(), file: None, unfinished: Vec::new() }
+        Self {
+            folder: folder.to_owned(),
+            name: name.to_owned(),
+            file: None,
+            unfinished: Vec::new(),
+            is_followed: false,
+        }
     }
 
     /// The last `count` lines. [`Reader::more`] goes on from there.
@@ -68,6 +75,15 @@ impl Reader {
             }
         }
         Ok(lines)
+    }
+
+    /// Like [`Reader::more`], but the first read gives only the last `count` lines, and none from before `since`.
+    pub fn follow(&mut self, since: SystemTime, count: usize) -> Vec<String> {
+        if std::mem::replace(&mut self.is_followed, true) {
+            return self.more().unwrap_or_default();
+        }
+        let since = humantime::format_rfc3339_millis(since.max(SystemTime::UNIX_EPOCH)).to_string();
+        self.last(count).unwrap_or_default().into_iter().filter(|line| *line >= since).collect()
     }
 
     /// The lines that were written since the last read.

@@ -1,11 +1,10 @@
 //! The fake rover's endpoints and motor timer.
 
-use std::time::Instant;
-
 use fleet_kit::Word;
 use fleet_tumbller::Direction;
 use fleet_tumbller::sim::{Chassis, Climate, ConnectionLimits, Faults, Firmware, Response, path_of};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 pub(crate) struct FakeFirmware {
     started: Instant,

@@ -3,12 +3,12 @@
 mod firmware;
 
 use std::io;
-use std::time::Instant;
 
 use fleet_kit::{Listen, Profile, Robot, Tool};
 use fleet_tumbller::sim::{self, Board, Climate, FaultFlags};
 use fleet_tumbller::{Rover, RoverUrl};
 use tokio::net::TcpListener;
+use tokio::time::Instant;
 
 use crate::firmware::FakeFirmware;
 
@@ -36,7 +36,8 @@ impl Robot for FakeRover {
         "differential_drive",
         "A simulated differential-drive rover for development and testing.",
     )
-    .with_provider("yakrover", "yakrover.com/dev");
+    .with_provider("yakrover", "yakrover.com/dev")
+    .with_virtual_time();
     type Driver = Rover;
     type SimFlags = SimFlags;
 

@@ -107,6 +107,18 @@ def connect(guard: Guard, stop: Stop, on_lost: Callable[[], None]) -> Lifeline |
     return lifeline
 
 
+def offer_twin(flags: list[str]) -> None:
+    """Tells the supervisor, if there is one, that this program with these further flags is the robot's twin."""
+    path, token = os.environ.get("FLEET_LIFELINE"), os.environ.get("FLEET_LIFELINE_TOKEN")
+    # A twin gets none of the robot's variables, and must still find its modules.
+    modules = [f"PYTHONPATH={os.environ['PYTHONPATH']}"] if "PYTHONPATH" in os.environ else []
+    command = ["env", *modules, sys.executable, *sys.orig_argv[1:], *flags]
+    if path and token:
+        with suppress(OSError), _open(path) as link:
+            link.setblocking(True)
+            link.sendall(json.dumps({"twin": {"token": token, "command": command}}).encode() + b"\n")
+
+
 def _open(path: str) -> socket.socket:
     """A socket's path may have about 100 bytes; on Linux a longer one is reached through its open folder."""
     link, folder = socket.socket(socket.AF_UNIX), os.open(os.path.dirname(path), os.O_RDONLY)

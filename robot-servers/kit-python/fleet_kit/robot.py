@@ -15,6 +15,7 @@ from typing import Any, Generic, NoReturn, TypeVar, cast, overload
 from . import adopted, sdk
 from .device import Device
 from .failure import UsageError
+from .lifeline import offer_twin
 from .logs import log
 from .manifest import Manifest
 from .process import Process
@@ -25,6 +26,8 @@ from .tool import Json, Kind, Tool, require_callable
 D = TypeVar("D")
 F = TypeVar("F", bound=Callable[..., Any])
 PROFILE_KEYS = ("name", "description", "robot_type", "fleet_provider", "fleet_domain", "image")
+
+TWIN = "FLEET_TWIN"
 
 
 class Robot(Generic[D]):
@@ -175,6 +178,11 @@ class Robot(Generic[D]):
             raise ConnectionError("the device is not connected")
         return cast(D, self._device.link)
 
+    @property
+    def original_state(self) -> dict[str, Any]:
+        """In a twin, the live robot's state, from which `simulator` should start. Otherwise it is empty."""
+        return cast(dict[str, Any], json.loads(os.environ.get(TWIN, "{}")).get("state") or {})
+
     @contextmanager
     def simulation(self) -> Iterator[D]:
         """For a test: connects to the simulator, so that the tools' functions can be called directly."""
@@ -195,6 +203,8 @@ class Robot(Generic[D]):
             sys.exit(0)
         if os.isatty(0):
             log("waiting for an MCP client on stdin; see --help")
+        if self._simulator or self._is_simulated:
+            offer_twin(["--simulate"] if arguments is None and "--simulate" not in sys.argv else [])
         stdio, lock_name = Stdio(), self.address or self._key
         if manifest.is_simulated:
             log("simulated: no real device will move")
@@ -231,6 +241,8 @@ class Robot(Generic[D]):
                 "--address", default=self.address, help="the device's address, which names its lock"
             )
         self.options = parser.parse_args(arguments)
+        # A twin never drives the device, whatever its flags are.
+        self.options.simulate |= TWIN in os.environ
         self.address = str(self.options.address or "")
         if self.options.simulate and not (self._simulator or self._is_simulated):
             parser.error("this robot has no simulator; give Robot a simulator=, or leave out --simulate")

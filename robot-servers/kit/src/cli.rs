@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
@@ -12,6 +13,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::device_lock::DeviceLock;
 use crate::guarded_driver::GuardedDriver;
 use crate::manifest::Manifest;
+use crate::twin::{self, Original, Running, VirtualClock};
 use crate::{Driver, Helm, Robot, lifecycle, log};
 
 /// `fleet register` looks for this text in an executable before passing `--describe`, so it must never
@@ -112,7 +114,7 @@ async fn run<R: Robot>(cli: Cli<R>) -> io::Result<()> {
     if let Some(Command::Sim(flags)) = cli.command {
         return run_simulator::<R>(flags).await;
     }
-    let manifest = Manifest::new(R::PROFILE, cli.simulate, cli.robot.tools());
+    let mut manifest = Manifest::new(R::PROFILE, cli.simulate, cli.robot.tools());
     if cli.describe {
         _ = writeln!(io::stdout(), "{:#}", manifest.to_json());
         return Ok(());
@@ -120,7 +122,16 @@ async fn run<R: Robot>(cli: Cli<R>) -> io::Result<()> {
     if io::stdin().is_terminal() {
         log("waiting for an MCP client on stdin; see --help");
     }
-    let (lock, driver) = if cli.simulate {
+    let original = Original::of_this_process();
+    let running = (original.is_some() && R::PROFILE.has_virtual_time).then(VirtualClock::start);
+    manifest.clock = running.as_ref().map(Running::clock);
+    twin::offer();
+    let (lock, driver) = if let Some(original) = original {
+        if !cli.simulate {
+            return Err(io::Error::other("a twin must never drive the device; add --simulate"));
+        }
+        (DeviceLock::none(), cli.robot.drive_twin(original).await?)
+    } else if cli.simulate {
         log("simulated: no real device will move");
         let shared = std::env::var(fleet_lifeline::SIMULATED_DEVICE_VARIABLE);
         (shared.map_or_else(|_| DeviceLock::none(), DeviceLock::on), cli.robot.drive_simulator().await?)
@@ -132,6 +143,16 @@ async fn run<R: Robot>(cli: Cli<R>) -> io::Result<()> {
     }
     let guarded = GuardedDriver::new(R::PROFILE.key, driver, lock);
     tokio::spawn(guarded.driver.clone().find_tools(manifest.toolbox()));
+    if let Some(running) = running {
+        let (clock, helm) = (running.clock(), guarded.helm.clone());
+        tokio::spawn(async move {
+            clock.advance(Duration::ZERO).await;
+            drop(running);
+            // Coming to rest takes time too.
+            helm.closed().await;
+            std::mem::forget(clock.run());
+        });
+    }
     lifecycle::serve(manifest, guarded).await
 }
 

@@ -35,6 +35,7 @@ mod streams;
 mod threads;
 mod tool;
 mod toolbox;
+mod twin;
 mod watchdog;
 
 #[doc(hidden)]
@@ -52,6 +53,7 @@ pub use setpoints::{Cadence, Setpoints, check_deadline, stream_setpoints};
 pub use state::{Pose, PoseSource, State};
 pub use tool::Tool;
 pub use toolbox::Toolbox;
+pub use twin::Original;
 
 /// [`passive`] under its released names, for servers that were written against them.
 #[doc(hidden)]

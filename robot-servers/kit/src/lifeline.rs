@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fleet_lifeline::{Order, PATH_VARIABLE, Report, TOKEN_VARIABLE};
+use fleet_lifeline::{Offer, Order, PATH_VARIABLE, Report, TOKEN_VARIABLE};
 use tokio::io::Interest;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -171,6 +171,14 @@ impl Status {
             Order::Bye => self.is_closed = true,
         }
     }
+}
+
+/// Tells the supervisor, if there is one, that this executable with these arguments is the robot's twin.
+pub(crate) fn offer_twin(arguments: impl IntoIterator<Item = String>) -> Option<()> {
+    let (path, token) = (std::env::var_os(PATH_VARIABLE)?, std::env::var(TOKEN_VARIABLE).ok()?);
+    let program = std::env::current_exe().ok()?.into_os_string().into_string().ok()?;
+    let offer = Offer::Twin { token, command: [program].into_iter().chain(arguments).collect() };
+    connect(path.as_ref()).ok()?.write_all(format!("{}\n", serde_json::json!(offer)).as_bytes()).ok()
 }
 
 /// Never blocks, since a supervisor that does not read must not delay a landing.

@@ -4,6 +4,7 @@ use rmcp::model::JsonObject;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use crate::twin::VirtualClock;
 use crate::{Driver, Failure, Profile, Tool, Toolbox};
 
 /// What the kit does for every robot that moves, in the words of the robot protocol.
@@ -16,6 +17,8 @@ type Tools<D> = Vec<Arc<Tool<D>>>;
 pub(crate) struct Manifest<D> {
     pub profile: Profile,
     pub prefix: String,
+    /// Set in a twin that runs on virtual time.
+    pub clock: Option<Arc<VirtualClock>>,
     simulated: bool,
     fixed: Tools<D>,
     found: watch::Sender<Tools<D>>,
@@ -27,7 +30,15 @@ impl<D: Driver> Manifest<D> {
     pub fn new(profile: Profile, simulated: bool, tools: Vec<Tool<D>>) -> Self {
         let (fixed, (found, never_read)) =
             (tools.into_iter().map(Arc::new).collect(), watch::channel(Vec::new()));
-        Self { profile, prefix: format!("{}_", profile.key), simulated, fixed, found, never_read }
+        Self {
+            profile,
+            prefix: format!("{}_", profile.key),
+            clock: None,
+            simulated,
+            fixed,
+            found,
+            never_read,
+        }
     }
 
     pub fn to_json(&self) -> Value {
@@ -43,7 +54,8 @@ impl<D: Driver> Manifest<D> {
 
     pub fn metadata(&self) -> JsonObject {
         let mut metadata = self.profile.metadata(&self.prefix, self.simulated);
-        metadata.insert("capabilities".to_owned(), json!(CAPABILITIES));
+        let capabilities = CAPABILITIES.into_iter().chain(self.clock.is_some().then_some("virtual_time"));
+        metadata.insert("capabilities".to_owned(), capabilities.collect());
         if let Some(timeout) = self.profile.rest_timeout {
             metadata.insert("rest_timeout_ms".to_owned(), (timeout.as_millis() as u64).into());
         }

@@ -27,6 +27,11 @@ pub fn server_config(profile: &Profile, mut capabilities: ServerCapabilities) ->
     ServerConfig::new(capabilities).with_server_info(identity).with_instructions(profile.description)
 }
 
+/// Declares this executable, with these arguments, as the server's twin for a rehearsal.
+pub fn offer_twin(arguments: impl IntoIterator<Item = String>) {
+    crate::lifeline::offer_twin(arguments);
+}
+
 pub fn error_result(failure: &Failure) -> CallToolResult {
     crate::server::error_result(failure, Class::Action)
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Failure, Helm, Tool, Toolbox};
+use crate::{Failure, Helm, Original, Tool, Toolbox};
 
 /// How a robot describes itself to clients and registries.
 #[derive(Debug, Clone, Copy)]
@@ -19,6 +19,7 @@ pub struct Profile {
     pub fleet_domain: &'static str,
     pub image: &'static str,
     pub rest_timeout: Option<Duration>,
+    pub has_virtual_time: bool,
 }
 
 impl Profile {
@@ -37,6 +38,7 @@ impl Profile {
             fleet_domain: "",
             image: "",
             rest_timeout: None,
+            has_virtual_time: false,
         }
     }
 
@@ -54,6 +56,12 @@ impl Profile {
     /// for a report, and 25 s if this is not set.
     pub const fn with_rest_timeout(self, timeout: Duration) -> Self {
         Self { rest_timeout: Some(timeout), ..self }
+    }
+
+    /// Has the robot's twin skip every wait, so that a rehearsal is quick. For that, the driver and its simulator
+    /// must take all their time from `tokio::time`, and run on the kit's thread or in `spawn_blocking`.
+    pub const fn with_virtual_time(self) -> Self {
+        Self { has_virtual_time: true, ..self }
     }
 
     pub(crate) fn metadata(&self, prefix: &str, simulated: bool) -> rmcp::model::JsonObject {
@@ -90,6 +98,12 @@ pub trait Robot: clap::Args {
 
     /// Starts the simulator on free loopback ports and builds a driver for it.
     fn drive_simulator(self) -> impl Future<Output = io::Result<Self::Driver>>;
+
+    /// Like [`Robot::drive_simulator`], for the rehearsal of a mission: the simulator should start with the pose
+    /// and the battery of `original`.
+    fn drive_twin(self, _original: Original) -> impl Future<Output = io::Result<Self::Driver>> {
+        self.drive_simulator()
+    }
 
     /// Starts the simulator in the background and returns the address that a driver should be given.
     fn start_simulator(flags: Self::SimFlags) -> impl Future<Output = io::Result<String>>;

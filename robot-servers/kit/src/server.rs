@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use fleet_lifeline::ADVANCE_METHOD;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
     ErrorCode, Implementation, JsonObject, ListResourcesResult, ListToolsResult, PaginatedRequestParams,
@@ -24,6 +25,7 @@ use crate::state::without_time;
 use crate::streams::Streams;
 use crate::threads::locked;
 use crate::tool::{Class, Output, meta};
+use crate::twin::VirtualClock;
 use crate::{Delivery, Driver, Failure, Tool, log, progress};
 
 /// Judges the params of a `tools/call`, and runs nothing.
@@ -138,7 +140,7 @@ impl<D: Driver> ServerHandler for Server<D> {
             Err(failure) => return Ok(error_result(&failure, Class::Action).into()),
         };
         let arguments = request.arguments.unwrap_or_default();
-        let class = tool.class(&arguments);
+        let (class, _running) = (tool.class(&arguments), self.manifest.clock.as_ref().map(VirtualClock::run));
         let result = match self.run(&tool, &arguments, &context).await {
             Ok(Output::Object(value)) => {
                 if class != Class::Read && (tool.cadence.is_none() || class == Class::Stop) {
@@ -160,7 +162,13 @@ impl<D: Driver> ServerHandler for Server<D> {
     }
 
     async fn on_custom_request(&self, request: CustomRequest, _: Context) -> Result<CustomResult, ErrorData> {
-        if request.method != CHECK_METHOD {
+        if let Some(clock) = self.manifest.clock.as_ref().filter(|_| request.method == ADVANCE_METHOD) {
+            let to_ms = request.params.and_then(|params| u32::try_from(params["to_ms"].as_u64()?).ok());
+            let now = clock.advance(Duration::from_millis(to_ms.unwrap_or_default().into())).await;
+            return Ok(CustomResult::new(
+                json!({"resultType": "complete", "now_ms": now.as_millis() as u64}),
+            ));
+        } else if request.method != CHECK_METHOD {
             return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None));
         }
         let call = serde_json::from_value(request.params.unwrap_or_default())

@@ -89,6 +89,21 @@ impl Feed {
 }
 
 impl Interface {
+    /// Names each topic that is on as the simulator does.
+    pub fn use_simulators_names(&mut self) {
+        let names = [
+            (&mut self.cmd_vel_topic, "cmd_vel"),
+            (&mut self.odom_topic, "odom"),
+            (&mut self.pose_topic, "amcl_pose"),
+            (&mut self.scan_topic, "scan"),
+            (&mut self.battery_topic, "battery_state"),
+            (&mut self.camera_topic, "camera/image_raw/compressed"),
+            (&mut self.navigate_action, "navigate_to_pose"),
+        ];
+        names.into_iter().filter(|(own, _)| !own.is_empty()).for_each(|(own, usual)| *own = usual.to_owned());
+        (self.scan_yaw, self.frame) = (0, None);
+    }
+
     pub fn topic(&self, feed: Feed) -> Option<String> {
         let name = match feed {
             Feed::Odometry => &self.odom_topic,

@@ -23,7 +23,7 @@ mod url;
 use std::io;
 use std::net::Ipv4Addr;
 
-use fleet_kit::{Listen, Profile, Robot, Tool};
+use fleet_kit::{Listen, Original, Profile, Robot, Tool};
 use tokio::net::TcpListener;
 
 pub use crate::base::Base;
@@ -61,7 +61,8 @@ pub struct SimFlags {
 impl Robot for Ros2 {
     const PROFILE: Profile =
         Profile::new("ros2", "ROS 2 base", "mobile_base", "A ROS 2 mobile base, reached through rosbridge.")
-            .with_rest_timeout(base::REST_TIMEOUT);
+            .with_rest_timeout(base::REST_TIMEOUT)
+            .with_virtual_time();
     type Driver = Base;
     type SimFlags = SimFlags;
 
@@ -83,6 +84,12 @@ impl Robot for Ros2 {
         let url = BridgeUrl::from(listener.local_addr()?);
         sim::start(listener, &self.interface.namespace, self.interface.twist, self.simulator);
         Ok(Base::start(url, self.interface, self.limits, None))
+    }
+
+    async fn drive_twin(mut self, original: Original) -> io::Result<Base> {
+        self.simulator.follow(&original);
+        self.interface.use_simulators_names();
+        self.drive_simulator().await
     }
 
     async fn start_simulator(flags: SimFlags) -> io::Result<String> {

@@ -23,6 +23,9 @@ struct Cli {
     /// Fill an empty map with a small lab; with no --db, a map of its own
     #[arg(long, global = true)]
     example: bool,
+    /// Serve a copy in memory, and change nothing in the file. It is how a mission is rehearsed
+    #[arg(long)]
+    copy: bool,
     #[arg(long, help = DESCRIBE_HELP)]
     describe: bool,
     #[command(subcommand)]
@@ -73,7 +76,12 @@ impl Cli {
                     json!({"metadata": crate::server::metadata(), "tools": *tools::DEFINITIONS})
                 )
             }),
-            None => Server::serve(self.open()?).await.map_err(|error| error.to_string().into()),
+            None => {
+                let (store, path) = (self.open()?, self.path()?);
+                path.to_str().inspect(|path| passive::offer_twin(["--copy", "--db", path].map(String::from)));
+                let store = if self.copy { store.copy()? } else { store };
+                Server::serve(store).await.map_err(|error| error.to_string().into())
+            }
             Some(Command::Import { paths, name }) => {
                 let files: Vec<_> =
                     paths.iter().map(|path| import::read(path, name.as_deref())).collect::<Result<_>>()?;

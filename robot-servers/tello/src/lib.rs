@@ -17,6 +17,7 @@ mod telemetry;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod twin;
 #[cfg(feature = "camera")]
 mod video;
 
@@ -25,7 +26,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
 use clap::value_parser;
-use fleet_kit::{Listen, Profile, Robot, Tool};
+use fleet_kit::{Listen, Original, Profile, Robot, Tool};
 use tokio::net::UdpSocket;
 
 pub use crate::drone::Drone;
@@ -86,7 +87,8 @@ impl Robot for Tello {
         "A DJI Tello quadrotor drone controllable via MCP.",
     )
     .with_provider("yakrover", "yakrover.com/finland")
-    .with_rest_timeout(drone::REST_TIMEOUT);
+    .with_rest_timeout(drone::REST_TIMEOUT)
+    .with_virtual_time();
     type Driver = Drone;
     type SimFlags = SimFlags;
 
@@ -114,6 +116,10 @@ impl Robot for Tello {
 
     async fn drive_simulator(self) -> io::Result<Drone> {
         Ok(simulated(self.limits, self.simulator).await?.0)
+    }
+
+    async fn drive_twin(self, original: Original) -> io::Result<Drone> {
+        twin::start(self.limits, self.simulator, &original).await
     }
 
     async fn start_simulator(flags: SimFlags) -> io::Result<String> {

@@ -133,6 +133,10 @@ pub struct Position {
 }
 
 impl Position {
+    pub fn new([x, y]: [f64; 2], max_error: f64) -> Self {
+        Self { x, y, uncertainty: max_error / 2.0 }
+    }
+
     pub fn after(self, motion: Command, yaw: i32) -> Self {
         let [ahead, right] = displacement(motion, yaw);
         Self { x: self.x + ahead, y: self.y + right, ..self }

@@ -45,6 +45,8 @@ pub enum Command {
     SetSpeed(i32),
     #[cfg(feature = "camera")]
     StartVideo,
+    #[cfg(feature = "camera")]
+    StopVideo,
     Ask(Query),
 }
 
@@ -120,6 +122,8 @@ impl fmt::Display for Command {
             Self::SetSpeed(speed) => write!(f, "speed {speed}"),
             #[cfg(feature = "camera")]
             Self::StartVideo => f.write_str("streamon"),
+            #[cfg(feature = "camera")]
+            Self::StopVideo => f.write_str("streamoff"),
             Self::Ask(query) => f.write_str(query.word()),
         }
     }

@@ -16,6 +16,10 @@ pub struct Reckoning {
 }
 
 impl Reckoning {
+    pub fn at(at: [f64; 2]) -> Self {
+        Self { at, leg: None }
+    }
+
     pub fn begin(&mut self, displacement: [f64; 2], duration: Duration, now: Instant) {
         self.leg = Some((displacement, now, duration));
     }

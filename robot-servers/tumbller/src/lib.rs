@@ -41,7 +41,8 @@ impl Robot for Tumbller {
         "differential_drive",
         "A physical ESP32-S3 two-wheeled robot controllable via MCP.",
     )
-    .with_provider("yakrover", "yakrover.com/finland");
+    .with_provider("yakrover", "yakrover.com/finland")
+    .with_virtual_time();
     type Driver = Rover;
     type SimFlags = SimFlags;
 

@@ -19,26 +19,24 @@ pub type Batch = BTreeMap<Name, Vec<String>>;
 /// Follows the logs of a host's robots. It reads files, so it is used on a thread of its own.
 pub struct Tail {
     folder: PathBuf,
-    since: String,
+    since: SystemTime,
     readers: BTreeMap<Name, Reader>,
 }
 
 impl Tail {
     pub fn new(folder: PathBuf, since: SystemTime) -> Self {
-        let since = humantime::format_rfc3339_millis(since.max(SystemTime::UNIX_EPOCH)).to_string();
         Self { folder, since, readers: BTreeMap::new() }
     }
 
     pub fn read(&mut self, robots: &[Name]) -> Batch {
         let (mut batch, share) = (Batch::new(), MAX_BATCH / robots.len().max(1));
         for robot in robots {
-            let is_new = !self.readers.contains_key(robot);
             let reader = self
                 .readers
                 .entry(robot.clone())
                 .or_insert_with(|| Reader::new(&self.folder, robot.as_str()));
-            let mut lines = if is_new { reader.last(MAX_LINES) } else { reader.more() }.unwrap_or_default();
-            lines.retain(|line| !is_of_hubs_call(line) && (!is_new || *line >= self.since));
+            let mut lines = reader.follow(self.since, MAX_LINES);
+            lines.retain(|line| !is_of_hubs_call(line));
             let mut size = 0;
             let fits = |line: &&String| {
                 size += line.len();

@@ -61,13 +61,16 @@ impl Fleet {
                 self.members[index].set_claim(None, &self.context);
             }
         }
-        self.release_far_claims_without_key(None);
+        self.end_orphaned_far_claims(None);
     }
 
     /// Whether a claim's holder is a key of this fleet that is gone. Another computer's callers have an `@`.
     pub fn has_lost_key(&self, holder: &str) -> bool {
         let is_key = self.keys.keys.iter().any(|key| key.name.as_str() == holder);
-        !is_key && holder != builtin::COMMAND_LINE && !holder.contains('@')
+        !is_key
+            && holder != builtin::COMMAND_LINE
+            && !holder.contains('@')
+            && !holder.starts_with(fleet_credentials::MISSION)
     }
 
     pub fn configure_proxy(&self) {

@@ -15,8 +15,10 @@ impl Fleet {
         let joined = self.joined.as_ref().filter(|_| caller.ends_with(AT_HUB));
         let Some((verb, robot)) = verb_of(&command) else { return self.execute(command, caller, responder) };
         let far = self.hub.as_ref().zip(robot).and_then(|(hub, robot)| hub.owner_of(robot));
+        let arguments =
+            if let Command::Rest { cause, .. } = &command { json!({"cause": cause}) } else { json!({}) };
         let act =
-            Act::new(caller, verb, robot, json!({})).on_host(far.or(joined.map(|it| &it.membership.name)));
+            Act::new(caller, verb, robot, arguments).on_host(far.or(joined.map(|it| &it.membership.name)));
         let ((recorder, answer), is_estop) = (oneshot::channel(), matches!(command, Command::Estop(_)));
         let recorded = self.audit(act, async { answer.await.ok() });
         self.execute(command, caller, recorder);
@@ -53,6 +55,7 @@ fn verb_of(command: &Command) -> Option<(&'static str, Option<&str>)> {
         Command::Resume(name) => ("resume", name.as_ref()),
         Command::Claim { robot, .. } => ("claim", Some(robot)),
         Command::Release { robot, .. } => ("release", Some(robot)),
+        Command::Rest { robot, .. } => ("rest", Some(robot)),
         Command::Reload { dry_run: false } => ("reload", None),
         _ => return None,
     };

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use fleet_config::{Config, did_you_mean};
+use fleet_config::{Config, Launch, did_you_mean};
 use fleet_credentials::keys::builtin::COMMAND_LINE;
 use fleet_ipc::command::{Answer, Changes, Command, Refusal, Reply, State};
+use fleet_ipc::mission::Twin;
 use fleet_os::processes::Process;
 use tokio::sync::oneshot;
 
@@ -40,8 +41,12 @@ impl Fleet {
             Command::UseLink(nonce) => self.use_link(&nonce),
             Command::ReadKeys => Ok(self.reload_keys()),
             Command::Claim { robot, claim } => {
-                self.with_member(robot, |fleet, index| fleet.claim(index, claim))
+                self.with_member(robot, |fleet, index| fleet.claim(index, claim, caller))
             }
+            Command::Rest { robot, cause } => {
+                self.with_member(robot, |fleet, index| Ok(fleet.rest(index, &cause)))
+            }
+            Command::Twin(robot) => Ok(at_once(Reply::Twin(self.twin_of(&robot)))),
             Command::Release { robot, caller, is_admin } => {
                 self.with_member(robot, |fleet, index| fleet.release(index, &caller, is_admin))
             }
@@ -112,6 +117,14 @@ impl Fleet {
             };
             when_done(outcomes, format!("{name} is ready{pending}")).await
         }))
+    }
+
+    fn twin_of(&mut self, robot: &str) -> Option<Twin> {
+        let Some(member) = self.members.iter().find(|member| member.name().as_str() == robot) else {
+            return self.hub.as_mut()?.robot(robot)?.twin().map(Twin::Far);
+        };
+        let declared = || Some(Launch::bare(member.child.as_ref()?.twin.clone()?, &member.config.launch.cwd));
+        member.config.twin.clone().map(Twin::Configured).or_else(|| declared().map(Twin::Declared))
     }
 
     pub fn flush_logs(&mut self) -> Later {

@@ -28,6 +28,14 @@ impl Fleet {
         }))
     }
 
+    /// Brings a robot to rest whose commander is gone. Nothing is latched.
+    pub fn rest(&mut self, index: usize, cause: &str) -> Later {
+        let member = &mut self.members[index];
+        let news = format!("{cause}; bringing it to rest");
+        let halt = member.moves().then(|| (member.name().clone(), member.halt(&news, &mut self.context)));
+        Box::pin(async { Ok(Reply::Halted { robots: gather(Vec::from_iter(halt)).await, warning: None }) })
+    }
+
     /// Stops one of this computer's robots, or all. Those that the latch holds stay stopped.
     pub fn halt_members(&mut self, only: Option<&Name>) -> Halts {
         let halt = |robot: &mut Member| {

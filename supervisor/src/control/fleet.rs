@@ -50,6 +50,10 @@ pub enum Event {
         token: String,
         sender: Sender,
     },
+    Twin {
+        token: String,
+        command: Vec<String>,
+    },
     Report {
         token: String,
         report: Report,
@@ -175,6 +179,13 @@ impl Fleet {
             Event::Lifeline { token, sender } => {
                 if let Some(member) = holder_of(&token, &mut self.members) {
                     member.on_lifeline(sender, &mut self.context);
+                }
+            }
+            Event::Twin { token, command } => {
+                if let Some(child) =
+                    holder_of(&token, &mut self.members).and_then(|member| member.child.as_mut())
+                {
+                    child.twin = Some(command);
                 }
             }
             Event::Report { token, report } => {
@@ -320,6 +331,7 @@ impl Fleet {
         if let Some((group, exit, last_words)) = self.context.proxy.take_exit() {
             self.context.forget(group);
             self.members.iter_mut().for_each(|member| member.on_proxy_lost(&mut self.context));
+            self.end_missions();
             if self.phase != Phase::StoppingProxy {
                 let said = last_words.last().map(|line| format!(" ({line})")).unwrap_or_default();
                 self.on_proxy_failure(format!("fleet-proxy {exit}{said}"));

@@ -73,7 +73,11 @@ impl Fleet {
 
     fn execute_for_proxy(&mut self, id: u64, caller: &str, command: Command) {
         let ((responder, answer), generation) = (oneshot::channel(), self.context.proxy.generation);
-        self.execute(command, caller, responder);
+        // The proxy has recorded what a caller asked for.
+        match command {
+            Command::Rest { .. } => self.execute_and_audit(command, caller, responder),
+            _ => self.execute(command, caller, responder),
+        }
         self.context.proxy.send(&ToProxy::Taken(id));
         tokio::task::spawn_local(self.after(answer, move |fleet, answer| {
             if let Some(answer) = answer.ok().filter(|_| generation == fleet.context.proxy.generation) {

@@ -4,7 +4,8 @@ use std::io;
 use std::time::Duration;
 
 use fleet_ipc::channel;
-use fleet_lifeline::Report;
+use fleet_lifeline::{Offer, Report};
+use serde::Deserialize;
 use tokio::net::UnixStream;
 
 use super::fleet::{Event, Events};
@@ -13,9 +14,11 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn converse(stream: UnixStream, events: Events) -> io::Result<()> {
     let (sender, mut receiver) = channel::open(stream);
-    let Report::Hello { token } = tokio::time::timeout(HELLO_TIMEOUT, receiver.receive()).await?? else {
-        return Ok(());
-    };
+    let first: serde_json::Value = tokio::time::timeout(HELLO_TIMEOUT, receiver.receive()).await??;
+    if let Ok(Offer::Twin { token, command }) = Offer::deserialize(&first) {
+        return events.send(Event::Twin { token, command }).or(Ok(()));
+    }
+    let Ok(Report::Hello { token }) = Report::deserialize(first) else { return Ok(()) };
     let _ = events.send(Event::Lifeline { token: token.clone(), sender });
     loop {
         // Skips unknown reports, which a robot of a later version may send.

@@ -227,6 +227,14 @@ impl Hub {
         self.sync_all(local);
     }
 
+    pub fn lose_missions(&mut self) {
+        for robot in self.hosts.values_mut().flat_map(|host| host.robots.values_mut()) {
+            let (missions, holder) = (std::mem::take(&mut robot.missions), robot.claim.last());
+            let lost = holder.map(|(holder, _)| holder.clone()).filter(|holder| missions.contains(holder));
+            robot.lost_mission = lost.or(robot.lost_mission.take());
+        }
+    }
+
     pub fn on_twin(&mut self, host: &Name, is_heard: bool) {
         self.hosts.get_mut(host).into_iter().for_each(|host| host.has_twin = is_heard);
     }

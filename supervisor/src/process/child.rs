@@ -29,6 +29,8 @@ pub struct Child {
     /// Identifies this process in events, and a kit robot on its lifeline.
     pub token: String,
     pub lifeline: Option<Sender>,
+    /// The command that it has declared for its twin.
+    pub twin: Option<Vec<String>>,
     pub tunnel_url: Option<String>,
     pub tunnel_warning: Option<String>,
     /// A robot's stdin and stdout. Holding them is what lets a robot outlive a proxy.
@@ -84,6 +86,7 @@ impl Child {
             has_exited: false,
             token,
             lifeline: None,
+            twin: None,
             tunnel_url: None,
             tunnel_warning: None,
             pipes,

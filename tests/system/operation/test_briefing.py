@@ -74,7 +74,9 @@ def test_arguments_may_come_as_json_text(fleet):
     claimed = rpc(fleet.combined, fleet.key, "tools/call", name="fleet_claim_robot", arguments=whole).json()
     assert claimed["result"]["structuredContent"]["claim"]["holder"] == "ann"
     updates = json.dumps({"content": {"area": 9}})
-    assert not call(fleet.combined, fleet.key, "site_update_entity", entity_id="lab", updates=updates)["isError"]
+    assert not call(fleet.combined, fleet.key, "site_update_entity", entity_id="lab", updates=updates)[
+        "isError"
+    ]
 
 
 def test_the_shipped_list_stays_short(tmp_path):

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use fleet_config::Robot;
 use fleet_credentials::Caller;
 use fleet_ipc::claim::{Claim, Lease};
+use fleet_mcp::far::Interrupter;
 use fleet_mcp::wire::Object;
 use fleet_mcp::{Cause, Failure};
 
@@ -32,7 +33,9 @@ impl Dispatcher {
         match admitted {
             Err(failure) => self.fail(ticket, failure, now),
             Ok(()) if request.class == Class::Stop => self.submit_stop(&request, now),
-            Ok(()) if self.needs_approval(&request) => self.hold_for_approval(ticket, now),
+            Ok(()) if self.needs_approval(&request) && request.approver().is_none() => {
+                self.hold_for_approval(ticket, now)
+            }
             Ok(()) if may_wait => self.dispatch_waiting(now),
             Ok(()) => self.dispatch(ticket, now),
         }
@@ -79,6 +82,17 @@ impl Dispatcher {
 
     /// Replaces the claim. An action that another caller has already begun runs to its end.
     pub fn set_claim(&mut self, claim: Option<Claim>, now: Instant) {
+        let mission = claim.as_ref().filter(|claim| claim.is_missions()).map(|claim| claim.holder.clone());
+        if mission != self.mission(now) {
+            self.interrupt_mission(
+                Interrupter::LostClaim,
+                |robot| format!("its claim on {robot} was broken"),
+                now,
+            );
+            self.wakers.interrupted.send_if_modified(|known| {
+                known.take_if(|it| Some(&it.mission) == mission.as_ref()).is_some()
+            });
+        }
         self.claim = Lease::new(claim, now);
         self.judge_again(now);
     }
@@ -111,12 +125,15 @@ impl Dispatcher {
     }
 
     /// Applies the rules that are checked again whenever they change while a call waits.
-    fn judge(&self, request: &ClientRequest, now: Instant) -> Result<(), Failure> {
+    pub fn judge(&self, request: &ClientRequest, now: Instant) -> Result<(), Failure> {
         let (name, caller) = (&self.name, &*request.client.caller);
         if let Some(profile) = &self.profile {
             Gate { robot: &self.robot, profile, caller }.judge(request.class, request.tool.as_deref())?;
         }
-        let why = match (request.class, self.claim.against(&caller.name, now)) {
+        if request.class == Class::Action {
+            self.judge_mission(request)?;
+        }
+        let why = match (request.class, self.claim.against(&caller.claimant(), now)) {
             (Class::Stop, _) => return Ok(()),
             _ if caller.is_revoked() => REVOKED.to_owned(),
             (Class::Action, _)

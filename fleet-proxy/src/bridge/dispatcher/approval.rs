@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use fleet_config::Far;
 use fleet_mcp::far::{self, Approval, Approved};
 use fleet_mcp::wire::{Json, Object, Request};
 use fleet_mcp::{Failure, key};
@@ -68,6 +69,13 @@ impl Dispatcher {
 
     pub(super) fn needs_approval(&self, request: &ClientRequest) -> bool {
         request.class != Class::Stop && self.is_named_in(&self.robot.require_approval, request)
+    }
+
+    /// Whether the call would wait for approval, here or on the robot's host.
+    pub fn would_wait_for_approval(&self, request: &ClientRequest) -> bool {
+        let is_named_there =
+            |far: &Far| request.class != Class::Stop && self.is_named_in(&far.require_approval, request);
+        self.needs_approval(request) || self.robot.far.as_ref().is_some_and(is_named_there)
     }
 
     pub(super) fn hold_for_approval(&mut self, ticket: Ticket, now: Instant) {

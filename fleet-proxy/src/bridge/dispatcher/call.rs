@@ -64,13 +64,13 @@ impl Call {
         timeout: Duration,
     ) -> Self {
         Self {
+            approver: request.approver().cloned(),
             request,
             mailbox,
             stage: Stage::Waiting,
             arrived: now,
             queued: now,
             approval_id: String::new(),
-            approver: None,
             id,
             deadline: now + timeout,
             questions: Vec::new(),

@@ -38,7 +38,7 @@ impl Dispatcher {
         self.record(self.ids.next(), request, verdict, detail, took);
     }
 
-    pub(super) fn record(
+    pub fn record(
         &mut self,
         id: Ticket,
         request: &ClientRequest,
@@ -47,7 +47,7 @@ impl Dispatcher {
         took: Duration,
     ) -> LineNumber {
         let is_known = self.is_known(request);
-        self.call_log.call(request, CallUpdate { id, verdict, detail, is_quoted: false, took, is_known })
+        self.call_log.call(request, CallUpdate { id, verdict, detail, answer: None, took, is_known })
     }
 
     pub(super) fn is_known(&self, request: &ClientRequest) -> bool {

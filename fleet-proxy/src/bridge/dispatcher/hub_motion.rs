@@ -34,7 +34,8 @@ impl Dispatcher {
 
     fn takes_over(&self, local: &Call, motion: &HubMotion) -> bool {
         let Stage::Sent(sent) = local.stage else { return false };
-        let has_claim = self.claim.at(sent).is_some_and(|it| it.holder == local.request.client.caller.name);
+        let has_claim =
+            self.claim.at(sent).is_some_and(|it| it.holder == local.request.client.caller.claimant());
         motion.sent < sent
             && (has_claim || motion.tools.iter().all(|tool| tool.is_some() && *tool == local.request.tool))
     }

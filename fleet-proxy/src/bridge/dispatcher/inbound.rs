@@ -109,7 +109,7 @@ impl Dispatcher {
             let (detail, took, is_known) = (&complaint, now - call.arrived, self.is_known(&call.request));
             self.call_log.call(
                 &call.request,
-                CallUpdate { id: ticket, verdict, detail, is_quoted: true, took, is_known },
+                CallUpdate { id: ticket, verdict, detail, answer: Some(&response.outcome), took, is_known },
             );
         }
         // A server that moves nothing has no camera, and its pictures may be for one caller alone.
@@ -127,6 +127,7 @@ impl Dispatcher {
             ("notifications/progress", _) => self.on_progress(notification, now),
             ("notifications/message", _) => self.on_log(&notification, now),
             (far::APPROVALS, _) => self.on_far_approvals(&notification.params, now),
+            (far::INTERRUPTED, _) => self.on_far_interrupted(&notification.params, now),
             (far::APPROVED, _) => drop(self.on_far_approved(&notification.params)),
             ("notifications/cancelled", _) => {
                 let Some(id) = notification.params.get("requestId") else { return };

@@ -13,6 +13,7 @@ mod ending;
 mod far;
 mod hub_motion;
 mod inbound;
+mod mission;
 mod outbound;
 mod own_requests;
 mod questions;
@@ -30,7 +31,7 @@ use fleet_config::{Limits, Robot, StopTool};
 use fleet_ipc::claim::Lease;
 use fleet_ipc::link::AllowedAction;
 use fleet_mcp::declaration::Capability;
-use fleet_mcp::far::Approvals;
+use fleet_mcp::far::{Approvals, Interrupted, Interrupter};
 use fleet_mcp::wire::{Json, Object, Request};
 use fleet_mcp::{Failure, Revision};
 use serde_json::json;
@@ -65,6 +66,8 @@ pub struct Wakers {
     pub unfinished: Notify,
     /// The calls that wait for approval have changed.
     pub approvals: watch::Sender<()>,
+    /// What has interrupted the last mission that had the robot.
+    pub interrupted: watch::Sender<Option<Interrupted>>,
 }
 
 /// What to expect of a robot that cannot take calls.
@@ -240,6 +243,7 @@ impl Dispatcher {
     pub fn close(&mut self, what_happened: &str, now: Instant) {
         let Some(link) = self.link.as_mut().filter(|link| link.open.is_some()) else { return };
         link.open = None;
+        self.interrupt_mission(Interrupter::Fault, |robot| format!("{robot} {what_happened}"), now);
         self.drop_unapproved(
             &Failure::not_sent(format!("{} {what_happened} while it waited for approval", self.name)),
             now,

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use fleet_config::StopTool;
 use fleet_ipc::link::{AllowedAction, Unfinished};
+use fleet_mcp::far::Interrupter;
 use fleet_mcp::{Cause, Failure};
 
 use super::outbound::ABANDONED_TURN;
@@ -85,6 +86,8 @@ impl Dispatcher {
     /// An e-stop ends every action that is waiting, unread or running.
     fn end_actions(&mut self, now: Instant) {
         self.note_stop(now);
+        let what = if self.needs_resume() { "got an e-stop" } else { "was brought to rest" };
+        self.interrupt_mission(Interrupter::Stop, |robot| format!("{robot} {what}"), now);
         let failure = Failure::not_sent(match self.needs_resume() {
             true => "an e-stop overtook it; a person must run `fleet resume`",
             false => "a stop overtook it",
@@ -108,6 +111,11 @@ impl Dispatcher {
         self.robot.stop_tool.clone().or_else(|| self.profile.as_ref()?.declared_stop())
     }
 
+    /// The stop that does least, such as a drone's hover. A robot lists it last.
+    pub fn gentlest_stop(&self) -> Option<StopTool> {
+        self.robot.stop_tool.clone().or_else(|| self.profile.as_ref()?.declared_stops().next_back())
+    }
+
     pub(super) fn send_own_stop(&mut self, now: Instant) {
         if let Some(stop) = self.stop_call() {
             self.submit(Rc::new(ClientRequest::own_stop(&stop, now)), now);
@@ -119,6 +127,7 @@ impl Dispatcher {
         // Fleet's own stops end one action, or follow an e-stop that has ended them all.
         if request.via != Via::Fleet {
             self.note_stop(request.asked.latest);
+            self.interrupt_mission_for(request, now);
             self.stop_requested = true;
             let unread = self.unread_actions();
             let has_not_begun = |call: &Call| {

@@ -145,6 +145,8 @@ impl Server<'_> {
             verdict: Verdict::Ok,
             detail: "",
             took: Duration::ZERO,
+            answer: None,
+            has_secret: false,
         });
         recorder.calls.flush();
     }

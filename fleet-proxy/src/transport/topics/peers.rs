@@ -279,6 +279,8 @@ fn record(
         verdict: if refusal.is_some() { Verdict::Refused } else { Verdict::Ok },
         detail: &redactor.text(refusal.as_ref().map_or("", |refusal| &refusal.why)),
         took,
+        answer: None,
+        has_secret: false,
     });
     recorder.calls.flush();
 }

@@ -96,7 +96,7 @@ async fn serve(auth: &Auth, path: &Rc<CallPath>, logs: PathBuf, socket: &mut Soc
                 return Some(AuthError::StaleToken);
             }
             wanted_log.take().into_iter().for_each(|log| view.follow_log(log));
-            let news = view.news(&path.robots).await;
+            let news = view.news(path).await;
             if !news.is_empty() || last_sent.elapsed() >= HEARTBEAT {
                 if sink.send(view::message(news).into()).await.is_err() {
                     // The client has left, and the reader ends once it has read all that came before.

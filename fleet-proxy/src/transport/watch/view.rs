@@ -14,6 +14,7 @@ use fleet_state::logs;
 use serde_json::json;
 
 use crate::bridge::{Bridge, Photo, Robots, Sample, Status, Telemetry, directory};
+use crate::call::CallPath;
 use crate::policy::Gate;
 use crate::wire::Profile;
 
@@ -72,7 +73,8 @@ impl View {
         self.log = name.map(|name| FollowedLog { name, size: None });
     }
 
-    pub async fn news(&mut self, robots: &Robots) -> Object {
+    pub async fn news(&mut self, path: &CallPath) -> Object {
+        let robots = &*path.robots;
         // The log comes first: reading it waits, and the rest must be fresh.
         let mut news = self.log().await.map(|log| Object::default().with("log", log)).unwrap_or_default();
         if self.tools.as_ref().is_none_or(Vec::is_empty) {
@@ -89,7 +91,7 @@ impl View {
                 news.set(key, by_robot.to_json());
             }
         }
-        self.approvals(robots).into_iter().for_each(|approvals| news.set("approvals", approvals));
+        self.approvals(path).into_iter().for_each(|approvals| news.set("approvals", approvals));
 
         let feed = robots.recorder.feed.borrow();
         let seen = self.lines_seen.replace(feed.count);
@@ -130,15 +132,16 @@ impl View {
         [entries, samples, photos]
     }
 
-    fn approvals(&mut self, robots: &Robots) -> Option<Json> {
+    fn approvals(&mut self, CallPath { robots, missions, .. }: &CallPath) -> Option<Json> {
         let mut ids = Vec::new();
-        for bridge in robots.reached_by(&self.caller).filter(|_| self.has_tool("fleet_list_approvals")) {
-            ids.extend(bridge.approval_ids());
+        if self.has_tool("fleet_list_approvals") {
+            ids.extend(robots.reached_by(&self.caller).flat_map(|bridge| bridge.approval_ids()));
+            ids.extend(missions.approval_ids(&self.caller));
         }
         let is_any = !ids.is_empty();
         (self.approvals.replace(ids) != self.approvals).then(|| {
-            let reached = robots.reached_by(&self.caller).filter(|_| is_any);
-            Json::of(&reached.flat_map(|bridge| bridge.approvals()).collect::<Vec<_>>())
+            let calls = robots.reached_by(&self.caller).flat_map(|bridge| bridge.approvals());
+            Json::of(&Vec::from_iter(calls.chain(missions.approvals(&self.caller)).filter(|_| is_any)))
         })
     }
 

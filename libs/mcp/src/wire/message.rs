@@ -276,6 +276,15 @@ impl Outcome {
         Some(words.text("message").or(words.text("text")).unwrap_or_default().into_owned())
     }
 
+    /// Like [`Outcome::complaint`], but only the cause: a kit's `message`, or the `why` of fleet's own failure.
+    pub fn reason(&self) -> Option<String> {
+        let complaint = self.complaint()?;
+        let message = || {
+            Some(self.to_json().object()?.get("structuredContent")?.object()?.text("message")?.into_owned())
+        };
+        Some(message().or_else(|| Some(Failure::of_text(&complaint)?.why)).unwrap_or(complaint))
+    }
+
     pub fn to_json(&self) -> Json {
         match self {
             Self::Result(result) => result.to_json(),

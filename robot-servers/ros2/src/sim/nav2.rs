@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use fleet_kit::log;
 
-use super::site;
 use crate::geometry::{Pose, wrap};
 use crate::messages::{ABORTED, CANCELLED, CANCELLING, EXECUTING, SUCCEEDED, Velocity};
 
@@ -98,7 +97,13 @@ impl Nav2 {
     }
 
     /// The velocity that it commands, if it has a goal. A goal's last command is zero.
-    pub fn tick(&mut self, pose: Pose, speed: f64, radius: f64, now: Duration) -> Option<Velocity> {
+    pub fn tick(
+        &mut self,
+        pose: Pose,
+        speed: f64,
+        route: impl Fn(Pose) -> Option<Vec<Pose>>,
+        now: Duration,
+    ) -> Option<Velocity> {
         let is_due = |goal: &Goal| goal.is_pending() && now - goal.sent >= ACCEPT_DELAY;
         let (newest, mut command) =
             (self.goals.iter().filter(|goal| is_due(goal)).map(|goal| goal.number).max(), None);
@@ -108,7 +113,7 @@ impl Nav2 {
                 _ if newest.is_some_and(|newest| goal.number < newest) => ABORTED,
                 PENDING if !is_due(goal) => continue,
                 PENDING => {
-                    goal.route = site::route(pose, goal.target, radius).unwrap_or_default();
+                    goal.route = route(goal.target).unwrap_or_default();
                     if goal.route.is_empty() { ABORTED } else { EXECUTING }
                 }
                 _ => match goal.steer(pose, speed) {

@@ -1,5 +1,7 @@
 //! The simulator's flags.
 
+use fleet_kit::{Original, PoseSource, State};
+
 use crate::geometry::Pose;
 use crate::messages::TwistType;
 
@@ -27,6 +29,12 @@ pub struct Options {
     /// What is wrong with the robot
     #[arg(long, value_enum, value_name = "LIST", value_delimiter = ',')]
     pub sim_faults: Vec<Fault>,
+    /// For a twin: where the base has got to since its start, in the frame `map`.
+    #[arg(skip)]
+    pub pose: Option<Pose>,
+    /// For the twin of a real base, whose walls are not those of the example site.
+    #[arg(skip)]
+    pub has_no_walls: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -68,6 +76,16 @@ pub enum Fault {
 }
 
 impl Options {
+    /// Makes this the twin of a live base.
+    pub fn follow(&mut self, original: &Original) {
+        let State { battery, pose, .. } = original.standard_state();
+        (self.sim_battery, self.has_no_walls) = (battery.unwrap_or(self.sim_battery), !original.simulated);
+        self.pose = pose.map(|live| {
+            let pose = Pose { x: live.x_m, y: live.y_m, yaw: live.yaw_deg.to_radians() };
+            if live.source == PoseSource::Localised { pose } else { self.sim_start.compose(pose) }
+        });
+    }
+
     pub fn is_kind(&self, kindness: Kindness) -> bool {
         self.sim_kind.iter().any(|given| [kindness, Kindness::All].contains(given))
     }

@@ -45,14 +45,15 @@ impl Robot {
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let clock_at_start =
             Duration::from_secs(unix.saturating_add_signed(options.sim_clock_offset.into()).max(1));
+        let pose = options.pose.unwrap_or(options.sim_start);
         Self {
             namespace: namespace.to_owned(),
             twist: options.sim_twist.unwrap_or(twist),
-            pose: options.sim_start,
+            pose,
             velocity: Velocity::default(),
             battery: options.sim_battery.into(),
             nav2: Nav2::default(),
-            localised: (options.sim_start, clock_at_start),
+            localised: (pose, clock_at_start),
             ticks: 0,
             has_hit_a_wall: false,
             command: Default::default(),
@@ -91,7 +92,9 @@ impl Robot {
     pub fn tick(&mut self, time: Duration) {
         let (now, seconds) = (self.clock(), time.as_secs_f64());
         let speed = f64::from(self.options.sim_nav_speed) / 100.0;
-        if let Some(velocity) = self.nav2.tick(self.pose, speed, RADIUS, now) {
+        let (from, has_walls) = (self.pose, !self.options.has_no_walls);
+        let route = |to| if has_walls { site::route(from, to, RADIUS) } else { Some(vec![to]) };
+        if let Some(velocity) = self.nav2.tick(from, speed, route, now) {
             self.command = (velocity, now);
         } else if now.saturating_sub(self.command.1) > COMMAND_TIMEOUT && !self.options.has(Fault::NoTimeout)
         {
@@ -112,7 +115,7 @@ impl Robot {
             ),
         };
         let ahead = self.pose.ahead(self.velocity.linear * seconds);
-        if site::distance_to_a_wall(ahead) < RADIUS.min(site::distance_to_a_wall(self.pose)) {
+        if has_walls && site::distance_to_a_wall(ahead) < RADIUS.min(site::distance_to_a_wall(self.pose)) {
             (self.velocity.linear, self.has_hit_a_wall) = (0.0, true);
         }
         self.pose = self.pose.compose(Pose {

@@ -77,8 +77,11 @@ impl Topic {
             }
             Self::Scan => {
                 let step = TAU / f64::from(RAYS);
-                let range = |ray| {
-                    site::range(Pose { yaw: robot.pose.yaw - PI + step * f64::from(ray), ..robot.pose })
+                let range = |ray| match robot.options.has_no_walls {
+                    true => MAX_RANGE,
+                    false => {
+                        site::range(Pose { yaw: robot.pose.yaw - PI + step * f64::from(ray), ..robot.pose })
+                    }
                 };
                 let ranges: Vec<_> =
                     (0..RAYS).map(range).map(|it| (it <= MAX_RANGE).then(|| rounded(it, 3))).collect();

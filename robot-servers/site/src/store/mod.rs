@@ -11,6 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rusqlite::backup::Backup;
 use rusqlite::{Connection, Params, Row, TransactionBehavior};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -78,6 +79,15 @@ impl Store {
         };
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -16384;";
         database.execute_batch(&format!("{settings} {schema}")).map_err(|error| cannot(&error))?;
+        Ok(Self { database, layout: RefCell::default() })
+    }
+
+    /// A copy in memory.
+    pub fn copy(self) -> Result<Self> {
+        let mut database = Connection::open_in_memory().or_internal_error()?;
+        Backup::new(&self.database, &mut database)
+            .and_then(|copy| copy.run_to_completion(i32::MAX, Duration::ZERO, None))
+            .or_internal_error()?;
         Ok(Self { database, layout: RefCell::default() })
     }
 

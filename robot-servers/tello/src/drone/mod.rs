@@ -30,6 +30,8 @@ pub(crate) const REST_TIMEOUT: Duration = Duration::from_secs(25);
 const TRIES: usize = 4;
 
 pub struct Drone {
+    /// Whether the video stream stays on after a photo. A twin would spend most of its time encoding it.
+    pub(crate) keeps_video_on: bool,
     link: Link,
     telemetry: Telemetry,
     limits: Limits,
@@ -45,6 +47,7 @@ impl Drone {
     /// Opens no socket, since another process may turn out to be this drone's driver.
     pub(crate) fn new(route: Route, state: StreamPort, video: StreamPort, limits: Limits) -> Self {
         Self {
+            keeps_video_on: true,
             link: Link::new(route),
             telemetry: Telemetry::new(state),
             limits,
@@ -52,6 +55,14 @@ impl Drone {
             position: Mutex::default(),
             reckoning: Mutex::default(),
             video: video.into(),
+        }
+    }
+
+    /// Takes over another driver's knowledge of the drone. Lengths are in cm.
+    pub(crate) fn assume_position(&mut self, at: [f64; 2], max_error: f64, is_flying: bool) {
+        (self.position, self.reckoning) = (Position::new(at, max_error).into(), Reckoning::at(at).into());
+        if is_flying {
+            self.telemetry.note(Flight::note_action);
         }
     }
 

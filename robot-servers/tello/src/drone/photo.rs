@@ -36,7 +36,11 @@ impl Drone {
                 refusal => return Err(self.refusal(Command::StartVideo, &refusal)),
             }
         }
-        timeout(PHOTO_TIMEOUT, self.next_picture(&socket)).await.map_err(|_| {
+        let picture = timeout(PHOTO_TIMEOUT, self.next_picture(&socket)).await;
+        if !self.keeps_video_on {
+            self.send_with_retries(Command::StopVideo).await?;
+        }
+        picture.map_err(|_| {
             Failure::unknown(format!(
                 "no whole picture came; {}. Let UDP port {port} through the firewall and move closer; with SDK \
                  2.0 a drone that has joined a router sends no video",

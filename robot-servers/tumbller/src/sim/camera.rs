@@ -1,9 +1,10 @@
 //! The camera board. It sees a floor, and a wall whose colour changes as the rover turns.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jpeg_encoder::{ColorType, Encoder};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Fault, Faults, Firmware, Response, path_of};
 

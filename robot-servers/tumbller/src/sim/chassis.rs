@@ -1,9 +1,8 @@
 //! Two wheels, their timer, and where they have taken the rover. The speeds are assumed, not measured.
 
-use std::time::Instant;
-
 use fleet_kit::Word;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use crate::Direction;
 

@@ -1,10 +1,11 @@
 //! The Tumbller's four firmware variants, oddities included. None sends a `Content-Length`.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fastrand::Rng;
 use fleet_kit::Word;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{Chassis, Climate, ConnectionLimits, Fault, Faults, Firmware, Response};
 use crate::Direction;

@@ -9,10 +9,10 @@ mod server;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
-use std::time::Instant;
 
 use fleet_kit::Listen;
 use tokio::net::TcpListener;
+use tokio::time::Instant;
 
 use self::camera::CameraFirmware;
 pub use self::chassis::Chassis;

@@ -66,9 +66,11 @@ fn report(name: &str, has_hub_estop: bool) -> RobotReport {
         last_exit: None,
         last_stderr: Vec::new(),
         claim: None,
+        twin: None,
         halt_timeout: call_timeout,
         rules: Rules {
             call_timeout,
+            require_approval: Vec::new(),
             allowed_tools,
             denied_tools,
             read_only_tools,

@@ -206,14 +206,16 @@ impl Fleet {
             joined.map(|it| it.membership.name.clone()),
         );
         for index in 0..self.members.len() {
-            let member = &mut self.members[index];
-            if member.is_due_to_rest(session, &self.context) {
-                let (name, cause) = (member.name().clone(), "the link to the hub that set it moving is lost");
-                let halt = member.halt(&format!("{cause}; bringing it to rest"), &mut self.context);
-                let act = Act::new(FLEET, "rest", Some(name.as_str()), json!({"cause": cause}));
-                self.audit(act.on_host(host.as_ref()), async {
-                    Some(Ok(Reply::Halted { robots: gather(vec![(name, halt)]).await, warning: None }))
-                });
+            if self.members[index].is_due_to_rest(session, &self.context) {
+                let cause = "the link to the hub that set it moving is lost";
+                let act = Act::new(
+                    FLEET,
+                    "rest",
+                    Some(self.members[index].name().as_str()),
+                    json!({"cause": cause}),
+                );
+                let rest = self.rest(index, cause);
+                self.audit(act.on_host(host.as_ref()), async { Some(rest.await) });
                 self.context.proxy.demand_pong();
             }
         }
@@ -270,7 +272,7 @@ impl Fleet {
             member.and_then(|it| it.claim.last()).is_some_and(|(holder, _)| holder.ends_with(AT_HUB));
         let refusal = match member {
             None => Some(format!("its host has no robot named {robot} any more")),
-            Some(_) if verb != Verb::Stop && expires <= Uptime::now() => {
+            Some(_) if !matches!(verb, Verb::Stop | Verb::Rest { .. }) && expires <= Uptime::now() => {
                 Some("not sent: it was held up on its way to the host; it is safe to repeat".to_owned())
             }
             Some(_) => None,
@@ -283,9 +285,13 @@ impl Fleet {
             Verb::Start => Command::Start(robot),
             Verb::Stop => Command::Stop(robot),
             Verb::Restart => Command::Restart(robot),
-            Verb::Claim(time) => Command::Claim {
+            Verb::Rest { cause } => Command::Rest { robot, cause },
+            Verb::Claim(claim) => Command::Claim {
                 robot,
-                claim: Claim { holder: caller.clone(), remaining: time.min(Claim::LONGEST) },
+                claim: Claim {
+                    holder: at_hub(&claim.holder),
+                    remaining: claim.remaining.min(Claim::LONGEST),
+                },
             },
             // A claim that was made on the host is the host's own rule.
             Verb::Release { is_admin } => {
@@ -373,7 +379,7 @@ impl Fleet {
 }
 
 fn at_hub(caller: &str) -> String {
-    format!("{caller:.32}{AT_HUB}")
+    format!("{caller:.80}{AT_HUB}")
 }
 
 /// `None` for a service.
@@ -392,7 +398,9 @@ fn details_of(member: &Member, joined: &Joined) -> Option<Details> {
         last_stderr: member.last_stderr.clone(),
         claim: member.claim.last().map(|(holder, end)| (holder.clone(), joined.uptime_of(*end))),
         halt_timeout: member.halt_timeout(),
+        twin: member.child.as_ref().and_then(|child| child.twin.clone()),
         rules: Rules {
+            require_approval: robot.require_approval,
             call_timeout: robot.call_timeout,
             allowed_tools: robot.allowed_tools,
             denied_tools: robot.denied_tools,

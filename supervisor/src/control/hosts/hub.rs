@@ -77,7 +77,7 @@ impl Fleet {
             FromRelay::Configured => drop(self.awaiting_relay.pop_front()),
             FromRelay::Report { host, report, contact } => {
                 self.with_hub(|hub, local| hub.on_report(&host, report, contact, local));
-                self.release_far_claims_without_key(Some(&host));
+                self.end_orphaned_far_claims(Some(&host));
             }
             FromRelay::Answer(id, answer) => {
                 // The proxy has then heard of all that the host reported before its answer.
@@ -100,15 +100,23 @@ impl Fleet {
         }
     }
 
-    /// Has the hosts, or one of them, end the claims of the hub's callers whose key is gone.
-    pub fn release_far_claims_without_key(&mut self, host: Option<&Name>) {
+    /// Has the hosts, or one of them, end the claims of the hub's keys and missions that are gone.
+    pub fn end_orphaned_far_claims(&mut self, host: Option<&Name>) {
         let Some(hub) = &self.hub else { return };
-        let orphaned = hub.robots_of(host).filter_map(|robot| {
-            let holder = robot.claim.at(std::time::Instant::now())?.holder;
-            let verb = Verb::Release { is_admin: false };
-            self.has_lost_key(&holder).then(|| Order { robot: robot.name.clone(), caller: holder, verb })
-        });
-        for order in Vec::from_iter(orphaned) {
+        let mut orders = Vec::new();
+        for robot in hub.robots_of(host) {
+            let Some(claim) = robot.claim.at(std::time::Instant::now()) else { continue };
+            let order = |verb| Order { robot: robot.name.clone(), caller: claim.holder.clone(), verb };
+            let is_own_mission = claim.is_missions() && !claim.holder.contains('@');
+            if robot.lost_mission.as_ref() == Some(&claim.holder) {
+                orders.push(order(Verb::Rest { cause: format!("its {} was cut off", claim.holder) }));
+            }
+            if self.has_lost_key(&claim.holder) || (is_own_mission && !robot.missions.contains(&claim.holder))
+            {
+                orders.push(order(Verb::Release { is_admin: false }));
+            }
+        }
+        for order in orders {
             self.with_hub(|hub, local| drop(hub.ask(order, local.context)));
         }
     }
@@ -119,7 +127,8 @@ impl Fleet {
             Command::Start(robot) => (robot, caller, Verb::Start),
             Command::Stop(robot) => (robot, caller, Verb::Stop),
             Command::Restart(robot) => (robot, caller, Verb::Restart),
-            Command::Claim { robot, claim } => (robot, claim.holder.as_str(), Verb::Claim(claim.remaining)),
+            Command::Rest { robot, cause } => (robot, caller, Verb::Rest { cause: cause.clone() }),
+            Command::Claim { robot, claim } => (robot, caller, Verb::Claim(claim.clone())),
             Command::Release { robot, caller, is_admin } => {
                 (robot, caller.as_str(), Verb::Release { is_admin: *is_admin })
             }
@@ -127,7 +136,12 @@ impl Fleet {
         };
         let hub = self.hub.as_mut()?;
         let robot = hub.robot(robot)?;
-        let expected = in_hubs_words(command, robot);
+        match &verb {
+            Verb::Claim(claim) if claim.is_missions() => drop(robot.missions.insert(claim.holder.clone())),
+            Verb::Release { .. } => drop(robot.missions.remove(caller)),
+            _ => {}
+        }
+        let expected = in_hubs_words(command, caller, robot);
         let order = Order { robot: robot.name.clone(), caller: caller.to_owned(), verb };
         let answer = hub.ask(order, &self.context);
         Some(Box::pin(async move {
@@ -191,11 +205,11 @@ impl Fleet {
 }
 
 /// The answer to expect to a claim or a release. The host's own has its names for the callers, and its time of day.
-fn in_hubs_words(command: &Command, robot: &FarRobot) -> Option<Result<String, String>> {
+fn in_hubs_words(command: &Command, caller: &str, robot: &FarRobot) -> Option<Result<String, String>> {
     let held = robot.claim.at(std::time::Instant::now());
     let is_hosts = held.as_ref().is_some_and(|held| held.holder.contains('@'));
     match command {
-        Command::Claim { claim, .. } => Some(judge_claim(&robot.name, held, claim)),
+        Command::Claim { claim, .. } => Some(judge_claim(&robot.name, held, claim, caller)),
         Command::Release { caller, .. } if is_hosts => {
             let host = robot.host()?;
             Some(

@@ -2,6 +2,7 @@
 
 mod estop;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,10 @@ pub struct FarRobot {
     pub name: Name,
     pub moves: bool,
     pub claim: Lease,
+    /// The hub's missions that have asked to claim it, and have not released it.
+    pub missions: BTreeSet<String>,
+    /// The mission that had it when the proxy ended.
+    pub lost_mission: Option<String>,
     pub profile: Option<String>,
     pub unfinished: Unfinished,
     pub stopped_at: Option<Instant>,
@@ -65,7 +70,7 @@ struct Told {
 impl FarRobot {
     pub fn new(name: Name, host: &Name, moves: bool) -> Self {
         let settings = Robot {
-            far: Some(Far { host: host.clone(), clock_ahead_ms: 0 }),
+            far: Some(Far { host: host.clone(), clock_ahead_ms: 0, require_approval: Vec::new() }),
             protocol: Some(Revision::NEWEST),
             // The host watches the robot's process, and the relay the link.
             health_timeout: LONGEST,
@@ -78,6 +83,8 @@ impl FarRobot {
             name,
             moves,
             claim,
+            missions: BTreeSet::new(),
+            lost_mission: None,
             profile,
             unfinished,
             stopped_at,
@@ -117,6 +124,10 @@ impl FarRobot {
         }
     }
 
+    pub fn twin(&self) -> Option<Vec<String>> {
+        self.details()?.twin.clone()
+    }
+
     pub fn host(&self) -> Option<&Name> {
         self.settings.far.as_ref().map(|far| &far.host)
     }
@@ -149,6 +160,7 @@ impl FarRobot {
                 .iter_mut()
                 .chain(&mut details.last_stderr)
                 .for_each(|it| *it = format!("{it:.2000}"));
+            settings.far.iter_mut().for_each(|far| far.require_approval.clone_from(&rules.require_approval));
             settings.call_timeout = 2 * rules.call_timeout.min(LONGEST) + TIMEOUT_MARGIN;
             (settings.allowed_tools, settings.denied_tools) = (rules.allowed_tools, rules.denied_tools);
             (settings.read_only_tools, settings.stop_tool) = (rules.read_only_tools, rules.stop_tool);

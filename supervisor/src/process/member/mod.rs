@@ -42,6 +42,8 @@ pub struct Member {
     pub child: Option<Child>,
     pub estop: Estop,
     pub claim: Lease,
+    /// The claim of a mission's caller, while the mission's own stands in for it.
+    pub callers_claim: Lease,
     /// The robot's profile as a proxy last reported it, from which lists are answered during a restart.
     pub profile: Option<String>,
     /// What the proxy has begun for the robot, and the next proxy must finish.
@@ -75,6 +77,7 @@ impl Member {
             config,
             child: None,
             claim: Lease::default(),
+            callers_claim: Lease::default(),
             profile: None,
             unfinished: Unfinished::default(),
             declared: UNDECLARED,
