@@ -58,7 +58,7 @@ class Fleet:
         )
 
     def spawn(self, *arguments: str) -> subprocess.Popen:
-        command, nowhere = [EXECUTABLES / "fleet", *arguments], subprocess.DEVNULL
+        command, nowhere = [*self.wrapper, EXECUTABLES / "fleet", *arguments], subprocess.DEVNULL
         return subprocess.Popen(command, cwd=self.folder, env=self.environment, stdin=nowhere, stdout=nowhere)
 
     def run(self, *arguments: str, check=True) -> str:

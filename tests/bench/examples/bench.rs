@@ -11,7 +11,7 @@ use fleet_bench::{Result, Workbench, bridges, chaos, estop, recovery, scale, sit
 #[command(
     bin_name = "scripts/bench",
     after_help = "`scripts/bench discovery` searches a local chain of 10,000 agents, and `stops` times every way to stop.\n\
-        `hosts` measures a hub with many hosts, and `host-chaos` breaks the links between them."
+        `hosts` measures a hub with many hosts, and `host-chaos` breaks the links between them. `missions` times missions and recording."
 )]
 struct Arguments {
     /// The folder that holds fleet's executables

@@ -1,0 +1,1 @@
+"""Helpers for tests of missions and recordings."""
