@@ -18,6 +18,8 @@ use crate::output::{print, print_json, warn};
 use crate::signals::Signals;
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+/// The proxy sends events ten times a second.
+const LAST_EVENTS: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -65,7 +67,7 @@ pub async fn record(
     let followed = tokio::select! {
         followed = follow(target, &route, events, &recorder) => followed,
         () = recorder.failed() => Ok(()),
-        () = signals.next() => Ok(()),
+        () = async { signals.next().await; tokio::time::sleep(LAST_EVENTS).await } => Ok(()),
     };
     let Summary { messages, dropped, error } = recorder.finish().await;
     match json {

@@ -250,6 +250,7 @@ impl ControlLoop {
     /// is left, and this only ends the clients' streams.
     async fn end_the_fleet(mut self, mut run: Run) {
         self.hub.set_lease(None);
+        self.routes.path.missions.cut_off();
         // Frees the port for the next `fleet up`.
         self.server.iter().for_each(JoinHandle::abort);
         for (group, stderr) in self.watched.into_values() {

@@ -27,7 +27,7 @@ pub async fn check(target: &Target, file: &Path, rehearse: bool, json: bool) -> 
         } else {
             let approval = if found["needs_approval"] == true { ", and will wait for approval" } else { "" };
             print(format_args!(
-                "{} is valid; it has {} steps{approval}",
+                "{} is valid; it has {} step(s){approval}",
                 file.display(),
                 found["step_count"]
             ))?;

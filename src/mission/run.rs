@@ -17,8 +17,8 @@ use crate::output::{print_json, warn};
 use crate::signals::Signals;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// Until a mission has its robots, there is nothing to cancel.
-const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
+/// Until the request has reached the fleet, there is nothing to cancel.
+const CANCEL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub async fn run(target: &Target, file: &Path, id: Option<String>, json: bool) -> Result<(), Error> {
     let id = id.map_or_else(|| fleet_os::random::new_id().to_lowercase(), |id| id.trim().to_owned());

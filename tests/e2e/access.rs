@@ -73,12 +73,16 @@ fn only_an_admin_sees_and_calls_the_admin_tools() {
         [
             "discover_robot_agents",
             "fleet_call",
+            "fleet_cancel_mission",
+            "fleet_check_mission",
             "fleet_claim_robot",
             "fleet_estop",
+            "fleet_get_mission",
             "fleet_get_overview",
             "fleet_go_to",
             "fleet_list_robots",
-            "fleet_release_robot"
+            "fleet_release_robot",
+            "fleet_run_mission"
         ]
     );
     let forged = json!({"name": "fleet_stop_robot", "arguments": {"robot": "arm"}, "_meta": {"fleet/caller": {"role": "admin"}}});

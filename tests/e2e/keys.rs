@@ -91,7 +91,10 @@ fn a_caller_lists_only_what_it_may_call() {
             "arm_halt",
             "discover_robot_agents",
             "fleet_call",
+            "fleet_cancel_mission",
+            "fleet_check_mission",
             "fleet_estop",
+            "fleet_get_mission",
             "fleet_get_overview",
             "fleet_list_robots"
         ]

@@ -79,7 +79,13 @@ impl Taps {
             event
                 .text("robot", entry.robot)
                 .member("call", &Json::encoded(line.trim_ascii().to_vec().into()));
-            if let Some(Outcome::Result(result)) = entry.answer {
+            if entry.has_secret {
+                event.member("has_secret", &Json::literal("true"));
+            }
+            // The fleet's own tools answer with others' arguments and logs.
+            if let Some(Outcome::Result(result)) =
+                entry.answer.filter(|_| entry.robot != fleet_mcp::endpoint::FLEET)
+            {
                 let (result, images) = split_images(result);
                 event.member("images", &images);
                 if !entry.has_secret {

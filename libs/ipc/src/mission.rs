@@ -89,6 +89,8 @@ pub enum Question {
     Call { step: usize, call: Call, is_final: bool },
     /// Ends the open calls, and stops what may be moving. Answered with the failures of that, as a list of texts.
     Halt,
+    /// Answered when the waits of `finally` are to end.
+    Hurry,
     /// Releases the robots.
     End { outcome: Outcome, detail: String },
 }
@@ -128,13 +130,15 @@ pub struct Original {
     pub twin: Option<Twin>,
     pub state: Value,
     pub is_simulated: bool,
+    pub call_timeout: std::time::Duration,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Twin {
     /// From `rehearse` in `fleet.yaml`.
     Configured(Launch),
-    Declared(Launch),
+    /// With the names of the variables that its robot has, and it lacks.
+    Declared(Launch, Vec<String>),
     /// The command that a far robot has declared. It is another computer's word.
     Far(Vec<String>),
 }
@@ -163,6 +167,8 @@ pub struct Interruption {
     pub why: String,
     /// Whether something broke. Otherwise someone has ended the mission.
     pub is_fault: bool,
+    /// The step of its own whose failure this is.
+    pub step: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -108,7 +108,7 @@ def connect(guard: Guard, stop: Stop, on_lost: Callable[[], None]) -> Lifeline |
 
 
 def offer_twin(flags: list[str]) -> None:
-    """Tells the supervisor, if there is one, that this program with these further flags is the robot's twin."""
+    """Tells the supervisor, if any, that this program with these further flags is the robot's twin."""
     path, token = os.environ.get("FLEET_LIFELINE"), os.environ.get("FLEET_LIFELINE_TOKEN")
     # A twin gets none of the robot's variables, and must still find its modules.
     modules = [f"PYTHONPATH={os.environ['PYTHONPATH']}"] if "PYTHONPATH" in os.environ else []

@@ -284,7 +284,11 @@ class Robot(Generic[D]):
     def _make_device(self, simulate: bool, lock_name: str | None) -> Device:
         stand_in = self._simulator() if simulate and self._simulator else None
         if isinstance(stand_in, str):
-            self.address, stand_in = stand_in, None
+            self.address = self.options.address = stand_in
+            stand_in = None
+        elif stand_in is not None:
+            # A twin is started with its robot's flags, and must not learn the real address from them.
+            self.address = self.options.address = ""
         elif simulate and stand_in is None and not self._is_simulated:
             # Going on would drive the real device.
             with _exit_on_mistake():

@@ -16,6 +16,9 @@ pub async fn start(limits: Limits, options: sim::Options, original: &Original) -
     let options = sim::Options { pace: 1, battery, loss: 0, late: 0, repeat: 0, power_loss: None, ..options };
     let (mut drone, aircraft) = crate::simulated(limits, options).await?;
     drone.keeps_video_on = false;
+    if let Some(speed) = original.state["speed_cm_s"].as_f64() {
+        aircraft.lock().unwrap_or_else(PoisonError::into_inner).settings.speed = speed.clamp(10.0, 100.0);
+    }
     if let Some(pose) = pose {
         let (is_flying, at) = (original.state["is_flying"] == true, [100.0 * pose.x_m, -100.0 * pose.y_m]);
         let mut aircraft = aircraft.lock().unwrap_or_else(PoisonError::into_inner);

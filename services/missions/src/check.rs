@@ -66,11 +66,16 @@ async fn defer_places(
     let (first_edit, mut notes) = (verdicts.iter().position(edits).unwrap_or(calls.len()), Vec::new());
     for (call, verdict) in calls.iter().zip(verdicts).skip(first_edit) {
         let Some(Call { robot, action: Action::GoTo(Some(place)) }) = call else { continue };
+        let deferred: Verdict =
+            proxy.ask(Question::Judge(Call { robot: robot.clone(), action: Action::GoTo(None) })).await;
+        // A person approves a goal, and not whatever the map may say later.
+        if deferred.as_ref().is_ok_and(|it| it.needs_approval) {
+            continue;
+        }
         if let Some(Err(why)) = verdict.as_ref().filter(|_| notes.len() < MAX_PROBLEMS) {
             notes.push(format!("an earlier step must make the place {place:?}: {why}"));
         }
-        *verdict =
-            Some(proxy.ask(Question::Judge(Call { robot: robot.clone(), action: Action::GoTo(None) })).await);
+        *verdict = Some(deferred);
     }
     notes
 }

@@ -37,6 +37,8 @@ struct Failure {
     why: String,
     /// A robot has broken down, so a step that this cut short makes the whole outcome unknown.
     is_fault: bool,
+    /// The step whose own ending is yet to say more.
+    step: Option<usize>,
 }
 
 impl<'a> Run<'a> {
@@ -64,11 +66,11 @@ impl<'a> Run<'a> {
         self.is_approved =
             self.checked.needs_approval() && self.until_interrupted(self.seek_approval(id, caller)).await;
         self.until_interrupted(self.lane(&self.checked.plan.main)).await;
+        self.until_interrupted(self.lane(&self.checked.plan.finally)).await;
         if self.has_failed.is_cancelled() {
             let failures: Vec<String> = self.proxy.ask(Question::Halt).await.unwrap_or_default();
             self.warnings.borrow_mut().extend(failures);
         }
-        self.until_interrupted(self.lane(&self.checked.plan.finally)).await;
         self.end().await;
     }
 
@@ -137,6 +139,8 @@ impl<'a> Run<'a> {
             (_, _, None) => return,
         };
         let why = || format!("step {step}: {}", ended.detail.as_deref().unwrap_or_default());
+        // The proxy has told of this failure already, in fewer words.
+        self.failure.borrow_mut().take_if(|first| first.step == Some(step));
         match ended.outcome {
             StepOutcome::Failed | StepOutcome::NotSent => self.fail(Outcome::Failed, why()),
             StepOutcome::Unknown => self.fail(Outcome::Unknown, why()),
@@ -146,9 +150,12 @@ impl<'a> Run<'a> {
     }
 
     async fn wait(&self, time: Duration, is_final: bool) -> Progress {
-        let cut_short = if is_final { &self.proxy.lost } else { &self.has_failed };
-        let waited = cut_short.run_until_cancelled(tokio::time::sleep(time)).await;
-        progress(if waited.is_some() { StepOutcome::Ok } else { StepOutcome::Cancelled }, None)
+        let outcome = tokio::select! {
+            () = tokio::time::sleep(time) => StepOutcome::Ok,
+            () = self.has_failed.cancelled(), if !is_final => StepOutcome::Cancelled,
+            _ = async { self.proxy.ask::<()>(Question::Hurry).await }, if is_final => StepOutcome::Cancelled,
+        };
+        progress(outcome, None)
     }
 
     async fn call(&self, index: usize, call: Call) -> Progress {
@@ -188,9 +195,14 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn note(&self, Interruption { why, is_fault }: &Interruption) {
-        let outcome = if *is_fault { Outcome::Failed } else { Outcome::Cancelled };
-        self.failure.borrow_mut().get_or_insert(Failure { outcome, why: why.clone(), is_fault: *is_fault });
+    fn note(&self, Interruption { why, is_fault, step }: &Interruption) {
+        let outcome = if *is_fault || step.is_some() { Outcome::Failed } else { Outcome::Cancelled };
+        self.failure.borrow_mut().get_or_insert(Failure {
+            outcome,
+            why: why.clone(),
+            is_fault: *is_fault,
+            step: *step,
+        });
         self.has_failed.cancel();
     }
 
@@ -201,7 +213,7 @@ impl<'a> Run<'a> {
             Some(first) if first.is_fault && outcome == Outcome::Unknown => first.outcome = outcome,
             Some(_) => {}
             None => {
-                *failure = Some(Failure { outcome, why, is_fault: false });
+                *failure = Some(Failure { outcome, why, is_fault: false, step: None });
                 drop(self.proxy.ask::<Value>(Question::Halt));
                 self.has_failed.cancel();
             }

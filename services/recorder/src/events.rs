@@ -41,6 +41,8 @@ struct Event<'a> {
     result: Option<Value>,
     #[serde(default)]
     images: Vec<Value>,
+    #[serde(default)]
+    has_secret: bool,
 }
 
 /// The standard keys of a state that a recording uses. One that has another type counts as absent.
@@ -55,6 +57,9 @@ struct State {
 #[derive(Default)]
 struct Robot {
     last_state: String,
+    last_status: String,
+    /// Once it has been given a secret, its own log lines may repeat that.
+    has_secret: bool,
     /// As the state gave it, and as a message.
     pose: Option<(Value, PoseInFrame)>,
     path: Vec<Pose>,
@@ -102,9 +107,10 @@ impl Topics {
         if let Some(state) = event.state {
             self.robots.entry(name.clone()).or_default().add_state(file, name, state.get(), read);
         } else if let Some(status) = event.status {
-            self.robots.entry(name.clone()).or_default();
+            status.get().clone_into(&mut self.robots.entry(name.clone()).or_default().last_status);
             file.add_json(&format!("/{name}/status"), "Status", at(read), status.get().as_bytes());
         } else if let Some(mut call) = event.call {
+            self.robots.get_mut(name).into_iter().for_each(|robot| robot.has_secret |= event.has_secret);
             let time = call.get("time").and_then(|time| humantime::parse_rfc3339(time.as_str()?).ok());
             let is_of_mission = self.mission.is_some()
                 && call.get("mission").and_then(Value::as_str) == self.mission.as_deref();
@@ -126,6 +132,35 @@ impl Topics {
                 "Call",
                 stamp,
                 Value::Object(call).to_string().as_bytes(),
+            );
+        }
+    }
+
+    /// Begins a file with each robot's last status and state, so that it can be read alone.
+    pub fn add_last_known(&mut self, file: &mut McapFile) {
+        let now = nanos(SystemTime::now());
+        for (name, robot) in &mut self.robots {
+            if !robot.last_status.is_empty() {
+                file.add_json(&format!("/{name}/status"), "Status", at(now), robot.last_status.as_bytes());
+            }
+            let state = std::mem::take(&mut robot.last_state);
+            robot.add_state(file, name, &state, now);
+        }
+    }
+
+    /// The lines of calls are left out, since the calls have a topic of their own.
+    pub fn add_log_line(&self, file: &mut McapFile, name: &str, line: &str) {
+        let (time, rest) = logs::split_time(line);
+        let (source, text) = rest.trim_start().split_once(": ").unwrap_or(("", rest));
+        let is_hidden = source != "fleet" && self.robots.get(name).is_some_and(|robot| robot.has_secret);
+        let text = if is_hidden { "[hidden, as it may repeat a secret]" } else { text };
+        if source != "call" {
+            add_log(
+                file,
+                name,
+                source,
+                text,
+                humantime::parse_rfc3339(time).unwrap_or_else(|_| SystemTime::now()),
             );
         }
     }
@@ -233,21 +268,6 @@ fn add_photo(file: &mut McapFile, name: &str, image: &Value, pose: Option<&PoseI
                 translation: position,
                 rotation: orientation,
             },
-        );
-    }
-}
-
-/// The lines of calls are left out, since the calls have a topic of their own.
-pub fn add_log_line(file: &mut McapFile, name: &str, line: &str) {
-    let (time, rest) = logs::split_time(line);
-    let (source, text) = rest.trim_start().split_once(": ").unwrap_or(("", rest));
-    if source != "call" {
-        add_log(
-            file,
-            name,
-            source,
-            text,
-            humantime::parse_rfc3339(time).unwrap_or_else(|_| SystemTime::now()),
         );
     }
 }

@@ -29,6 +29,8 @@ pub struct Writer {
     topics: Topics,
     started: SystemTime,
     logs: BTreeMap<String, Reader>,
+    /// Log lines wait for one flush, by when the calls that they are about have been heard of.
+    lines: Vec<(String, String)>,
     summary: Summary,
     /// The count of dropped events that the file has.
     dropped_on_record: u64,
@@ -57,6 +59,7 @@ impl Writer {
             topics,
             started: SystemTime::now(),
             logs,
+            lines: Vec::new(),
             summary: Summary::default(),
             dropped_on_record: 0,
         })
@@ -99,6 +102,9 @@ impl Writer {
 
     fn flush(&mut self, is_last: bool) -> io::Result<()> {
         self.add_logs();
+        if is_last {
+            self.add_logs();
+        }
         let next_file = matches!(self.settings.output, Output::Folder(_))
             && self.file.size() >= self.settings.max_size / FILES_IN_A_FOLDER;
         self.topics.add_paths(&mut self.file, is_last || next_file);
@@ -113,6 +119,7 @@ impl Writer {
         }
         if next_file && !is_last {
             self.file = McapFile::create(&next_path(&self.settings.output)?)?;
+            self.topics.add_last_known(&mut self.file);
         }
         Ok(())
     }
@@ -122,10 +129,12 @@ impl Writer {
         for robot in self.topics.robots() {
             self.logs.entry(robot.clone()).or_insert_with(|| Reader::new(folder, robot));
         }
+        for (name, line) in self.lines.drain(..) {
+            self.topics.add_log_line(&mut self.file, &name, &self.settings.redactor.line(&line));
+        }
         for (name, log) in &mut self.logs {
-            for line in log.follow(self.started, FIRST_LINES) {
-                events::add_log_line(&mut self.file, name, &self.settings.redactor.line(&line));
-            }
+            self.lines
+                .extend(log.follow(self.started, FIRST_LINES).into_iter().map(|line| (name.clone(), line)));
         }
     }
 }

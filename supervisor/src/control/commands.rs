@@ -123,8 +123,13 @@ impl Fleet {
         let Some(member) = self.members.iter().find(|member| member.name().as_str() == robot) else {
             return self.hub.as_mut()?.robot(robot)?.twin().map(Twin::Far);
         };
-        let declared = || Some(Launch::bare(member.child.as_ref()?.twin.clone()?, &member.config.launch.cwd));
-        member.config.twin.clone().map(Twin::Configured).or_else(|| declared().map(Twin::Declared))
+        let declared = || {
+            let own = &member.config.launch;
+            let twin = Launch::bare(member.child.as_ref()?.twin.clone()?, &own.cwd);
+            let lacks = own.env.keys().filter(|name| !twin.env.contains_key(*name)).cloned().collect();
+            Some(Twin::Declared(twin, lacks))
+        };
+        member.config.twin.clone().map(Twin::Configured).or_else(declared)
     }
 
     pub fn flush_logs(&mut self) -> Later {

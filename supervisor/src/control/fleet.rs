@@ -19,7 +19,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
-use super::hosts::Joined;
+use super::host::Joined;
 use super::sockets::Sockets;
 use super::storage::{RUN_FILE, Storage, WRITE_TIMEOUT};
 use super::systemd;

@@ -135,3 +135,25 @@ def test_the_twin_of_a_real_drone_sends_it_nothing(idle_lab):
         drone.sendto(b"end", drone.getsockname())
         heard = set(iter(lambda: drone.recv(100), b"end"))
     assert not heard & {b"takeoff", b"up 20", b"land"}
+
+
+def test_a_twin_has_its_drones_speed_and_says_what_it_cannot_foresee(idle_lab):
+    lab = idle_lab
+    lab.start_with({"tello": simulator("tello") | {"env": {"MINE": "1"}, "call_timeout": "20s"}})
+    assert not lab.call("tello", "tello_set_speed", speed=10).get("isError")
+    rehearsal = lab.mission("rehearse", lab.save(TAKEOFF, move("forward", 300), last=[LAND]))[1]["rehearsal"]
+    assert rehearsal["seconds"] > 30
+    assert [any(word in it for it in rehearsal["warnings"]) for word in ("MINE", "call_timeout")] == [
+        True
+    ] * 2
+
+
+def test_json_with_an_escaped_emoji_keeps_its_lines(lab):
+    mission = {"name": "\N{HELICOPTER}", "steps": [step("ghost", "move")]}
+    (lab.folder / "saved").write_text(json.dumps(mission))
+    found = lab.mission("check", "saved")[1]
+    assert (found["name"], found["problems"][0]["line"]) == (mission["name"], 1)
+
+
+def test_waits_that_outlast_a_day_are_refused(lab):
+    assert lab.mission("check", lab.save({"repeat": 30, "steps": [{"wait": "1h"}]}))[0] == 2

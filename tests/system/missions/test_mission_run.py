@@ -148,7 +148,7 @@ def test_killed_at_any_step_it_never_resumes_and_show_is_true(lab, victim):
         report = lab.ended(id)
         assert report["outcome"] == "unknown"
         assert outcomes(report)[:count] == ["ok"] * at + ["unknown"] + ["not_run"] * (count - 1 - at)
-        assert set(outcomes(report)[count:]) <= {"not_run", "not_sent", "skipped"}
+        assert set(outcomes(report)[count:]) <= {"not_run", "skipped"}
         lab.arm.await_rest()
         if victim == "supervisor":
             wait_until(lambda: not lab.processes(), "no process is left")
@@ -175,3 +175,83 @@ def test_a_far_robot_runs_a_mission_and_rests_when_its_runner_dies(tmp_path):
         runner(lab.hub).kill()
         device.await_rest()
         assert json.loads(lab.hub.run("mission", "show", "m", "--json"))["outcome"] == "unknown"
+
+
+def test_a_cancel_during_the_check_lets_no_step_through(idle_lab):
+    lab = idle_lab
+    gate = lab.folder / "gate"
+    held = [
+        "sh",
+        "-c",
+        f'until [ -e {gate} ]; do sleep 0.02; done; exec "$@"',
+        "sh",
+        *lab.arm.robot()["command"],
+    ]
+    lab.configure({"robots": {"arm": {"command": held}}, "limits": {"restart_wait": "60s"}})
+    lab.spawn("up", "--port", str(lab.port))
+    wait_until(lambda: lab.attempt("status").returncode == 0, "it listens")
+    run = lab.begin(lab.save(step("arm", "move")))
+    wait_until(lambda: lab.attempt("mission", "cancel", "m").returncode == 0, "it is being checked")
+    gate.touch()
+    assert run.wait(PATIENCE) == 1
+    assert lab.arm.words() == []
+
+
+def test_a_stop_that_fails_is_tried_again_and_named(lab):
+    lab.arm.file.with_suffix(".heard.jammed").touch()
+    report = lab.mission("run", lab.save(step("arm", "move"), step("arm", "halt")))[1]
+    assert report["outcome"] == "failed"
+    assert "the stop of arm failed" in report["warnings"][0]
+    assert lab.arm.words().count("jam") >= 3
+
+
+@pytest.mark.parametrize("ending", ["cancel", "the end of its key"])
+def test_a_long_finally_is_cut_short_and_still_sends_its_stops(idle_lab, ending):
+    lab, key = idle_lab, idle_lab.add_key("ana")
+    lab.start()
+    reads = {"repeat": 1000, "steps": [step("arm", "report", times=0, seconds=1)]}
+    last = [{"wait": "1m"}, reads, step("arm", "halt", tag="finally")]
+    lab.submit(lab.save(step("arm", "move"), {"wait": "10m"}, last=last), key)
+    lab.arm.await_word("move")
+    lab.call("fleet", "fleet_cancel_mission", key, id="m")
+    ENDINGS[ending](lab)
+    assert lab.ended()["outcome"] == "cancelled"
+    assert "finally" in [it.tag for it in lab.arm.heard()]
+
+
+def test_an_estop_of_one_robot_keeps_every_stop_of_finally_back(lab):
+    begin_two_lanes(lab)
+    lab.run("estop", "cart")
+    lab.run("resume")
+    assert outcomes(lab.ended())[-1] == "skipped"
+    assert_halted(lab)
+
+
+def test_a_failed_call_halts_the_other_lanes_without_the_runner(idle_lab):
+    lab = idle_lab
+    lab.start_with({"arm": lab.arm.robot(), "cart": lab.cart.robot(call_timeout="2s")})
+    lanes = [[step("arm", "move", seconds=FOREVER)], [step("cart", "move", seconds=FOREVER)]]
+    lab.submit(lab.save({"together": lanes}), None)
+    lab.arm.await_word("move")
+    lab.cart.await_word("move")
+    frozen = runner(lab)
+    frozen.suspend()
+    lab.arm.await_rest()
+    assert frozen.is_running()
+    frozen.resume()
+    assert lab.ended()["detail"].startswith("step 2: ")
+
+
+def test_a_key_that_reaches_only_what_a_mission_reads_cannot_cancel_it(lab):
+    ana, bo = lab.add_key("ana"), lab.add_key("bo", "viewer", "--robots", "cart")
+    lab.submit(lab.save(step("cart", "get_caller"), step("arm", "move", seconds=FOREVER)), ana)
+    lab.arm.await_word("move")
+    assert lab.call("fleet", "fleet_cancel_mission", bo, id="m")["isError"]
+
+
+def test_down_leaves_the_stopping_to_the_fleet(lab):
+    begin_two_lanes(lab)
+    lab.down()
+    report = lab.ended()
+    assert (report["warnings"], lab.arm.is_moving(), lab.cart.is_moving()) == ([], False, False)
+    assert "finally" not in [it.tag for it in lab.arm.heard()]

@@ -154,3 +154,19 @@ def test_a_key_records_only_what_it_may_see(lab):
     await_recorded(file, lambda _: "ana's" in tags(file, "arm"))
     assert not [topic for topic in read(file) if "cart" in topic or topic.endswith("/log")]
     assert "bo's" not in repr(read(file))
+
+
+def test_the_last_call_before_the_end_and_no_approved_secret_is_recorded(idle_lab):
+    lab = idle_lab
+    lab.start_with({"arm": lab.arm.robot(require_approval=["move"])})
+    recorder, file = record(lab)
+    lab.submit(lab.save(step("arm", "move", tag={"password": "hunter2"})), None)
+    approval = wait_until(lambda: lab.mission("show", "m")[1]["approval"], "it waits")
+    lab.run("approvals")
+    lab.run("approve", approval)
+    lab.ended()
+    lab.call("arm", "lift", tag="last")
+    recorder.terminate()
+    recorder.wait(PATIENCE)
+    assert tags(file, "arm")[-1] == "last"
+    assert "hunter2" not in repr(read(file))

@@ -84,5 +84,10 @@ pub async fn original(path: &CallPath, caller: &Caller, robot: &str) -> Result<O
     };
     let sample = if twin.is_some() { robot.fresh_sample().await } else { None };
     let state = sample.map(|sample| sample.state.tree()).unwrap_or_default();
-    Ok(Original { twin, state, is_simulated: robot.profile().is_some_and(|profile| profile.is_simulated()) })
+    Ok(Original {
+        twin,
+        state,
+        call_timeout: robot.robot().call_timeout,
+        is_simulated: robot.profile().is_some_and(|profile| profile.is_simulated()),
+    })
 }

@@ -6,7 +6,7 @@ mod judge;
 mod run;
 mod runner;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
@@ -77,8 +77,15 @@ pub struct Missions {
     pub bearer_token: RefCell<Option<String>>,
     state: StateDir,
     running: RefCell<BTreeMap<String, Rc<Run>>>,
-    /// The caller of each runner.
-    runners: RefCell<Vec<std::rc::Weak<String>>>,
+    runners: RefCell<Vec<std::rc::Weak<Place>>>,
+}
+
+/// One runner's share of the limits.
+struct Place {
+    caller: String,
+    /// The id that its caller gave a mission that is to run, by which it can be cancelled during its check.
+    id: Option<String>,
+    is_cancelled: Cell<bool>,
 }
 
 impl Missions {
@@ -100,6 +107,26 @@ impl Missions {
             .collect()
     }
 
+    pub fn cut_off(&self) {
+        self.running.borrow().values().for_each(|run| run.cut_off());
+    }
+
+    /// Gives false if the caller has no such mission to cancel. Whoever may stop a robot that it moves may, since that
+    /// stop would end it too.
+    fn cancel(&self, id: &str, caller: &Caller) -> bool {
+        if let Some(run) = self.running.borrow().get(id) {
+            let may_cancel = run.caller.name == caller.name
+                || caller.reaches_all()
+                || run.claimed.iter().any(|it| caller.reaches(&it.name));
+            return may_cancel.then(|| run.cancel(&caller.name)).is_some();
+        }
+        let is_meant = |it: &Rc<Place>| it.caller == caller.name && it.id.as_deref() == Some(id);
+        let checking: Vec<_> =
+            self.runners.borrow().iter().filter_map(|it| it.upgrade()).filter(is_meant).collect();
+        checking.iter().for_each(|place| place.is_cancelled.set(true));
+        !checking.is_empty()
+    }
+
     /// The missions that wait for approval, in the form of calls that do.
     pub fn approvals(&self, admin: &Caller) -> Vec<Value> {
         self.reached_by(admin).iter().filter_map(|run| run.approval()).collect()
@@ -116,17 +143,19 @@ impl Missions {
     }
 
     /// The runner counts for as long as the result lives.
-    fn make_room(&self, caller: &Caller) -> Result<Rc<String>, Failure> {
+    fn make_room(&self, caller: &Caller, id: Option<String>) -> Result<Rc<Place>, Failure> {
         let mut runners = self.runners.borrow_mut();
         runners.retain(|runner| runner.strong_count() > 0);
-        let own =
-            runners.iter().filter(|runner| runner.upgrade().is_some_and(|name| *name == caller.name)).count();
+        let own = runners
+            .iter()
+            .filter(|runner| runner.upgrade().is_some_and(|it| it.caller == caller.name))
+            .count();
         let missions = self.running.borrow().values().filter(|run| run.caller.name == caller.name).count();
         if runners.len() >= MAX_RUNNERS || own.saturating_sub(missions) >= MAX_JOBS_OF_A_CALLER {
             return Err(Failure::not_sent("too many missions are being checked or run; wait for some"));
         }
         caller.spend(Instant::now())?;
-        let runner = Rc::new(caller.name.clone());
+        let runner = Rc::new(Place { caller: caller.name.clone(), id, is_cancelled: Cell::new(false) });
         runners.push(Rc::downgrade(&runner));
         Ok(runner)
     }
@@ -155,7 +184,10 @@ pub fn serve(path: &Rc<CallPath>, fleet: &Rc<Bridge>, tool: &str, mut incoming: 
         _ if arguments.as_bytes().len() > 2 * MAX_MISSION => {
             Err(Failure::denied("a mission may have 4 MiB; use repeat, or split it"))
         }
-        _ => path.missions.make_room(&caller),
+        _ => path.missions.make_room(
+            &caller,
+            recorded.text("id").filter(|_| verb == Verb::Run).map(|id| id.trim().to_owned()),
+        ),
     };
     let place = match admitted {
         Ok(place) => place,
@@ -175,33 +207,27 @@ pub fn serve(path: &Rc<CallPath>, fleet: &Rc<Bridge>, tool: &str, mut incoming: 
         (Rc::clone(path), Rc::clone(fleet), Rc::new(incoming.classified_as(Some(tool.to_owned()), class)));
     // A mission does not depend on its caller's connection.
     reply::of_task(fleet, Rc::clone(&request), verb != Verb::Run, async move |mailbox| {
-        runner::serve(&path, &own, &request, &job, |outcome| {
+        runner::serve(&path, &own, &request, &job, &place, |outcome| {
             let detail = outcome.reason().unwrap_or_default();
             own.record_ending(&request, Verdict::of_answer(&outcome), &detail, began.elapsed());
             mailbox.post(Mail::Reply(Response::new(Json::NULL, outcome)));
         })
         .await;
-        drop(place);
     })
 }
 
-/// Whoever may stop one of a mission's robots may cancel it, since that stop would end it too.
 fn cancel(path: &CallPath, fleet: &Rc<Bridge>, arguments: &Object, incoming: Incoming) -> Events {
     let (id, caller) = (arguments.text("id").unwrap_or_default(), &incoming.client.caller);
-    let may_cancel = |run: &Rc<Run>| {
-        run.caller.name == caller.name || run.robots.iter().any(|it| caller.reaches(&it.name))
-    };
-    let Some(run) = path.missions.running.borrow().get(id.trim()).cloned().filter(may_cancel) else {
+    if !path.missions.cancel(id.trim(), caller) {
         let why = format!("no mission {:?} is running; {GET} tells how one has ended", format!("{id:.64}"));
         return refuse(fleet, incoming, &Failure::denied(why));
-    };
-    run.interrupt(format!("{} cancelled it", caller.name), false);
+    }
     let request = incoming.classified_as(Some(CANCEL.to_owned()), Class::Stop);
     fleet.record_ending(&request, Verdict::Ok, "", std::time::Duration::ZERO);
     let message = "it is cancelled; its robots are being halted, and then its finally runs";
     reply::own(
         fleet,
         &request,
-        Outcome::structured(&json!({"status": "ok", "id": run.id, "message": message}), false),
+        Outcome::structured(&json!({"status": "ok", "id": id.trim(), "message": message}), false),
     )
 }

@@ -1,19 +1,19 @@
 //! One running mission: the robots that it has claimed and moved, its approval, and its interruption.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fleet_credentials::{Caller, InMission, MISSION};
 use fleet_ipc::claim::Claim;
-use fleet_ipc::command::Command;
+use fleet_ipc::command::{Command, State};
 use fleet_ipc::mission::{Action, Call, Called, Ending, Interruption};
 use fleet_mcp::endpoint::FLEET;
 use fleet_mcp::far::{Interrupted, Interrupter};
 use fleet_mcp::wire::{Json, Outcome};
 use fleet_mcp::{Asked, Failure};
-use futures_util::future::{LocalBoxFuture, Shared, join_all, select_all};
+use futures_util::future::{LocalBoxFuture, OptionFuture, Shared, join_all, select_all};
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -28,6 +28,10 @@ use crate::record::{Verdict, split_images};
 /// A mission ends before its claims do.
 const LONGEST: Duration = Claim::LONGEST.saturating_sub(Duration::from_secs(600));
 const APPROVAL_TIMEOUT: Duration = Duration::from_secs(600);
+/// After this long, `finally` only sends its stops.
+const LONGEST_FINALLY: Duration = Duration::from_secs(120);
+/// How long a step of `finally` waits for the halt of its robot.
+const HALT_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Run {
     pub id: String,
@@ -36,19 +40,28 @@ pub struct Run {
     /// The id of its lines in the audit.
     pub audit_id: u64,
     is_interrupted: CancellationToken,
+    /// Cancelled when the reads and waits of `finally` are to be left out.
+    pub hurry: CancellationToken,
+    finally_began: OnceCell<Instant>,
+    is_cut_off: Cell<bool>,
+    /// The count of e-stops that each claimed robot had at the start.
+    estops: Vec<u64>,
     path: Rc<CallPath>,
     /// The holder of its claims.
     holder: String,
-    claimed: Vec<Rc<Bridge>>,
+    pub claimed: Vec<Rc<Bridge>>,
     waiting: RefCell<Option<Waiting>>,
     approver: RefCell<Option<String>>,
     interruption: RefCell<Option<Interruption>>,
-    /// The failures of the stops that followed the interruption.
-    halting: RefCell<Option<Shared<LocalBoxFuture<'static, Vec<String>>>>>,
+    /// The stops that followed the interruption, by robot.
+    halting: RefCell<BTreeMap<String, Halting>>,
     /// The robots that it has sent an action, and those of them that it has not sent a stop since.
     moved: RefCell<BTreeSet<String>>,
     moving: RefCell<BTreeSet<String>>,
 }
+
+/// Gives the failure of a stop.
+type Halting = Shared<LocalBoxFuture<'static, Option<String>>>;
 
 struct Waiting {
     id: String,
@@ -68,10 +81,15 @@ impl Run {
         let robots =
             robots.iter().map(|name| path.robots.find_for(caller, name)).collect::<Result<Vec<_>, _>>()?;
         let (waiting, approver, interruption, halting, moved, moving, is_interrupted) = Default::default();
+        let claimed: Vec<_> = robots.iter().filter(|robot| claimed.contains(&robot.name)).cloned().collect();
         Ok(Self {
+            estops: claimed.iter().map(|robot| robot.status().estops).collect(),
+            hurry: caller.revocation.child_token(),
+            finally_began: OnceCell::new(),
+            is_cut_off: Cell::new(false),
             audit_id: path.robots.recorder.ids.next(),
             holder: format!("{MISSION}{id}"),
-            claimed: robots.iter().filter(|robot| claimed.contains(&robot.name)).cloned().collect(),
+            claimed,
             id,
             caller: Rc::clone(caller),
             robots,
@@ -140,12 +158,48 @@ impl Run {
             .collect()
     }
 
+    /// Why the robots that it has moved cannot be left as they are.
+    pub async fn cause_of_rest(&self) -> Option<&'static str> {
+        if self.caller.is_revoked() {
+            Some("has lost its key")
+        } else if self.has_met_estop() {
+            Some("was ended by an e-stop")
+        } else {
+            (!self.halted().await.is_empty()).then_some("could not halt its robots")
+        }
+    }
+
+    fn has_met_estop(&self) -> bool {
+        let statuses = self.claimed.iter().map(|robot| robot.status());
+        statuses.zip(&self.estops).any(|(now, at_start)| now.is_latched || now.estops != *at_start)
+    }
+
+    /// Whether the fleet itself is bringing the robot to rest.
+    fn is_leaving(&self, robot: &Bridge) -> bool {
+        self.is_cut_off.get() || matches!(robot.state(), State::Stopping | State::Stopped)
+    }
+
+    /// For when the supervisor is gone. Nothing more is sent, not even by `finally`.
+    pub fn cut_off(&self) {
+        self.is_cut_off.set(true);
+        self.hurry.cancel();
+        self.interrupt("the fleet is going down".to_owned(), true);
+    }
+
     fn has(&self, robot: &Bridge) -> bool {
         robot.mission().is_some_and(|mission| mission == self.holder)
     }
 
     fn interruption_of(&self, robot: &Bridge) -> Option<Interrupted> {
         robot.interruptions().borrow().clone().filter(|it| it.mission == self.holder)
+    }
+
+    /// A second cancel cuts `finally` short.
+    pub fn cancel(&self, by: &str) {
+        if self.is_interrupted.is_cancelled() {
+            self.hurry.cancel();
+        }
+        self.interrupt(format!("{by} cancelled it"), false);
     }
 
     /// Looks at the robots and the key, so that the answer is true even before [`Run::watch`] has woken.
@@ -179,6 +233,10 @@ impl Run {
 
     /// Ends every open call, and stops what may be moving. Only the first interruption counts.
     pub fn interrupt(&self, why: String, is_fault: bool) {
+        self.halt(Interruption { why, is_fault, step: None });
+    }
+
+    fn halt(&self, interruption: Interruption) {
         if self.is_interrupted.is_cancelled() {
             return;
         }
@@ -187,10 +245,11 @@ impl Run {
         // A hover must not cut short the landing that someone else has begun.
         let needs_stop = |robot: &&Rc<Bridge>| {
             self.moving.borrow().contains(&robot.name)
+                && !self.is_leaving(robot)
                 && self.interruption_of(robot).is_none_or(|it| it.cause != Interrupter::Stop)
         };
         let moving: Vec<_> = self.claimed.iter().filter(needs_stop).collect();
-        self.robots.iter().for_each(|robot| robot.end_mission_calls(&self.holder, &why));
+        self.robots.iter().for_each(|robot| robot.end_mission_calls(&self.holder, &interruption.why));
         let stop = |robot: &Rc<Bridge>| {
             let sent = robot.gentlest_stop().map(|stop| {
                 send(
@@ -208,23 +267,24 @@ impl Run {
                 Some(format!("the stop of {name} failed: {}", outcome_of(sent).await.reason()?))
             }
         };
-        let stops =
-            join_all(moving.into_iter().map(stop)).map(|failures| failures.into_iter().flatten().collect());
-        self.halting.replace(Some(stops.boxed_local().shared()));
-        self.interruption.replace(Some(Interruption { why, is_fault }));
+        let stops = moving.into_iter().map(|robot| (robot.name.clone(), stop(robot).boxed_local().shared()));
+        self.halting.replace(stops.collect());
+        self.interruption.replace(Some(interruption));
     }
 
     /// From here on nothing interrupts it, such as the end of its own claims.
     pub fn finish(&self) {
         self.is_interrupted.cancel();
-        self.interruption
-            .borrow_mut()
-            .get_or_insert(Interruption { why: "it has ended".to_owned(), is_fault: false });
+        self.interruption.borrow_mut().get_or_insert(Interruption {
+            why: "it has ended".to_owned(),
+            is_fault: false,
+            step: None,
+        });
     }
 
     pub async fn halted(&self) -> Vec<String> {
         let halting = self.halting.borrow().clone();
-        futures_util::future::OptionFuture::from(halting).await.unwrap_or_default()
+        join_all(halting.into_values()).await.into_iter().flatten().collect()
     }
 
     fn caller_at(&self, step: usize) -> Rc<Caller> {
@@ -259,27 +319,41 @@ impl Run {
             classify(endpoint, endpoint.profile().as_deref(), Some(tool.clone()), &mut request().request).1;
         // `fleet_go_to` asks the map first.
         let calls = u32::from(class != Class::Stop) + u32::from(endpoint.name == FLEET);
+        let cut_short = if is_final { &self.hurry } else { &self.is_interrupted };
+        if is_final {
+            if self.finally_began.get_or_init(Instant::now).elapsed() > LONGEST_FINALLY {
+                self.hurry.cancel();
+            }
+            let halting = self.halting.borrow().get(&robot.name).cloned();
+            let _ = tokio::time::timeout(HALT_WAIT, OptionFuture::from(halting)).await;
+        }
         while let wait = self.caller.wait_for_rate(calls, Instant::now())
             && !wait.is_zero()
-            && !is_final
-            && self.interruption().is_none()
-        {
-            self.is_interrupted.run_until_cancelled(tokio::time::sleep(wait)).await;
-        }
+            && cut_short.run_until_cancelled(tokio::time::sleep(wait)).await.is_some()
+        {}
         if let Some(ending) = self.bar(robot, class, is_final) {
             return Ok(Called { ending, result: Json::NULL, interruption: self.interruption() });
         }
         let is_first_move = class == Class::Action && self.moved.borrow_mut().insert(robot.name.clone());
-        match class {
-            Class::Action => drop(self.moving.borrow_mut().insert(robot.name.clone())),
-            Class::Stop => drop(self.moving.borrow_mut().remove(&robot.name)),
-            Class::ReadOnly => {}
+        if class == Class::Action {
+            self.moving.borrow_mut().insert(robot.name.clone());
         }
         let outcome = outcome_of(send(&self.path, endpoint, Some(tool.clone()), request())).await;
         let ending = ending_of(&outcome);
         if is_first_move && matches!(ending, Ending::NotSent(_)) {
             self.moved.borrow_mut().remove(&robot.name);
             self.moving.borrow_mut().remove(&robot.name);
+        }
+        match ending {
+            Ending::Ok if class == Class::Stop => drop(self.moving.borrow_mut().remove(&robot.name)),
+            Ending::Ok => {}
+            // The other lanes must not depend on a runner that may be held up.
+            _ if self.interruption().is_none() => self.halt(Interruption {
+                why: format!("step {step} failed"),
+                is_fault: false,
+                step: Some(step),
+            }),
+            _ => {}
         }
         let result = if let Outcome::Result(result) = &outcome {
             split_images(result).0.to_json()
@@ -297,7 +371,9 @@ impl Run {
             Class::Action => "it is an action",
             _ if !self.moved.borrow().contains(&robot.name) => "this run has not moved the robot",
             _ if is_claimed && !self.has(robot) => "this run no longer has the robot",
-            Class::Stop if robot.status().is_latched => "the robot is in e-stop",
+            _ if self.is_leaving(robot) => "fleet is stopping the robot",
+            Class::Stop if self.has_met_estop() => "after an e-stop, finally only reads",
+            Class::ReadOnly if self.hurry.is_cancelled() => "finally was cut short",
             _ => return None,
         };
         Some(Ending::Skipped(skipped.to_owned()))

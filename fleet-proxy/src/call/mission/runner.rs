@@ -21,8 +21,8 @@ use serde_json::json;
 use tokio::process::{Child, Command};
 use tokio::sync::Notify;
 
-use super::judge;
 use super::run::Run;
+use super::{Place, judge};
 use crate::bridge::{Bridge, ClientRequest, RECORDING_INTERVAL, Recording};
 use crate::call::CallPath;
 use crate::policy::Class;
@@ -39,6 +39,7 @@ struct Runner<'a> {
     path: &'a Rc<CallPath>,
     fleet: &'a Rc<Bridge>,
     request: &'a ClientRequest,
+    place: &'a Place,
     sender: Sender,
     began: Instant,
     run: OnceCell<Rc<Run>>,
@@ -52,6 +53,7 @@ pub async fn serve(
     fleet: &Rc<Bridge>,
     request: &ClientRequest,
     job: &Job,
+    place: &Place,
     reply: impl FnOnce(Outcome),
 ) {
     let fail = |failure| Outcome::failed(&failure, "tools/call");
@@ -67,7 +69,7 @@ pub async fn serve(
     sender.send(job);
     let (run, has_claimed, recording) = Default::default();
     let (runner, mut reply) = (
-        Runner { path, fleet, request, sender, began: Instant::now(), run, has_claimed, recording },
+        Runner { path, fleet, request, place, sender, began: Instant::now(), run, has_claimed, recording },
         Some(reply),
     );
     let mut on_result =
@@ -179,14 +181,15 @@ impl Runner<'_> {
             Question::Call { step, call, is_final } => {
                 Json::of(&run()?.call(self.fleet, step, call, is_final).await?)
             }
+            Question::Hurry => Json::of(&run()?.hurry.cancelled().await),
             Question::Halt => {
                 let run = run()?;
                 run.interrupt("another step failed".to_owned(), true);
                 Json::of(&run.halted().await)
             }
             Question::End { outcome, detail } => {
-                let cause = caller.is_revoked().then_some("has lost its key");
-                Json::of(&self.end(&*run()?, outcome, &detail, cause).await)
+                let run = run()?;
+                Json::of(&self.end(&run, outcome, &detail, run.cause_of_rest().await).await)
             }
         })
     }
@@ -195,6 +198,9 @@ impl Runner<'_> {
         let running = &self.path.missions.running;
         if self.request.class != Class::Action || running.borrow().contains_key(&id) {
             return Err(format!("the mission {id} is running already"));
+        }
+        if self.place.is_cancelled.get() {
+            return Err("it was cancelled before its first step".to_owned());
         }
         let run = Rc::new(Run::new(self.path, &self.request.client.caller, id.clone(), &robots, claimed)?);
         running.borrow_mut().insert(id.clone(), Rc::clone(self.run.get_or_init(|| Rc::clone(&run))));

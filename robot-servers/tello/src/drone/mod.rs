@@ -226,6 +226,7 @@ impl Driver for Drone {
             "height_cm": state.height_cm,
             "temperature_c": state.temperature_c,
             "yaw": state.yaw,
+            "speed_cm_s": flight.speed,
             "flight_time_s": state.motor_seconds,
             "landed_because": flight.landed_because.map(Reason::description),
         }))

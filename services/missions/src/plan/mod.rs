@@ -17,6 +17,7 @@ use read::Item;
 
 pub const MAX_STEPS: usize = 50_000;
 pub const MAX_ROBOTS: usize = 256;
+const MAX_WAITING: Duration = Duration::from_secs(23 * 3600);
 
 /// Something that keeps a mission from running.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -96,10 +97,29 @@ impl Plan {
             plan.find_robots(items);
         }
         (plan.main, plan.finally) = (plan.expand(&steps), plan.expand(&finally));
+        if plan.waiting_time(&plan.main) > MAX_WAITING {
+            return Err(Problem::at(
+                1,
+                "a mission ends within a day, so its waits may add up to 23 hours; split it",
+            ));
+        }
         match plan.robots().len() {
             ..=MAX_ROBOTS => Ok(plan),
             _ => Err(Problem::at(1, format!("a mission may use {MAX_ROBOTS} robots; split it"))),
         }
+    }
+
+    fn waiting_time(&self, lane: &[Node]) -> Duration {
+        let of = |node: &Node| match node {
+            Node::Step(index) => match self.step(*index).task {
+                Task::Wait(time) => time,
+                _ => Duration::ZERO,
+            },
+            Node::Together(lanes) => {
+                lanes.iter().map(|lane| self.waiting_time(lane)).max().unwrap_or_default()
+            }
+        };
+        lane.iter().map(of).sum()
     }
 
     /// For a mission that came as an object, and so has no lines.

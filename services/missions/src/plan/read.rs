@@ -48,12 +48,7 @@ impl From<ParseError> for Problem {
 }
 
 pub fn mission(text: &str) -> Result<Mission, Problem> {
-    // JSON spells some characters as pairs of escapes, which YAML refuses.
-    let as_json = |error| {
-        serde_json::from_str::<serde_json::Value>(text)
-            .map_or(Err(error), |it| yaml::parse(&format!("{it:#}")))
-    };
-    let root = yaml::parse(text).or_else(as_json)?;
+    let root = yaml::parse(text).or_else(|_| yaml::parse(&without_surrogate_pairs(text)))?;
     let keys =
         Keys::of(&root, "a mission has the keys name, steps and finally; put its steps under `steps:`")?;
     keys.allow(&["name", "steps", "finally"])?;
@@ -70,6 +65,20 @@ pub fn mission(text: &str) -> Result<Mission, Problem> {
     let finally =
         finally.map(|node| reader.list(node, Place { depth: 0, times: 1, is_final: true })).transpose()?;
     Ok(Mission { name, written: reader.written, steps, finally: finally.unwrap_or_default() })
+}
+
+/// JSON spells some characters as pairs of escapes, which YAML refuses.
+fn without_surrogate_pairs(text: &str) -> String {
+    let (mut plain, mut rest) = (String::new(), text);
+    while let Some(at) = rest.find("\\u") {
+        let pair =
+            rest.get(at..at + 12).and_then(|it| serde_json::from_str::<char>(&format!("\"{it}\"")).ok());
+        let (kept, skipped) = if pair.is_some() { (at, at + 12) } else { (at + 2, at + 2) };
+        plain.push_str(&rest[..kept]);
+        plain.extend(pair);
+        rest = &rest[skipped..];
+    }
+    plain + rest
 }
 
 fn is_empty(node: &Node) -> bool {

@@ -7,7 +7,7 @@ mod twin;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
 
-use fleet_ipc::mission::{Action, Call, Original, Question, Requester};
+use fleet_ipc::mission::{self, Action, Call, Original, Question, Requester};
 use fleet_mcp::declaration::Declaration;
 use fleet_mcp::key;
 use futures_util::future::LocalBoxFuture;
@@ -21,6 +21,7 @@ use crate::proxy::Proxy;
 use twin::Twin;
 
 const MAX_REAL_TIME: Duration = Duration::from_secs(300);
+const MAX_WARNINGS: usize = 20;
 const STARTING_AT_ONCE: usize = 8;
 /// A robot that ends higher than this is in the air, in metres.
 const AIRBORNE: f64 = 0.2;
@@ -81,7 +82,13 @@ impl Rehearsal<'_> {
             let mut twin = Twin::start(&original).await?;
             let doubt = doubt_about_start(&original.state, &twin.state().await)
                 .filter(|_| Declaration(&twin.declaration).moves());
-            Ok::<_, String>((twin, doubt))
+            let lacks = match &original.twin {
+                Some(mission::Twin::Declared(_, names)) if !names.is_empty() => {
+                    Some(format!("lacks the settings in its robot's env: {:.200}", names.join(", ")))
+                }
+                _ => None,
+            };
+            Ok::<_, String>((twin, doubt.map(String::from).into_iter().chain(lacks)))
         };
         let robots = self.checked.plan.robots();
         let started: Vec<_> =
@@ -175,7 +182,13 @@ impl Rehearsal<'_> {
         twin.advance(start).await?;
         let began = Instant::now();
         self.checked.plan.step(index).judge(&twin.call(params).await?)?;
-        Ok(Some(twin.advance(start).await?.unwrap_or(start + began.elapsed())))
+        twin.time = twin.advance(start).await?.unwrap_or(start + began.elapsed());
+        if twin.time.saturating_sub(start) > twin.call_timeout && self.warnings.len() < MAX_WARNINGS {
+            let (step, took) = (index + 1, tenths(twin.time - start));
+            self.warnings
+                .push(format!("step {step} takes {took} s, and may run into its robot's call_timeout"));
+        }
+        Ok(Some(twin.time))
     }
 
     /// Asks the copy of the map for a place that an earlier step may have changed.
@@ -226,7 +239,8 @@ impl Rehearsal<'_> {
             step
         };
         json!({
-            "ok": !self.has_failed, "seconds": tenths(self.length), "summary": self.summary(), "warnings": self.warnings,
+            "ok": !self.has_failed, "complete": self.steps.iter().all(|(outcome, ..)| *outcome != Outcome::NotRehearsed),
+            "seconds": tenths(self.length), "summary": self.summary(), "warnings": self.warnings,
             "robots": self.robots, "steps": Value::from_iter(self.steps.iter().enumerate().map(step)),
         })
     }

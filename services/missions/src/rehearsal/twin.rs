@@ -18,12 +18,18 @@ use tokio::time::timeout;
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// A twin on real time sits out this much of each pause.
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 const MAX_LINE: u64 = 64 << 20;
 /// A host's word may start only these here, since with `--simulate` no flag makes them reach anything.
 const BUNDLED: [&str; 4] = ["tello-mcp", "ros2-mcp", "tumbller-mcp", "fakerover-mcp"];
 
 pub struct Twin {
     pub declaration: Value,
+    /// That of its robot.
+    pub call_timeout: Duration,
+    /// For a twin on real time, how far it has come in the mission.
+    pub time: Duration,
     _process: Child,
     stdin: ChildStdin,
     stdout: BufReader<ChildStdout>,
@@ -37,7 +43,7 @@ pub struct Twin {
 impl Twin {
     pub async fn start(original: &Original) -> Result<Self, String> {
         let launch = match original.twin.clone().ok_or("it has no twin; give it `rehearse` in fleet.yaml")? {
-            mission::Twin::Configured(launch) | mission::Twin::Declared(launch) => launch,
+            mission::Twin::Configured(launch) | mission::Twin::Declared(launch, _) => launch,
             mission::Twin::Far(command) => {
                 bundled(command).ok_or("its twin is on its host, and is not one of fleet's own robots")?
             }
@@ -83,6 +89,8 @@ impl Twin {
         let (stdout, declaration, envelope) = (BufReader::new(stdout), Value::Null, json!({}));
         Ok(Self {
             declaration,
+            call_timeout: original.call_timeout,
+            time: Duration::ZERO,
             _process: process,
             stdin,
             stdout,
@@ -113,9 +121,13 @@ impl Twin {
         self.advance(Duration::ZERO).await.map(drop)
     }
 
-    /// Lets a twin on virtual time reach `time`, and gives its time. `None` for a twin on real time.
+    /// Lets the twin reach `time`. Gives its own time, if that is virtual.
     pub async fn advance(&mut self, time: Duration) -> Result<Option<Duration>, String> {
         if !Declaration(&self.declaration).lists(Capability::VirtualTime) {
+            if Declaration(&self.declaration).moves() {
+                tokio::time::sleep(time.saturating_sub(self.time).min(MAX_PAUSE)).await;
+            }
+            self.time = self.time.max(time);
             return Ok(None);
         }
         let answer = self.ask(ADVANCE_METHOD, json!({"to_ms": time.as_millis() as u64})).await?;

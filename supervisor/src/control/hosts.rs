@@ -1,8 +1,5 @@
 //! A fleet among others: as a `hub`, or as a `host` that has joined one. Either way it has a relay.
 
-mod host;
-mod hub;
-
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -17,11 +14,11 @@ use nix::sys::signal::Signal;
 
 use super::commands::Later;
 use super::fleet::{Fleet, Phase};
+use super::host::Joined;
 use crate::hub::{KNOWN_FILE, Known};
 use crate::lifecycle;
 use crate::process::member::Member;
 use crate::process::relay::{Event, Running};
-pub use host::Joined;
 
 /// A relay that is silent for this long, or for a hub's lease, is replaced.
 const RELAY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -121,7 +118,7 @@ impl Fleet {
         }
     }
 
-    fn signal(&self, service: &Name, signal: Signal) {
+    pub fn signal(&self, service: &Name, signal: Signal) {
         self.service(service).and_then(Member::group).inspect(|group| group.signal(signal));
     }
 

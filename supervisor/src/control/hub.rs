@@ -11,10 +11,10 @@ use nix::sys::signal::Signal;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use crate::control::claims::{judge_claim, judge_release};
-use crate::control::commands::{Later, caught_up};
-use crate::control::estop::{Halts, Resumed};
-use crate::control::fleet::Fleet;
+use super::claims::{judge_claim, judge_release};
+use super::commands::{Later, caught_up};
+use super::estop::{Halts, Resumed};
+use super::fleet::Fleet;
 use crate::hub::{FarRobot, Hub, Known, Local};
 
 /// How long a command waits for the relay, or for the hosts' log lines.
@@ -33,7 +33,7 @@ impl Fleet {
         act(hub, &Local { context, latch: &latch.own, has_name: &has_name })
     }
 
-    pub(super) fn follow_roster(&mut self, stored: Option<(Roster, Known)>) {
+    pub fn follow_roster(&mut self, stored: Option<(Roster, Known)>) {
         let lease = self.config.hosts.as_ref().map(|hosts| hosts.lease);
         self.with_local(|hub, local| match (hub.as_mut(), stored.zip(lease)) {
             (Some(hub), Some(((roster, _), lease))) => {
@@ -72,7 +72,7 @@ impl Fleet {
         async { _ = told.await }
     }
 
-    pub(super) fn on_message_for_hub(&mut self, message: FromRelay) {
+    pub fn on_message_for_hub(&mut self, message: FromRelay) {
         match message {
             FromRelay::Configured => drop(self.awaiting_relay.pop_front()),
             FromRelay::Report { host, report, contact } => {

@@ -19,9 +19,9 @@ use serde_json::json;
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
-use crate::control::commands::caught_up;
-use crate::control::estop::gather;
-use crate::control::fleet::{FLEET, Fleet};
+use super::commands::caught_up;
+use super::estop::gather;
+use super::fleet::{FLEET, Fleet};
 use crate::process::member::Member;
 
 /// How long a claim of a hub's caller outlasts the link, and so keeps the host's own users out.
@@ -86,7 +86,7 @@ impl Joined {
 }
 
 impl Fleet {
-    pub(super) fn follow_membership(&mut self, membership: Option<Membership>) {
+    pub fn follow_membership(&mut self, membership: Option<Membership>) {
         let is_same = |joined: &Joined| {
             membership.as_ref().is_some_and(|it| it.to_token() == joined.membership.to_token())
         };
@@ -112,7 +112,7 @@ impl Fleet {
         }
     }
 
-    pub(super) fn host_setup(&mut self) -> Option<Setup> {
+    pub fn host_setup(&mut self) -> Option<Setup> {
         let joined = self.joined.as_mut()?;
         joined.report = None;
         Some(Setup::Host(HostSetup {
@@ -123,7 +123,7 @@ impl Fleet {
         }))
     }
 
-    pub(super) fn on_message_for_host(&mut self, message: FromRelay, descriptor: Option<OwnedFd>) {
+    pub fn on_message_for_host(&mut self, message: FromRelay, descriptor: Option<OwnedFd>) {
         let Some(joined) = &mut self.joined else { return };
         match message {
             FromRelay::Stops { stops, may_lift } => {
@@ -171,11 +171,11 @@ impl Fleet {
         self.members.iter_mut().filter(is_hubs).for_each(|member| member.set_claim(None, &self.context));
     }
 
-    pub(super) fn on_host_relay_lost(&mut self) {
+    pub fn on_host_relay_lost(&mut self) {
         self.set_lease(None);
     }
 
-    pub(super) fn check_lease(&mut self, now: Instant) {
+    pub fn check_lease(&mut self, now: Instant) {
         let Some(joined) = &mut self.joined else { return };
         match joined.lease {
             Some(lease) if lease.until <= Uptime::now() => self.set_lease(None),
@@ -199,7 +199,7 @@ impl Fleet {
     }
 
     /// The dead-man's switch.
-    pub(super) fn rest_what_the_hub_left_moving(&mut self) {
+    pub fn rest_what_the_hub_left_moving(&mut self) {
         let joined = self.joined.as_ref();
         let (session, host) = (
             joined.and_then(|it| it.lease).map(|it| it.session),
@@ -312,7 +312,7 @@ impl Fleet {
     }
 
     /// Tells the hub of a change once the proxy knows of it too, so that the hub's next call finds it made.
-    pub(super) fn report_to_hub(&mut self) {
+    pub fn report_to_hub(&mut self) {
         let Some(joined) = self.joined.as_mut().filter(|joined| !joined.is_reporting) else { return };
         let robots = self.members.iter().filter_map(|member| {
             let (has_own_estop, has_hub_estop) =
