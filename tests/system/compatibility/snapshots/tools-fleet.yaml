@@ -37,6 +37,31 @@ fleet:
           type: array
       required: [calls]
       type: object
+  fleet_cancel_mission:
+    _meta: {fleet/role: viewer}
+    annotations: {destructiveHint: false, idempotentHint: true}
+    description: Ends a mission and halts its robots.
+    inputSchema:
+      properties:
+        id: {type: string}
+      required: [id]
+      type: object
+  fleet_check_mission:
+    _meta: {fleet/role: viewer}
+    annotations: {readOnlyHint: true}
+    description: Finds a mission's mistakes, and moves nothing. With rehearse it also runs on simulated twins.
+    inputSchema:
+      properties:
+        mission:
+          anyOf:
+          - {type: object}
+          - {type: string}
+          description: 'YAML text or an object: {name, steps, finally}. A step is {robot, tool, arguments, expect},
+            {robot, go_to: PLACE}, {wait: 2s}, {repeat: N, steps} or {together: [[steps], [steps]]}. finally has
+            reads and stops, and always runs.'
+        rehearse: {type: boolean}
+      required: [mission]
+      type: object
   fleet_claim_robot:
     annotations: {destructiveHint: false, idempotentHint: true}
     description: Keeps a robot's actions to yourself; claim again to extend. Others can still read and stop it.
@@ -75,6 +100,16 @@ fleet:
         lines: {description: How many of the last lines. Default 100., maximum: 1000, minimum: 0, type: integer}
         robot: {description: 'The name of a robot or a service, or "proxy".', type: string}
       required: [robot]
+      type: object
+  fleet_get_mission:
+    _meta: {fleet/role: viewer}
+    annotations: {readOnlyHint: true}
+    description: Tells a mission's outcome and steps, or with no id lists missions. photo is a step's number.
+    inputSchema:
+      properties:
+        id: {type: string}
+        photo: {type: integer}
+      required: []
       type: object
   fleet_get_overview:
     _meta: {fleet/role: viewer}
@@ -128,6 +163,19 @@ fleet:
     inputSchema:
       properties:
         robot: {description: One robot's name. Leave it out to resume them all., type: string}
+      type: object
+  fleet_run_mission:
+    _meta: {fleet/role: operator}
+    description: Checks and starts a mission, and returns its id at once. An id of yours starts nothing twice.
+    inputSchema:
+      properties:
+        id: {type: string}
+        mission:
+          anyOf:
+          - {type: object}
+          - {type: string}
+          description: As for fleet_check_mission.
+      required: [mission]
       type: object
   fleet_start_robot:
     _meta: {fleet/role: admin}
