@@ -2,7 +2,7 @@
 
 use fleet_client::local::{Target, ask_the_fleet};
 use fleet_credentials::keys::Role;
-use fleet_text::printable;
+use fleet_text::visible;
 use serde_json::{Value, json};
 
 use crate::error::Error;
@@ -32,17 +32,17 @@ pub async fn decide(target: &Target, tool: &str, id: &str, json: bool) -> Result
 /// The arguments stay on one line, so that they cannot pass for another call.
 fn describe(call: &Value, state: &str) -> String {
     let [id, robot, tool, caller, arguments] = ["id", "robot", "tool", "caller", "arguments_text"]
-        .map(|key| printable(call[key].as_str().unwrap_or_default()));
+        .map(|key| visible(call[key].as_str().unwrap_or_default()));
     let (mission, is_mission) = (&call["arguments"], robot == "fleet" && tool == "fleet_run_mission");
     if is_mission {
         let part = |key| {
             let lines = mission[key].as_array().into_iter().flatten().filter_map(Value::as_str);
-            format!("\n  {key}:{}", String::from_iter(lines.map(|line| format!("\n    {}", printable(line)))))
+            format!("\n  {key}:{}", String::from_iter(lines.map(|line| format!("\n    {}", visible(line)))))
         };
         return format!(
             "{id}: mission {} {} by {caller}, {state}{}{}",
             mission["id"],
-            printable(&mission["name"].to_string()),
+            visible(&mission["name"].to_string()),
             part("plan"),
             part("rehearsal")
         );

@@ -50,9 +50,36 @@ pub enum Verb {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Show each robot's state, and why it last ended
+    /// Show the state of each robot and its device, and why it last ended
     #[command(after_help = "Example:\n  fleet status --json")]
-    Status,
+    Status {
+        /// Exit with status 1 unless all is well
+        #[arg(long)]
+        check: bool,
+    },
+    /// Say what is wrong and how to mend it, with the fleet up or down
+    #[command(after_help = "Example:\n  fleet doctor")]
+    Doctor,
+    /// Copy the fleet's state and maps into one file, also while it runs
+    #[command(after_help = "Example:\n  fleet backup lab.tar.gz")]
+    Backup {
+        /// A new file to write; it holds secrets
+        #[arg(value_name = "FILE")]
+        archive: PathBuf,
+    },
+    /// Put a backup back, while the fleet is down
+    #[command(after_help = "Example:\n  fleet restore lab.tar.gz")]
+    Restore {
+        /// A file that `fleet backup` wrote
+        #[arg(value_name = "FILE")]
+        archive: PathBuf,
+        /// Overwrite files, and bring back keys that were revoked since
+        #[arg(long)]
+        force: bool,
+    },
+    /// For the supervisor: post to the webhooks of `notify`
+    #[command(hide = true)]
+    Notifier,
     /// Start a robot or service; returns when it is ready
     #[command(after_help = "Example:\n  fleet start tello")]
     Start {
@@ -98,7 +125,7 @@ pub enum Verb {
         /// As `fleet approvals` shows it
         id: String,
     },
-    /// Make, list and revoke the keys that let people and models in
+    /// Make, edit, list and revoke the keys that let people and models in
     #[command(subcommand, after_help = "Example:\n  fleet key add ada --role operator")]
     Key(crate::key::Verb),
     /// On a hub: add, list and revoke the computers that may join it
@@ -272,6 +299,20 @@ impl Arguments {
             }
             Ok(arguments) => arguments,
             Err(error) if means_follow && error.kind() == ErrorKind::InvalidValue => refuse_with_hint(),
+            // The message repeats what was typed.
+            Err(error)
+                if error.use_stderr()
+                    && std::env::args_os()
+                        .any(|it| it.to_string_lossy().contains(fleet_text::is_control)) =>
+            {
+                let typed = std::env::args_os().map(|it| fleet_text::visible(&it.to_string_lossy()));
+                Self::try_parse_from(typed)
+                    .err()
+                    .unwrap_or_else(|| {
+                        Self::command().error(error.kind(), "an argument has a control character; remove it")
+                    })
+                    .exit()
+            }
             Err(error) => error.exit(),
         }
     }

@@ -20,11 +20,7 @@ pub fn check(target: &Target, json: bool) -> Result<(), Error> {
     }
     let config = config?;
     let located: Vec<_> = config.members.iter().map(|member| (member, member.locate())).collect();
-    let problems: Vec<_> = located
-        .iter()
-        .filter_map(|(member, found)| Some(format!("{}: {}", member.name, found.as_ref().err()?)))
-        .chain(problem_of_hosts(&config, target))
-        .collect();
+    let problems = problems(&config, target);
     let found = located
         .iter()
         .filter_map(|(member, found)| Some((*member, found.as_ref().ok()?.display().to_string())));
@@ -42,6 +38,15 @@ pub fn check(target: &Target, json: bool) -> Result<(), Error> {
         print(format_args!("{} is valid; `fleet up` will listen on {}", file.display(), config.listen))?;
     }
     if problems.is_empty() { Ok(()) } else { Err(Error::usage(problems.join("\n"))) }
+}
+
+/// What would keep a valid file from coming up.
+pub fn problems(config: &Config, target: &Target) -> Vec<String> {
+    let missing = config
+        .members
+        .iter()
+        .filter_map(|member| Some(format!("{}: {}", member.name, member.locate().err()?)));
+    missing.chain(problem_of_hosts(config, target)).collect()
 }
 
 fn problem_of_hosts(config: &Config, target: &Target) -> Option<String> {

@@ -3,6 +3,7 @@
 mod approvals;
 mod arguments;
 mod audit;
+mod backup;
 mod call;
 mod catalog;
 #[cfg(feature = "chain")]
@@ -13,6 +14,7 @@ mod client;
 mod client_config;
 mod connect;
 mod console;
+mod doctor;
 mod down;
 mod error;
 mod estop;
@@ -67,7 +69,13 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Up(options) => up::up(&target, options, json),
         Verb::Down => block_on(down::down(&target.wherever_its_state()?.waking(), json)),
         Verb::Reload { dry_run } => block_on(reload::reload(&target.wherever_its_state()?, dry_run, json)),
-        Verb::Status => block_on(status::status(&target.or_only_running()?.wherever_its_state()?, json)),
+        Verb::Status { check } => {
+            block_on(status::status(&target.or_only_running()?.wherever_its_state()?, check, json))
+        }
+        Verb::Doctor => block_on(doctor::run(&target.or_only_running()?, json)),
+        Verb::Backup { archive } => backup::backup(&target, &archive, json),
+        Verb::Restore { archive, force } => backup::restore(&target, &archive, force, json),
+        Verb::Notifier => block_on(async { Ok(fleet_notify::run(&target).await?) }),
         Verb::Start { name } => {
             block_on(lifecycle::send(&target.wherever_its_state()?, Command::Start(name), json))
         }

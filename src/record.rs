@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fleet_client::Messages;
 use fleet_client::local::{Access, Target, key};
-use fleet_config::{Config, Size, Variables};
+use fleet_config::{Config, DiskSize, Variables};
 use fleet_credentials::Redactor;
 use fleet_credentials::keys::Role;
 use fleet_recorder::{Output, Recorder, Settings, Summary};
@@ -34,7 +34,7 @@ pub struct Options {
     robots: Vec<fleet_config::Name>,
     /// The most that the file, or all files in the folder, may take
     #[arg(long, value_name = "SIZE", default_value = "1GiB")]
-    max_size: Size,
+    max_size: DiskSize,
 }
 
 pub async fn record(

@@ -1,18 +1,73 @@
 //! `status`: the state of each process, and the warnings.
 
 use fleet_client::local::Target;
-use fleet_config::OnLinkLoss;
+use fleet_config::{Name, OnLinkLoss};
 use fleet_ipc::command::{MemberStatus, ProcessStatus, State, Status};
+use fleet_ipc::health::{DeviceState, DeviceStatus, LOW_BATTERY, Waiting};
 use serde_json::json;
 
 use crate::error::Error;
 use crate::output::{print, print_json, print_table};
 
-pub async fn status(target: &Target, json: bool) -> Result<(), Error> {
+pub async fn status(target: &Target, is_check: bool, json: bool) -> Result<(), Error> {
     let status = target.status().await?;
-    if json {
-        return print_json(&json!(status));
+    if json { print_json(&json!(status)) } else { show(&status) }?;
+    match problems(&status) {
+        problems if is_check && !problems.is_empty() => {
+            Err(Error::failed(format!("not all is well:\n{}", problems.join("\n"))))
+        }
+        _ => Ok(()),
     }
+}
+
+/// All that keeps a running fleet from being well, each with its next step.
+pub fn problems(status: &Status) -> Vec<String> {
+    let of_member = |member: &MemberStatus| {
+        let (name, DeviceStatus { device, battery, .. }) = (&member.name, &member.device);
+        let exit = member.last_exit.as_ref().map(|exit| format!(" ({exit})")).unwrap_or_default();
+        let next = if member.state == State::Stopped { "`fleet start" } else { "see `fleet logs" };
+        let low = battery.filter(|percent| *percent <= LOW_BATTERY && *device == DeviceState::Online);
+        [
+            (member.state != State::Ready)
+                .then(|| format!("{name} is {}{exit}; {next} {name}`", member.state)),
+            (*device == DeviceState::Offline).then(|| offline(name)),
+            low.map(|percent| format!("the battery of {name} is at {percent} %; charge it")),
+            member.estop.then(|| format!("{name} is in e-stop; resume it once that is safe")),
+        ]
+    };
+    let hosts = status.hosts.iter().filter(|host| !host.connected).map(|host| {
+        format!(
+            "the host {} is not connected; check that its fleet is up and can reach this computer",
+            host.name
+        )
+    });
+    let hub = status
+        .hub
+        .iter()
+        .filter_map(|hub| Some(format!("this fleet is not connected to its hub: {}", hub.detail.as_ref()?)));
+    let lacks_url =
+        status.tunnel_url.is_none() && status.services.iter().any(|it| it.name.as_str() == "tunnel");
+    let tunnel = lacks_url.then(|| "the tunnel has no URL; `fleet logs tunnel` says why".to_owned());
+    let members = status.robots.iter().chain(&status.services).flat_map(of_member).flatten();
+    members.chain(hosts).chain(hub).chain(tunnel).chain(status.warnings.iter().cloned()).collect()
+}
+
+pub fn offline(robot: &Name) -> String {
+    format!("the device of {robot} is offline")
+}
+
+/// Such as `online, 87 %, 1s ago`.
+pub fn describe_device(member: &MemberStatus) -> String {
+    let DeviceStatus { device, device_age_seconds, battery } = member.device;
+    let parts = [
+        Some(if member.endpoint.is_some() { device.to_string() } else { "-".to_owned() }),
+        battery.map(|percent| format!("{percent} %")),
+        device_age_seconds.map(|seconds| format!("{} ago", duration(seconds))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn show(status: &Status) -> Result<(), Error> {
     let row = |member: &MemberStatus| {
         let [pid, uptime, memory] = figures(&member.process);
         let last_exit =
@@ -27,12 +82,13 @@ pub async fn status(target: &Target, json: bool) -> Result<(), Error> {
             uptime,
             member.process.restarts.to_string(),
             memory,
+            describe_device(member),
             last_exit,
         ]
     };
     let rows = status.robots.iter().chain(&status.services).map(row);
-    print_table(["NAME", "STATE", "PID", "UPTIME", "RESTARTS", "MEMORY", "LAST EXIT"], rows)?;
-    show_warnings(&status)?;
+    print_table(["NAME", "STATE", "PID", "UPTIME", "RESTARTS", "MEMORY", "DEVICE", "LAST EXIT"], rows)?;
+    show_warnings(status)?;
     let ([supervisor, uptime, own_memory], [proxy, _, proxy_memory]) =
         (figures(&status.supervisor), figures(&status.proxy));
     print(format_args!(
@@ -67,6 +123,11 @@ pub fn show_warnings(status: &Status) -> Result<(), Error> {
     for (robot, claim) in status.robots.iter().filter_map(|robot| Some((&robot.name, robot.claim.as_ref()?)))
     {
         print(format_args!("\n{robot} is claimed by {} until {}", claim.holder, claim.until))?;
+    }
+    for Waiting { id, robot, tool, caller } in &status.approvals {
+        print(format_args!(
+            "\n{caller} waits for approval of {tool} on {robot}; `fleet approvals` shows it as {id}"
+        ))?;
     }
     show_hosts(status)?;
     match &status.tunnel_url {
@@ -110,17 +171,20 @@ fn show_hosts(status: &Status) -> Result<(), Error> {
 
 /// The pid, the uptime and the memory.
 fn figures(process: &ProcessStatus) -> [String; 3] {
-    let uptime = |seconds| match seconds {
+    let memory = |bytes: u64| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
+    [
+        process.pid.map(|pid| pid.to_string()),
+        process.uptime_seconds.map(duration),
+        process.memory_bytes.map(memory),
+    ]
+    .map(|figure| figure.unwrap_or_else(|| "-".to_owned()))
+}
+
+fn duration(seconds: u64) -> String {
+    match seconds {
         ..60 => format!("{seconds}s"),
         60..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
         3600..86_400 => format!("{}h{}m", seconds / 3600, seconds / 60 % 60),
         _ => format!("{}d{}h", seconds / 86_400, seconds / 3600 % 24),
-    };
-    let memory = |bytes: u64| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
-    [
-        process.pid.map(|pid| pid.to_string()),
-        process.uptime_seconds.map(uptime),
-        process.memory_bytes.map(memory),
-    ]
-    .map(|figure| figure.unwrap_or_else(|| "-".to_owned()))
+    }
 }

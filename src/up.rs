@@ -82,9 +82,14 @@ fn show_endpoints(status: &Status, way_to_stop: &str, json: bool) -> Result<(), 
     }
     let row = |member: &MemberStatus| {
         let url = member.endpoint.as_ref().map(|endpoint| format!("{}{endpoint}", status.url));
-        [member.name.to_string(), member.state.to_string(), url.unwrap_or_else(|| "(service)".to_owned())]
+        [
+            member.name.to_string(),
+            member.state.to_string(),
+            url.unwrap_or_else(|| "(service)".to_owned()),
+            status::describe_device(member),
+        ]
     };
-    print_table(["NAME", "STATE", "URL"], status.robots.iter().chain(&status.services).map(row))?;
+    print_table(["NAME", "STATE", "URL", "DEVICE"], status.robots.iter().chain(&status.services).map(row))?;
     status::show_warnings(status)?;
     print(format_args!(
         "\nThe fleet is up; {}/fleet/mcp lists its robots, and `fleet console` shows them. {way_to_stop} stops it.",

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fleet_config::Gateway;
-use fleet_credentials::{Redactor, keys};
+use fleet_credentials::{Caller, Redactor, keys};
 use fleet_ipc::channel::{self, Receiver};
 use fleet_ipc::command::{Greeting, State};
 use fleet_ipc::link::{FromProxy, Setup, ToProxy};
@@ -84,7 +84,8 @@ pub async fn run() -> io::Result<()> {
     Ok(())
 }
 
-async fn flush_after_calls(robots: Rc<Robots>) {
+async fn flush_after_calls(path: Rc<CallPath>) {
+    let robots = &path.robots;
     loop {
         if tokio::time::timeout(QUIET, log::HAS_LINES.notified()).await.is_err() {
             robots.recorder.calls.release_memory();
@@ -92,7 +93,19 @@ async fn flush_after_calls(robots: Rc<Robots>) {
             log::HAS_LINES.notified().await;
         }
         tokio::time::sleep(LOG_DELAY).await;
-        flush(&robots);
+        flush(robots);
+        if robots.recorder.has_waiting_calls.get() {
+            report_approvals(&path);
+        }
+    }
+}
+
+/// Tells the supervisor what waits for approval, if anything does or did.
+fn report_approvals(path: &CallPath) {
+    let all = path.approvals(&Caller::builtin(keys::builtin::COMMAND_LINE, keys::Role::Admin));
+    let waiting: Vec<_> = all.into_iter().filter_map(|it| serde_json::from_value(it).ok()).collect();
+    if path.robots.recorder.has_waiting_calls.replace(!waiting.is_empty()) || !waiting.is_empty() {
+        path.robots.supervisor.tell(&FromProxy::Approvals(waiting));
     }
 }
 
@@ -132,7 +145,7 @@ impl ControlLoop {
             let warning = format!("`fleet estop` depends on the supervisor alone: {error}");
             robots.supervisor.warn("the e-stop's socket", Some(warning));
         }
-        spawn_local(flush_after_calls(Rc::clone(&robots)));
+        spawn_local(flush_after_calls(Rc::clone(&path)));
 
         let hub = HubLink::new(Rc::clone(&path));
         let routes = Rc::new(Routes { auth, path, topics, logs, proxy_restarts: setup.generation });
@@ -226,6 +239,9 @@ impl ControlLoop {
                     .inspect(|bridge| bridge.halt_and_report(count, is_stopped, timeout));
             }
             ToProxy::AtRest(name) => robots.get(name.as_str()).iter().for_each(|bridge| bridge.note_rest()),
+            ToProxy::KeyEnded { name, key } => {
+                robots.get(name.as_str()).iter().for_each(|bridge| bridge.forget_mover(&key))
+            }
             ToProxy::Lease(lease) => self.hub.set_lease(lease),
             ToProxy::ServeHub { name, host, session } => {
                 let socket = UnixStream::from_std(self.receiver.descriptor()?.into())?;
@@ -237,6 +253,8 @@ impl ControlLoop {
             ToProxy::Unwatch(group) => drop(self.watched.remove(&group.pid)),
             ToProxy::Ping(ping) => {
                 flush(robots);
+                report_approvals(&self.routes.path);
+                self.routes.auth.follow_clock();
                 topics.report_trouble();
                 robots.supervisor.tell(&FromProxy::Pong(ping));
             }

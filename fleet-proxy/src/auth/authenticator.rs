@@ -74,6 +74,26 @@ impl Authenticator {
         self.grants.follow_keys(|hash| self.holders.get(hash).filter(|_| gateway.oauth.is_some()).cloned());
     }
 
+    /// Revokes the holders of the keys whose hours have ended since `before`, and gives them a fresh start in which they
+    /// can still stop. Keys that have expired are dropped. Gives whether there were any.
+    pub fn follow_clock(&mut self, before: SystemTime, now: SystemTime) -> bool {
+        let has_ended = |caller: &Caller| {
+            caller.bounds().is_some_and(|it| {
+                it.has_expired(now) || (it.why_not_now(now).is_some() && it.why_not_now(before).is_none())
+            })
+        };
+        let ended: Vec<_> = self.holders.extract_if(|_, caller| has_ended(caller)).collect();
+        for (hash, caller) in &ended {
+            caller.revocation.cancel();
+            let key = caller.key.clone().filter(|key| !key.bounds.has_expired(now));
+            self.holders.extend(key.map(|key| (hash.clone(), Caller::holding(key))));
+        }
+        if !ended.is_empty() {
+            self.grants.follow_keys(|hash| self.holders.get(hash).cloned());
+        }
+        !ended.is_empty()
+    }
+
     /// `path` has no slash at either end.
     pub fn identify(
         &self,
@@ -109,7 +129,8 @@ impl Authenticator {
             return self.anonymous.clone().ok_or(AuthError::NoToken);
         };
         if let Some(caller) = self.holders.get(&hash_of(token)) {
-            return Ok(Rc::clone(caller));
+            let is_valid = caller.bounds().is_none_or(|bounds| !bounds.has_expired(now));
+            return is_valid.then(|| Rc::clone(caller)).ok_or(AuthError::WrongToken);
         }
         let caller = match self.signer.read_pass(token, now) {
             // A client may be set up with a token for another fleet, or with a placeholder.

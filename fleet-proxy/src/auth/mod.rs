@@ -6,16 +6,18 @@ pub mod grants;
 mod hosts;
 mod throttle;
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use fleet_config::Gateway;
 use fleet_credentials::signer::Signer;
-use fleet_credentials::{Caller, keys};
+use fleet_credentials::{ArgumentLimit, Caller, keys};
 use fleet_ipc::link::{FromProxy, Setup};
 use fleet_mcp::endpoint::FLEET;
 
 use crate::bridge::Robots;
+use crate::policy::Gate;
 
 pub use authenticator::{AuthError, Authenticator};
 pub use grants::Grants;
@@ -29,6 +31,7 @@ pub struct Auth {
     authenticator: RefCell<Authenticator>,
     settings: RefCell<Gateway>,
     tunnel_url: RefCell<Option<String>>,
+    clock: Cell<SystemTime>,
 }
 
 impl Auth {
@@ -47,6 +50,7 @@ impl Auth {
             authenticator: authenticator.into(),
             settings,
             tunnel_url,
+            clock: Cell::new(SystemTime::now()),
         }
     }
 
@@ -65,6 +69,14 @@ impl Auth {
         self.set_tunnel_url(self.tunnel_url.take());
         self.change_grants(|_| {});
         self.check_key_patterns();
+    }
+
+    /// Ends the calls and streams of the keys whose time has run out since the last time.
+    pub fn follow_clock(&self) {
+        let now = SystemTime::now();
+        if self.authenticator.borrow_mut().follow_clock(self.clock.replace(now), now) {
+            self.change_grants(|_| {});
+        }
     }
 
     pub fn set_tunnel_url(&self, url: Option<String>) {
@@ -87,7 +99,9 @@ impl Auth {
     /// Warns of each pattern of a key's `--tools` that matches no tool. Patterns go by a tool's own name, so
     /// one that was written for the names at `/mcp` would silently give the key nothing.
     pub fn check_key_patterns(&self) {
-        let has_patterns = |caller: &&Rc<Caller>| !caller.has_all_tools();
+        let has_patterns = |caller: &&Rc<Caller>| {
+            !caller.has_all_tools() || caller.bounds().is_some_and(|it| !it.limits.is_empty())
+        };
         let mut warnings: Vec<_> =
             self.authenticator().holders().filter(has_patterns).flat_map(|it| self.unmatched(it)).collect();
         warnings.sort();
@@ -109,6 +123,24 @@ impl Auth {
                 caller.name
             )
         };
-        caller.patterns_matching_none_of(&tools).map(describe).collect()
+        let is_listed = |limit: &&ArgumentLimit| {
+            self.robots.reached_by(caller).any(|bridge| {
+                let Some(profile) = bridge.profile() else { return false };
+                let gate = Gate { name: &bridge.name, robot: &bridge.robot(), profile: &profile, caller };
+                profile
+                    .tools()
+                    .iter()
+                    .any(|tool| gate.limits(&tool.name).any(|it| std::ptr::eq(it, &limit.arguments)))
+            })
+        };
+        let idle =
+            caller.bounds().into_iter().flat_map(|bounds| &bounds.limits).filter(|limit| !is_listed(limit));
+        let idle = idle.map(|limit| {
+            format!(
+                "the key {} has limits for {:?}, which is no tool of its robots; correct its --limits",
+                caller.name, limit.tool
+            )
+        });
+        caller.patterns_matching_none_of(&tools).map(describe).chain(idle).collect()
     }
 }

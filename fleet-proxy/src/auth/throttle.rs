@@ -63,6 +63,7 @@ impl Throttle {
             detail: &redactor.text(detail),
             answer: None,
             has_secret: false,
+            approver: None,
             took: Duration::ZERO,
         });
     }

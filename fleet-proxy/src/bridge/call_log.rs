@@ -1,5 +1,7 @@
 //! The records of one robot: calls go to the audit, the metrics and its log, and other events to its log.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -30,6 +32,8 @@ pub struct CallUpdate<'a> {
 pub struct CallLog {
     /// The host of a far robot.
     pub host: Option<String>,
+    /// Who has approved each open call.
+    pub approvers: RefCell<HashMap<u64, String>>,
     robot: String,
     recorder: Rc<Recorder>,
     lines: u32,
@@ -38,11 +42,22 @@ pub struct CallLog {
 
 impl CallLog {
     pub fn new(robot: &str, recorder: Rc<Recorder>, now: Instant) -> Self {
-        Self { host: None, robot: robot.to_owned(), recorder, lines: 0, counted_since: now }
+        Self {
+            host: None,
+            approvers: RefCell::default(),
+            robot: robot.to_owned(),
+            recorder,
+            lines: 0,
+            counted_since: now,
+        }
     }
 
     pub fn call(&self, request: &ClientRequest, news: CallUpdate<'_>) -> LineNumber {
         let (CallUpdate { id, verdict, detail, answer, took, is_known }, robot) = (news, self.robot.as_str());
+        let approver = match verdict {
+            Verdict::Waiting | Verdict::Begun => self.approvers.borrow().get(&id).cloned(),
+            _ => self.approvers.borrow_mut().remove(&id),
+        };
         if request.via == Via::Hub {
             return 0;
         }
@@ -81,6 +96,7 @@ impl CallLog {
             took,
             answer,
             has_secret: *has_secret,
+            approver: approver.as_ref().or(request.approver()).map(String::as_str),
         });
         let source = if caller.from_hub.is_some() { HUBS_CALL } else { "call" };
         let ending = match verdict {

@@ -3,6 +3,8 @@
 use std::time::Instant;
 
 use fleet_credentials::Caller;
+use fleet_ipc::command::State;
+use fleet_ipc::health::DeviceStatus;
 use fleet_mcp::topic::{Peer, PeerKind};
 use serde_json::{Map, Value, json};
 
@@ -35,11 +37,16 @@ pub fn robot(bridge: &Bridge, caller: &Caller) -> Value {
     let is_latched = bridge.dispatcher().needs_resume();
     let estops = bridge.dispatcher().estops;
     let claim = bridge.dispatcher().claim.at(Instant::now()).map(|claim| claim.status());
+    let is_down = matches!(bridge.state(), State::Stopped | State::Failed | State::Backoff);
+    let DeviceStatus { device, device_age_seconds, battery } = bridge.device_status();
     json!({
         "name": bridge.name,
         "state": bridge.state(),
         "host": robot.far.as_ref().map(|far| &far.host),
-        "uptime_seconds": bridge.started.get().map(|started| started.elapsed().as_secs()),
+        "uptime_seconds": if is_down { Some(0) } else { bridge.started.get().map(|started| started.elapsed().as_secs()) },
+        "device": device,
+        "device_age_seconds": device_age_seconds,
+        "battery": battery,
         "restarts": bridge.restarts.get(),
         "estop": is_latched,
         "estop_count": estops,
@@ -66,6 +73,6 @@ fn endpoint(bridge: &Bridge) -> String {
 
 pub fn tools(bridge: &Bridge, caller: &Caller) -> Vec<String> {
     let Some(profile) = bridge.profile() else { return Vec::new() };
-    let gate = Gate { robot: &bridge.robot(), profile: &profile, caller };
+    let gate = Gate { name: &bridge.name, robot: &bridge.robot(), profile: &profile, caller };
     profile.tools().iter().map(|tool| tool.name.clone()).filter(|name| gate.shows(name)).collect()
 }

@@ -146,6 +146,12 @@ impl Bridge {
         self.dispatcher().note_rest();
     }
 
+    /// The supervisor has cleared its own copy.
+    pub fn forget_mover(&self, key: &str) {
+        self.reported.borrow_mut().moved_by_key.take_if(|it| it == key);
+        self.dispatcher().moved_by_key.take_if(|it| it == key);
+    }
+
     pub fn stop_if_moved_by_hub(&self, session: u64) {
         self.dispatcher().stop_if_moved_by_hub(session, Instant::now());
     }
@@ -172,6 +178,7 @@ impl Bridge {
 
     pub fn take_over(&self, unfinished: Unfinished, since_stop: Option<Duration>) {
         self.reported.borrow_mut().moved_by_hub = unfinished.moved_by_hub;
+        self.reported.borrow_mut().moved_by_key.clone_from(&unfinished.moved_by_key);
         let (mut dispatcher, now) = (self.dispatcher(), Instant::now());
         since_stop
             .and_then(|since| now.checked_sub(since))
@@ -188,12 +195,13 @@ impl Bridge {
 /// Missions.
 impl Bridge {
     /// Whether the call would be taken now, and if so, whether it would wait for approval.
-    pub fn judge(&self, call: &ClientRequest) -> Result<bool, Failure> {
+    pub fn judge(&self, call: &ClientRequest, has_arguments: bool) -> Result<bool, Failure> {
         let dispatcher = self.dispatcher();
         if !dispatcher.is_open() && !dispatcher.is_returning() {
             return Err(dispatcher.absence());
         }
-        dispatcher.judge(call, Instant::now()).map(|()| dispatcher.would_wait_for_approval(call))
+        has_arguments.then(|| dispatcher.judge_arguments(call)).transpose()?;
+        dispatcher.judge_rights(call, Instant::now()).map(|()| dispatcher.would_wait_for_approval(call))
     }
 
     /// The holder of the claim, if that is a mission.

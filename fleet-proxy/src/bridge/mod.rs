@@ -7,6 +7,7 @@
 mod attachment;
 mod call_log;
 pub mod combined;
+mod device;
 pub mod dialect;
 pub mod directory;
 mod dispatcher;
@@ -75,6 +76,7 @@ pub struct Bridge {
     pub halted: RefCell<Option<HaltResult>>,
     telemetry: RefCell<Weak<Telemetry>>,
     sample: RefCell<Option<Rc<Sample>>>,
+    device: RefCell<fleet_ipc::health::Device>,
     dispatcher: RefCell<Dispatcher>,
     state: Cell<State>,
     attachment: RefCell<Option<Rc<Attachment>>>,
@@ -112,6 +114,7 @@ impl Bridge {
             halted: RefCell::default(),
             telemetry: RefCell::default(),
             sample: RefCell::default(),
+            device: RefCell::default(),
             tools_changed,
             supervisor,
             halting: Cell::default(),
@@ -121,6 +124,7 @@ impl Bridge {
         bridge.tasks.replace(vec![
             tokio::task::spawn_local(Rc::clone(&bridge).keep_time()),
             tokio::task::spawn_local(Rc::clone(&bridge).keep_reporting()),
+            tokio::task::spawn_local(Rc::clone(&bridge).follow_device()),
         ]);
         bridge
     }

@@ -19,13 +19,15 @@ pub struct Offer {
     pub is_shown: bool,
     profile: Rc<Profile>,
     index: usize,
+    /// The tool with this caller's limits in its schema, if they have any.
+    narrowed: Option<Box<Tool>>,
 }
 
 impl Offer {
     /// A robot's tools in its own order, or `only` those that have this name at `/mcp`.
     pub fn all_of(bridge: &Rc<Bridge>, caller: &Caller, only: Option<&str>) -> Vec<Self> {
         let Some(profile) = bridge.profile() else { return Vec::new() };
-        let gate = Gate { robot: &bridge.robot(), profile: &profile, caller };
+        let gate = Gate { name: &bridge.name, robot: &bridge.robot(), profile: &profile, caller };
         let is_wanted = |(_, tool): &(usize, &Tool)| {
             only.is_none_or(|name| profile.is_combined_name(&bridge.name, &tool.name, name))
         };
@@ -34,12 +36,19 @@ impl Offer {
             is_shown: gate.shows(&tool.name),
             profile: Rc::clone(&profile),
             index,
+            narrowed: gate.limits(&tool.name).next().map(|_| {
+                let mut definition = tool.definition.object().unwrap_or_default();
+                gate.narrow(&tool.name, &mut definition);
+                let (definition, (combined_definition, function_spec)) =
+                    (definition.to_json(), Default::default());
+                Box::new(Tool { definition, combined_definition, function_spec, ..tool.clone() })
+            }),
         };
         profile.tools().iter().enumerate().filter(is_wanted).map(offer).collect()
     }
 
     pub fn tool(&self) -> &Tool {
-        &self.profile.tools()[self.index]
+        self.narrowed.as_deref().unwrap_or(&self.profile.tools()[self.index])
     }
 
     pub fn combined_name(&self) -> String {

@@ -39,7 +39,7 @@ pub enum Level {
 #[derive(Debug)]
 pub struct Session {
     pub id: String,
-    /// The name of the caller who opened the session. No other caller may use it.
+    /// The id of the caller who opened the session. No other caller may use it.
     pub owner: String,
     pub revision: Revision,
     pub capabilities: Json,

@@ -53,6 +53,10 @@ impl Bridge {
         self.sample.borrow().clone()
     }
 
+    pub(super) fn has_state(&self) -> bool {
+        self.profile().is_some_and(|profile| state_uri(&profile).is_some())
+    }
+
     /// Reads the state now. A robot that is down or slow gives its last one.
     pub async fn fresh_sample(&self) -> Option<Rc<Sample>> {
         if let Some((uri, profile)) = self.profile().and_then(|profile| Some((state_uri(&profile)?, profile)))

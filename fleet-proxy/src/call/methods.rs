@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use fleet_credentials::Caller;
 use fleet_ipc::command::State;
 use fleet_mcp::endpoint::{COMBINED, is_own};
 use fleet_mcp::wire::{Json, Object, Outcome, Request, Response};
@@ -29,7 +30,7 @@ pub async fn initialize(endpoint: &Bridge, client: &Client, request: &Request) -
     let asked = request.params.text("protocolVersion").and_then(|name| Revision::named(&name));
     let revision = asked.filter(|asked| asked.has_sessions()).unwrap_or(Revision::NEWEST_WITH_HANDSHAKE);
     let opened = profile_for(endpoint, request).await.and_then(|profile| {
-        let id = endpoint.sessions.borrow().issue(&client.caller.name, revision, &request.params);
+        let id = endpoint.sessions.borrow().issue(&client.caller.id, revision, &request.params);
         let result = description(&profile, revision).with("protocolVersion", Json::of(revision.as_str()));
         let id = id.map_err(|error| Failure::not_sent(error.to_string()))?;
         Ok((Outcome::Result(result.with("serverInfo", profile.server_info.clone())), Some(id)))
@@ -99,6 +100,9 @@ pub(super) fn request(path: &Rc<CallPath>, endpoint: &Rc<Bridge>, incoming: Inco
 
 async fn answer(path: &Rc<CallPath>, endpoint: &Rc<Bridge>, incoming: Incoming) -> Events {
     let Incoming { request, client, .. } = &incoming;
+    if let Err(failure) = judge_resources(request, &client.caller) {
+        return refuse(endpoint, incoming, &failure);
+    }
     let outcome = match (request.method.as_str(), &client.session) {
         ("ping", Some(_)) => Outcome::empty(),
         ("initialize", Some(_)) => {
@@ -138,6 +142,20 @@ async fn answer(path: &Rc<CallPath>, endpoint: &Rc<Bridge>, incoming: Incoming) 
     reply::own(endpoint, &incoming.into_unclassified(), outcome)
 }
 
+/// Applies the key's `--resources` and its hours to a request that reads or follows a resource.
+fn judge_resources(request: &Request, caller: &Caller) -> Result<(), Failure> {
+    if !["resources/read", "resources/subscribe"]
+        .iter()
+        .any(|it| it.eq_ignore_ascii_case(request.method.trim()))
+    {
+        return Ok(());
+    }
+    caller.check_time()?;
+    let refusal =
+        || Failure::denied("this resource is not among those of your key; resources/list shows which are");
+    caller.has_resource(&request.params.text("uri").unwrap_or_default()).then_some(()).ok_or_else(refusal)
+}
+
 async fn profile_for(endpoint: &Bridge, request: &Request) -> Result<Rc<Profile>, Failure> {
     // A handshake moves nothing, and few clients try it twice, so it waits out a first start.
     match matches!(request.method.as_str(), "initialize" | "server/discover")
@@ -158,7 +176,7 @@ fn answer_for_robot(bridge: &Bridge, incoming: &Incoming, profile: &Profile) -> 
         let task = request.params.text("taskId").unwrap_or_default();
         if client.session.is_some() || profile.revision.has_sessions() {
             return Some(no_such_method(incoming));
-        } else if !bridge.may_see_task(&task, &client.caller.name) {
+        } else if !bridge.may_see_task(&task, &client.caller.id) {
             return Some(Outcome::error(code::INVALID_PARAMS, "there is no such task"));
         }
     } else if method == List::Tools.method() && !profile.faults.is_empty() {
@@ -235,7 +253,11 @@ async fn listen(bridge: &Rc<Bridge>, incoming: &Incoming, profile: &Profile) -> 
     {
         return Err(too_many_subscriptions());
     }
-    uris.retain(|_| profile.offers(List::Resources));
+    uris.retain(|uri| {
+        profile.offers(List::Resources)
+            && client.caller.has_resource(uri)
+            && client.caller.check_time().is_ok()
+    });
 
     let mut granted: serde_json::Map<_, _> =
         lists.iter().map(|list| (list.filter_key(), true.into())).collect();

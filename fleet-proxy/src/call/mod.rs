@@ -58,6 +58,12 @@ impl CallPath {
         }
     }
 
+    /// The calls and missions that wait for approval, as far as this admin reaches.
+    pub fn approvals(&self, admin: &fleet_credentials::Caller) -> Vec<serde_json::Value> {
+        let calls = self.robots.reached_by(admin).flat_map(|bridge| bridge.approvals());
+        calls.chain(self.missions.approvals(admin)).collect()
+    }
+
     pub fn note_estop(&self) {
         self.last_estop.set(Some(Instant::now()));
     }
@@ -188,6 +194,7 @@ fn send(path: &Rc<CallPath>, bridge: &Rc<Bridge>, tool: Option<String>, mut inco
         Some(name) if mission::TOOLS.contains(&name) => return mission::serve(path, bridge, name, incoming),
         _ => {}
     }
+    incoming.client.caller = incoming.client.caller.on(&bridge.name);
     let profile = bridge.profile();
     let (tool, class) = classify(bridge, profile.as_deref(), tool, &mut incoming.request);
     if class != Class::Stop {

@@ -91,7 +91,8 @@ pub(super) async fn navigator(
     name: &str,
 ) -> Result<(Rc<Bridge>, Rc<Profile>, usize), Failure> {
     let own = fleet.profile_soon().await?;
-    Gate { robot: &fleet.robot(), profile: &own, caller }.judge(Class::Action, Some(GO_TO))?;
+    Gate { name: &fleet.name, robot: &fleet.robot(), profile: &own, caller }
+        .judge(Class::Action, Some(GO_TO))?;
     let robot = path.robots.find_for(caller, name.trim()).map_err(Failure::denied)?;
     let profile = robot.profile_soon().await?;
     let tool = profile.tools().iter().position(|tool| tool.navigates_in.is_some()).ok_or_else(|| {

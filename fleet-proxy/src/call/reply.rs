@@ -180,12 +180,27 @@ fn for_client(bridge: &Bridge, request: &ClientRequest, mut response: Response, 
     let (method, profile) = (request.message.method.as_str(), bridge.profile());
     if let ("tools/list", Outcome::Result(result), Some(profile)) = (method, &mut response.outcome, &profile)
     {
-        let gate = Gate { robot: &bridge.robot(), profile, caller: &request.client.caller };
-        if !gate.shows_all() && bridge.name != COMBINED && request.via != Via::Hub {
-            result.edit_items("tools", |tool| tool.text("name").is_some_and(|name| gate.shows(&name)));
+        let gate =
+            Gate { name: &bridge.name, robot: &bridge.robot(), profile, caller: &request.client.caller };
+        if !gate.shows_all() && bridge.name != COMBINED {
+            result.edit_items("tools", |tool| {
+                let name = tool.text("name").unwrap_or_default().into_owned();
+                gate.narrow(&name, tool);
+                request.via == Via::Hub || (!name.is_empty() && gate.shows(&name))
+            });
             // What differs by caller must not be cached as public.
             result.take("cacheScope");
         }
+    }
+    let caller = &request.client.caller;
+    if let Outcome::Result(result) = &mut response.outcome
+        && caller.bounds().is_some_and(|bounds| bounds.resources.is_some())
+        && method.starts_with("resources/")
+    {
+        for (list, key) in [("resources", "uri"), ("resourceTemplates", "uriTemplate")] {
+            result.edit_items(list, |item| item.text(key).is_some_and(|uri| caller.has_resource(&uri)));
+        }
+        result.take("cacheScope");
     }
     dialect::for_client(&mut response.outcome, method, request.client.revision(), source, profile.as_deref());
     response.id = request.message.id.clone().unwrap_or(Json::NULL);

@@ -19,6 +19,7 @@ use crate::bridge::{Bridge, ClientRequest, Robots, directory};
 use crate::call::CallPath;
 
 pub const MAX_LOG_LINES: usize = 1000;
+const DEFAULT_CLAIM_SECONDS: u64 = 300;
 pub const MAX_CLAIM_SECONDS: u64 = Claim::LONGEST.as_secs();
 
 pub struct Context {
@@ -34,7 +35,7 @@ pub enum Job {
 
     Resume(Option<String>),
     Lifecycle(fn(String) -> Command, String),
-    Claim(String, u64),
+    Claim(String, Option<u64>),
     Release(String),
     Approvals,
     Decide { id: String, is_approved: bool },
@@ -80,8 +81,16 @@ impl Job {
                 "{} is a name that callers share, so it cannot hold a claim; a person can make you a key with `fleet key add`",
                 caller.name
             )),
-            Self::Claim(robot, seconds @ 1..=MAX_CLAIM_SECONDS) => {
+            Self::Claim(robot, seconds) => {
+                let most = caller.max_claim().map_or(MAX_CLAIM_SECONDS, |most| most.as_secs());
+                let seconds = seconds.unwrap_or(DEFAULT_CLAIM_SECONDS.min(most));
+                if !(1..=most).contains(&seconds) {
+                    return Err(format!("seconds may be from 1 to {most}; claim again to extend it"));
+                }
                 let bridge = robots.find_for(caller, &robot)?;
+                if caller.role_on(&robot) < Role::Operator {
+                    return Err(format!("your key may only read and stop {robot}, so it cannot claim it"));
+                }
                 let claim = Claim { holder: caller.name.clone(), remaining: Duration::from_secs(seconds) };
                 let status = claim.status();
                 let mut done =
@@ -89,9 +98,6 @@ impl Job {
                         .await?;
                 done["claim"] = json!(status);
                 Ok(done)
-            }
-            Self::Claim(..) => {
-                Err(format!("seconds may be from 1 to {MAX_CLAIM_SECONDS}; claim again to extend it"))
             }
             Self::Release(robot) => {
                 let (robot, is_admin) = (in_reach(robot)?, caller.role == Role::Admin);
@@ -102,11 +108,7 @@ impl Job {
                 )
                 .await
             }
-            Self::Approvals => {
-                let calls = robots.reached_by(caller).flat_map(|bridge| bridge.approvals());
-                let waiting: Vec<_> = calls.chain(context.path.missions.approvals(caller)).collect();
-                Ok(json!({"approvals": waiting}))
-            }
+            Self::Approvals => Ok(json!({"approvals": context.path.approvals(caller)})),
             Self::Decide { id, is_approved } => {
                 let (id, status) =
                     (id.trim().to_lowercase(), if is_approved { "approved" } else { "denied" });

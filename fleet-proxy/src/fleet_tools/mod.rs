@@ -162,7 +162,7 @@ impl FleetTools {
         id: RequestId,
         Parameters(which): Parameters<WhichClaim>,
     ) -> CallToolResult {
-        self.hand_over(id, Job::Claim(which.robot, which.seconds.unwrap_or(300))).await
+        self.hand_over(id, Job::Claim(which.robot, which.seconds)).await
     }
 
     /// Ends your claim on a robot. An admin can end anyone's.

@@ -4,17 +4,24 @@
 mod class;
 pub mod warnings;
 
-use fleet_config::Robot;
+use fleet_config::{Conditions, Robot};
 use fleet_credentials::Caller;
 use fleet_credentials::keys::Role;
 use fleet_mcp::Failure;
+use fleet_mcp::wire::{Json, Object};
+use serde_json::Value;
 
 use crate::wire::Profile;
 
 pub use class::{Class, can_stop};
 
+/// How deep the arguments of a limited tool may nest, and how large they may be.
+const MAX_LIMITED_DEPTH: usize = 16;
+const MAX_LIMITED_SIZE: usize = 64 << 10;
+
 /// The rules of one robot, as they apply to one caller.
 pub struct Gate<'a> {
+    pub name: &'a str,
     pub robot: &'a Robot,
     pub profile: &'a Profile,
     pub caller: &'a Caller,
@@ -23,6 +30,9 @@ pub struct Gate<'a> {
 impl Gate<'_> {
     /// `tool` is `None` for any method other than `tools/call`.
     pub fn judge(&self, class: Class, tool: Option<&str>) -> Result<(), Failure> {
+        if class != Class::Stop && tool.is_some() {
+            self.caller.check_time()?;
+        }
         let Some(why) = self.refusal(class, tool) else { return Ok(()) };
         let subject = tool.map_or_else(
             || "this method".to_owned(),
@@ -43,8 +53,42 @@ impl Gate<'_> {
         self.refusal(class, Some(tool)).is_none()
     }
 
+    /// Applies the robot's `argument_limits` and the key's. They never bind a stop.
+    pub fn judge_arguments(&self, class: Class, tool: &str, arguments: &Json) -> Result<(), Failure> {
+        let mut limits = self.limits(tool).filter(|_| class != Class::Stop).peekable();
+        if limits.peek().is_none() {
+            return Ok(());
+        }
+        let broken =
+            |why| Failure::denied(format!("{tool} is limited here, and {why}; tools/list shows the limits"));
+        let tree = read_unambiguous(arguments, MAX_LIMITED_DEPTH).map_err(|why| broken(why.to_owned()))?;
+        limits.try_for_each(|limits| limits.check(&tree).map_err(broken))
+    }
+
+    /// Writes those limits into a tool's definition.
+    pub fn narrow(&self, tool: &str, definition: &mut Object) {
+        if self.limits(tool).next().is_some() {
+            let mut schema = definition.get("inputSchema").map(Json::tree).unwrap_or_default();
+            self.limits(tool).for_each(|limits| limits.narrow(&mut schema));
+            definition.set("inputSchema", Json::of(&schema));
+        }
+    }
+
+    pub fn limits(&self, tool: &str) -> impl Iterator<Item = &Conditions> {
+        let of_key = self.caller.bounds().into_iter().flat_map(|bounds| &bounds.limits);
+        let of_key = of_key.filter(|it| it.robot.as_ref().is_none_or(|robot| robot == self.name));
+        let all = self.robot.argument_limits.iter().chain(of_key.map(|it| (&it.tool, &it.arguments)));
+        let is_meant = move |name: &str| {
+            name == tool
+                || name == self.profile.without_prefix(tool)
+                || self.profile.is_combined_name(self.name, tool, name)
+        };
+        all.filter(move |(name, _)| is_meant(name)).map(|(_, limits)| limits)
+    }
+
     pub fn shows_all(&self) -> bool {
         self.robot.offers_all()
+            && self.robot.argument_limits.is_empty()
             && self.caller.key.is_none()
             && self.profile.tools().iter().all(|tool| tool.role.is_none())
     }
@@ -68,7 +112,7 @@ impl Gate<'_> {
             None
         } else if least == Some(Role::Admin) && caller.role < Role::Admin {
             Some("is for admins; ask a person to use the fleet command line")
-        } else if class == Class::Action && caller.role < Role::Operator {
+        } else if class == Class::Action && caller.role_on(self.name) < Role::Operator {
             Some("can act, and a viewer may only read and stop; ask an admin for an operator's key")
         } else if !is_in_key {
             Some("is not among the tools of your key; tools/list shows which are")
@@ -76,6 +120,21 @@ impl Gate<'_> {
             None
         }
     }
+}
+
+/// Parses arguments only if every JSON reader would find the same values in them.
+fn read_unambiguous(arguments: &Json, depth: usize) -> Result<Value, &'static str> {
+    if depth == 0 || arguments.as_bytes().len() > MAX_LIMITED_SIZE {
+        return Err("its arguments are over 64 KiB, or nest over 16 deep");
+    }
+    let Some(object) = arguments.object() else { return Ok(arguments.tree()) };
+    if object.len() > 256 || object.repeated_key().is_some() {
+        return Err("its arguments repeat a key, or have over 256");
+    }
+    let read = |(key, value): (&[u8], &Json)| {
+        Ok((String::from_utf8_lossy(key).into_owned(), read_unambiguous(value, depth - 1)?))
+    };
+    object.iter().map(read).collect()
 }
 
 #[cfg(test)]
@@ -87,7 +146,7 @@ mod tests {
 
     use super::*;
     use crate::wire::List;
-    use fleet_mcp::wire::{Json, Object, Request};
+    use fleet_mcp::wire::Request;
 
     #[test]
     fn a_stop_passes_every_rule_and_other_calls_need_their_rights() {
@@ -122,7 +181,7 @@ mod tests {
             (&operator, "wipe", "{}", None),
             (&admin, "wipe", "{}", Some(Class::Action)),
         ] {
-            let gate = Gate { robot: &robot, profile: &profile, caller };
+            let gate = Gate { name: "arm", robot: &robot, profile: &profile, caller };
             let mut request = Request::new(
                 None,
                 "tools/call",

@@ -15,6 +15,13 @@ pub fn about(name: &str, robot: &Robot, profile: &Profile) -> Vec<String> {
         .filter(|(_, tool)| profile.tool(tool).is_none());
     let by_either_name = (robot.require_approval.iter().map(|tool| ("require_approval", tool)))
         .chain(robot.allowed_in_estop.iter().map(|tool| ("allowed_in_estop", tool)))
+        .chain(
+            robot
+                .argument_limits
+                .keys()
+                .filter(|name| !tools.iter().any(|tool| profile.without_prefix(tool) == *name))
+                .map(|tool| ("argument_limits", tool)),
+        )
         .filter(|(_, tool)| profile.tool_by_either_name(name, tool).is_none());
     let is_listed =
         |name: &String| tools.iter().any(|tool| *tool == name || profile.without_prefix(tool) == name);

@@ -2,6 +2,7 @@
 //! under load they miss some lines.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use fleet_credentials::Caller;
 use fleet_credentials::keys::Role;
@@ -11,17 +12,18 @@ const KEPT: usize = 100;
 
 #[derive(Default)]
 pub struct Feed {
-    lines: VecDeque<Vec<u8>>,
+    /// Each with its caller's id.
+    lines: VecDeque<(Option<Rc<str>>, Vec<u8>)>,
     /// How many lines have ever been pushed.
     pub count: u64,
 }
 
 impl Feed {
-    pub fn push(&mut self, line: Vec<u8>) {
+    pub fn push(&mut self, caller: Option<Rc<str>>, line: Vec<u8>) {
         if self.lines.len() == KEPT {
             self.lines.pop_front();
         }
-        self.lines.push_back(line);
+        self.lines.push_back((caller, line));
         self.count += 1;
     }
 
@@ -29,11 +31,12 @@ impl Feed {
     pub fn since(&self, seen: u64, caller: &Caller) -> (Vec<Value>, bool) {
         let new = usize::try_from(self.count - seen).unwrap_or(usize::MAX);
         let lines = self.lines.iter().skip(self.lines.len().saturating_sub(new));
-        let may_see = |line: &Value| {
-            let [name, robot] = ["caller", "robot"].map(|key| line[key].as_str().unwrap_or_default());
-            may_see_call(caller, name == caller.name, robot)
+        let if_visible = |(of, line): &(Option<Rc<str>>, Vec<u8>)| {
+            let (line, is_own) =
+                (serde_json::from_slice::<Value>(line).ok()?, of.as_ref() == Some(&caller.id));
+            may_see_call(caller, is_own, line["robot"].as_str().unwrap_or_default()).then_some(line)
         };
-        (lines.filter_map(|line| serde_json::from_slice(line).ok()).filter(may_see).collect(), new > KEPT)
+        (lines.filter_map(if_visible).collect(), new > KEPT)
     }
 }
 

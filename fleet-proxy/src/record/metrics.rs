@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use fleet_credentials::Caller;
 use fleet_ipc::command::State;
+use fleet_ipc::health::{DeviceState, DeviceStatus};
 use prometheus::core::Collector;
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntGauge, Opts, Registry, TextEncoder};
 
@@ -38,6 +39,7 @@ pub struct RobotGauges {
     pub state: State,
     pub restarts: u64,
     pub is_latched: bool,
+    pub device: DeviceStatus,
 }
 
 struct Series {
@@ -93,6 +95,25 @@ impl Metrics {
                 labelled("fleet_robot_estop", "1 while an e-stop holds.", &[robot]),
                 gauges.is_latched,
             )?;
+            for state in [DeviceState::Online, DeviceState::Offline, DeviceState::Unknown] {
+                let labels = [robot, ("state", &state.to_string())];
+                page.flag(
+                    labelled("fleet_device_state", "1 for the state of the robot's device.", &labels),
+                    state == gauges.device.device,
+                )?;
+            }
+            page.gauge(
+                labelled("fleet_device_age_seconds", "The time since the device was last heard.", &[robot]),
+                gauges.device.device_age_seconds.map(u64::cast_signed),
+            )?;
+            page.gauge(
+                labelled(
+                    "fleet_device_battery_percent",
+                    "The device's battery when it was last heard.",
+                    &[robot],
+                ),
+                gauges.device.battery.map(i64::from),
+            )?;
             for state in STATES {
                 let labels = [robot, ("state", &state.to_string())];
                 page.flag(
@@ -131,7 +152,12 @@ impl Page {
     }
 
     fn flag(&self, options: Opts, is_set: bool) -> prometheus::Result<()> {
-        self.add(IntGauge::with_opts(options).inspect(|gauge| gauge.set(is_set.into()))?)
+        self.gauge(options, Some(is_set.into()))
+    }
+
+    fn gauge(&self, options: Opts, value: Option<i64>) -> prometheus::Result<()> {
+        value
+            .map_or(Ok(()), |value| self.add(IntGauge::with_opts(options).inspect(|gauge| gauge.set(value))?))
     }
 }
 

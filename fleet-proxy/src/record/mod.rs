@@ -10,8 +10,9 @@ mod metrics;
 mod tap;
 mod trail;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Write;
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use fleet_credentials::keys::builtin::STRANGER;
@@ -81,6 +82,7 @@ pub struct Entry<'a> {
     pub answer: Option<&'a Outcome>,
     /// Whether the arguments held a secret, which the answer may repeat.
     pub has_secret: bool,
+    pub approver: Option<&'a str>,
 }
 
 pub struct Recorder {
@@ -88,6 +90,8 @@ pub struct Recorder {
     pub metrics: Metrics,
     pub feed: RefCell<Feed>,
     pub taps: Taps,
+    /// Whether any call may be waiting for approval.
+    pub has_waiting_calls: Cell<bool>,
     pub redactor: RefCell<Redactor>,
     pub calls: TrailWriter,
     /// The trail of requests that were refused before they became calls.
@@ -110,6 +114,7 @@ impl Recorder {
             metrics,
             feed,
             taps: Taps::default(),
+            has_waiting_calls: Cell::new(false),
             redactor,
             calls,
             refused_requests,
@@ -121,7 +126,8 @@ impl Recorder {
         let line = self.line(entry);
         let number = self.calls.add(&line);
         self.taps.publish_call(entry, &line, &self.redactor.borrow());
-        self.feed.borrow_mut().push(line);
+        self.feed.borrow_mut().push(entry.caller.map(|caller| Rc::clone(&caller.id)), line);
+        self.has_waiting_calls.update(|it| it || entry.verdict == Verdict::Waiting);
         crate::process::log::HAS_LINES.notify_one();
         number
     }
@@ -150,6 +156,9 @@ impl Recorder {
         }
         if let Some(mission) = entry.caller.and_then(|caller| caller.mission.as_ref()) {
             line.text("mission", &mission.id).number("step", mission.step);
+        }
+        if let Some(approver) = entry.approver {
+            line.text("approver", approver);
         }
         line.member("arguments", entry.arguments).text("outcome", entry.verdict.as_str());
         if !entry.detail.is_empty() {

@@ -15,14 +15,14 @@ use crate::record::may_see_call;
 /// The query `robots=a,b` narrows it.
 pub fn serve(robots: &Rc<Robots>, caller: Rc<Caller>, head: &Head) -> Result<HttpResponse, Rejection> {
     only_get(head)?;
+    caller.check_time().map_err(|failure| Rejection::forbidden(failure.why))?;
     let named = head.uri.query().and_then(|query| query.strip_prefix("robots="));
     let find =
         |name| robots.find_for(&caller, name).map(|bridge| bridge.name.clone()).map_err(Rejection::not_found);
     let only: Option<Vec<_>> = named.map(|names| names.split(',').map(find).collect()).transpose()?;
     let revoked = caller.revocation.clone().cancelled_owned();
     let recording = Recording::start(robots, move |robot, of| {
-        let may_see =
-            of.map_or(caller.reaches(robot), |of| may_see_call(&caller, of.name == caller.name, robot));
+        let may_see = of.map_or(caller.reaches(robot), |of| may_see_call(&caller, of.id == caller.id, robot));
         may_see && only.as_ref().is_none_or(|only| only.iter().any(|name| name == robot))
     });
     let news = stream::unfold(recording, async |mut recording| {

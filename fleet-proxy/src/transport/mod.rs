@@ -166,7 +166,13 @@ impl Routes {
     fn metrics(&self, caller: &Caller) -> prometheus::Result<String> {
         let gauges = |bridge: Rc<Bridge>| {
             let Status { state, restarts, is_latched, .. } = bridge.status();
-            RobotGauges { name: bridge.name.clone(), state, restarts, is_latched }
+            RobotGauges {
+                name: bridge.name.clone(),
+                state,
+                restarts,
+                is_latched,
+                device: bridge.device_status(),
+            }
         };
         let robots: Vec<_> = self.path.robots.reached_by(caller).map(gauges).collect();
         self.path.robots.recorder.metrics.page(self.proxy_restarts, &robots, caller)

@@ -38,6 +38,15 @@ impl Conditions {
         self.0.is_empty()
     }
 
+    /// Writes the conditions into a tool's input schema. What has a condition becomes required.
+    pub fn narrow(&self, schema: &mut Value) {
+        self.0.iter().for_each(|(key, condition)| narrow(schema, key, condition));
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
+    }
+
     /// Checks the result of a tool, whose text must also include `contains`.
     pub fn check_result(&self, contains: Option<&str>, result: &Value) -> Result<(), String> {
         let blocks = result["content"].as_array().into_iter().flatten();
@@ -56,19 +65,69 @@ impl Conditions {
 
     /// Checks `subject` against every condition. The error names the first that fails.
     pub fn check(&self, subject: &Value) -> Result<(), String> {
-        self.0.iter().try_for_each(|(key, condition)| match look_up(subject, key) {
-            Some(value) if meets(value, condition) => Ok(()),
-            Some(value) => Err(format!("{key} is {:.100}, not {condition}", value.to_string())),
-            None => Err(format!("{key} is missing")),
+        self.0.iter().try_for_each(|(key, condition)| {
+            let values = look_up(subject, key);
+            match values.iter().find(|value| !meets(value, condition)) {
+                Some(value) => Err(format!("{key} is {:.100}, not {condition}", value.to_string())),
+                None if values.is_empty() => Err(format!("{key} is missing")),
+                None => Ok(()),
+            }
         })
     }
 }
 
-fn look_up<'a>(subject: &'a Value, key: &str) -> Option<&'a Value> {
-    subject.get(key).or_else(|| {
-        let (first, rest) = key.split_once('.')?;
-        look_up(subject.get(first)?, rest)
-    })
+fn narrow(schema: &mut Value, key: &str, condition: &Value) {
+    let is_whole = schema["properties"].get(key).is_some();
+    let (name, nested) =
+        key.split_once('.').filter(|_| !is_whole).map_or((key, None), |(name, rest)| (name, Some(rest)));
+    let mut required = schema["required"].as_array().cloned().unwrap_or_default();
+    required.extend((!required.contains(&name.into())).then(|| name.into()));
+    object(schema).insert("required".to_owned(), required.into());
+    object(&mut schema["properties"]);
+    let property = &mut schema["properties"][name];
+    if let Some(rest) = nested {
+        return narrow(property, rest, condition);
+    }
+    let property = object(property);
+    property.remove("default");
+    let bounds = condition
+        .as_object()
+        .cloned()
+        .unwrap_or_else(|| Map::from_iter([("enum".to_owned(), vec![condition.clone()].into())]));
+    for (name, bound) in bounds {
+        let own = property.get(&name);
+        let narrower = match (name.as_str(), own.and_then(number).zip(number(&bound))) {
+            ("enum", _) => {
+                let is_offered = |it: &&Value| {
+                    own.and_then(Value::as_array)
+                        .is_none_or(|own| own.iter().any(|own| is_same_value(own, it)))
+                };
+                bound.as_array().into_iter().flatten().filter(is_offered).cloned().collect()
+            }
+            ("minimum", Some((own, new))) if own >= new => continue,
+            ("maximum", Some((own, new))) if own <= new => continue,
+            _ if bound.is_number() => bound,
+            _ => number(&bound).into(),
+        };
+        property.insert(name, narrower);
+    }
+}
+
+/// A schema may also be `true`, or be missing.
+fn object(schema: &mut Value) -> &mut Map<String, Value> {
+    match schema {
+        Value::Object(members) => members,
+        other => {
+            *other = Map::new().into();
+            object(other)
+        }
+    }
+}
+
+/// A dotted key may be there both as it is written and nested, and then the one must not hide the other.
+fn look_up<'a>(subject: &'a Value, key: &str) -> Vec<&'a Value> {
+    let nested = key.split_once('.').and_then(|(first, rest)| Some(look_up(subject.get(first)?, rest)));
+    nested.into_iter().flatten().chain(subject.get(key)).collect()
 }
 
 fn meets(value: &Value, condition: &Value) -> bool {
@@ -116,6 +175,25 @@ mod tests {
         ] {
             assert_eq!(read(conditions.clone()).unwrap().check(&state).is_ok(), holds, "{conditions}");
         }
+    }
+
+    #[test]
+    fn a_dotted_key_hides_no_nested_one() {
+        let limit = read(json!({"at.x": {"maximum": 1}})).unwrap();
+        assert!(limit.check(&json!({"at": {"x": 99}, "at.x": 0})).is_err());
+    }
+
+    #[test]
+    fn a_schema_shows_the_narrower_of_each_bound() {
+        let mut schema = json!({"properties": {"cm": {"minimum": 20, "maximum": 500, "default": 99}, "way": {"enum": ["up", "down"]}, "at": true}});
+        let limits = json!({"cm": {"minimum": 0, "maximum": 50}, "way": {"enum": ["up", "left"]}, "at.x": 1});
+        read(limits).unwrap().narrow(&mut schema);
+        let at = json!({"required": ["x"], "properties": {"x": {"enum": [1]}}});
+        assert_eq!(
+            schema["properties"],
+            json!({"cm": {"minimum": 20, "maximum": 50}, "way": {"enum": ["up"]}, "at": at})
+        );
+        assert_eq!(schema["required"].as_array().unwrap().len(), 3);
     }
 
     #[test]

@@ -18,7 +18,7 @@ use crate::text::{read_fleet_file, read_text};
 use crate::values::Name;
 use crate::variables::{Variables, WALLET_KEY};
 use crate::yaml::{Node, Value};
-use crate::{catalog, deserializer, dotenv, yaml};
+use crate::{catalog, deserializer, dotenv, notify, yaml};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -205,6 +205,7 @@ impl Config {
         config.check_names(root)?;
         config.check_agent_ids(root)?;
         config.members.splice(..0, config.hosts.iter().flat_map(|hosts| hosts.services(folder)));
+        config.members.splice(..0, notify::service(&written.notify.unwrap_or_default(), folder, variables));
         if let Some(path) = written.catalog.0 {
             let notes =
                 catalog::add(&mut config.members, &resolve(&path, folder, variables), folder, variables);

@@ -10,10 +10,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::access::{OauthEntry, TunnelEntry, origins};
 use crate::chain::{AgentId, ChainSection, IpfsEntry};
+use crate::conditions::Conditions;
 use crate::forms::{Assignments, Names, Ordered, Words};
 use crate::hosts::{HostsEntry, OnLinkLoss};
+use crate::notify::Receiver;
 use crate::safety::{RestCheck, StopTool, allowed_tools, exact_tool_names, tool_names};
-use crate::values::{Listen, Name, OrBlank, Protocol, PublicUrl, Size, Time, Url};
+use crate::values::{DiskSize, Listen, Name, OrBlank, Protocol, PublicUrl, Size, Time, Url};
 use crate::variables::{WALLET_KEY, WALLET_KEY_REFUSED};
 
 /// The JSON Schema of `fleet.yaml`.
@@ -66,6 +68,8 @@ pub(crate) struct FleetFile {
     /// Lets other computers join this fleet, which is then their hub.
     #[schemars(with = "Option<HostsEntry>")]
     pub hosts: Option<Checked<HostsEntry>>,
+    /// The webhooks that are told when something needs a person.
+    pub notify: Option<Vec<Receiver>>,
     /// Bounds on what clients and robots may send.
     pub limits: Option<LimitsEntry>,
 }
@@ -159,6 +163,8 @@ entry_with_process_keys! {
         #[serde(deserialize_with = "exact_tool_names")]
         #[schemars(with = "Option<Vec<String>>")]
         pub require_approval: Vec<String>,
+        /// Bounds on arguments, by tool, such as {wind: {speed: {maximum: 3}}}. They never bind a stop.
+        pub argument_limits: Option<BTreeMap<String, Conditions>>,
         /// Tools that only read, for a server that does not say so itself.
         #[serde(deserialize_with = "tool_names")]
         pub read_only_tools: Names,
@@ -262,9 +268,9 @@ pub(crate) struct LimitsEntry {
     /// How long a call waits for a robot that is starting, before it fails as not sent. Default 5s.
     pub restart_wait: Option<Time>,
     /// The disk space for the record of calls; past it the oldest are dropped. Default 256MiB.
-    pub max_audit: Option<Size>,
+    pub max_audit: Option<DiskSize>,
     /// The disk space for the recordings of missions; past it the oldest are deleted. Default 1GiB.
-    pub max_recordings: Option<Size>,
+    pub max_recordings: Option<DiskSize>,
 }
 
 /// An entry that passed its [`Check`]. The check runs during deserialization, so its error has a line.

@@ -1,5 +1,6 @@
 //! One robot or service of a fleet, with every default filled in.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::Tunnel;
 use crate::chain::AgentId;
+use crate::conditions::Conditions;
 use crate::file::{Checked, Metadata, ProcessKeys, RobotEntry, TwinEntry};
 use crate::hosts::{OnLinkLoss, locate_nats_server};
 use crate::launch::{Launch, REMOTE_HEADERS_VARIABLE};
@@ -50,6 +52,7 @@ pub struct Robot {
     /// The tools that a client's file, read as a catalog, has switched off.
     pub denied_tools: Vec<DeniedTool>,
     pub require_approval: Vec<String>,
+    pub argument_limits: BTreeMap<String, Conditions>,
     pub read_only_tools: Vec<String>,
     pub stop_tool: Option<StopTool>,
     pub rest_check: Option<RestCheck>,
@@ -128,6 +131,7 @@ impl From<RobotEntry> for Robot {
             allowed_tools: entry.allowed_tools,
             denied_tools: Vec::new(),
             require_approval: entry.require_approval,
+            argument_limits: entry.argument_limits.unwrap_or_default(),
             read_only_tools: entry.read_only_tools.0.unwrap_or_default(),
             stop_tool: entry.stop_tool,
             rest_check: entry.rest_check.map(|Checked(check)| check),

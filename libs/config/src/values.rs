@@ -43,9 +43,14 @@ impl Name {
         Self("fleet.nats".to_owned())
     }
 
+    /// The service that posts to the webhooks of `notify`.
+    pub fn notifier() -> Self {
+        Self("fleet.notify".to_owned())
+    }
+
     /// Whether this names one of the services that link a hub and its hosts.
     pub fn is_link_service(&self) -> bool {
-        self.0.starts_with("fleet.")
+        [Self::relay(), Self::nats()].contains(self)
     }
 
     pub fn as_str(&self) -> &str {
@@ -56,7 +61,7 @@ impl Name {
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = Self(String::deserialize(deserializer)?);
-        match [Self::tunnel(), Self::relay(), Self::nats()].contains(&name) {
+        match [Self::tunnel(), Self::relay(), Self::nats(), Self::notifier()].contains(&name) {
             true => Ok(name),
             false => name.0.try_into().map_err(serde::de::Error::custom),
         }
@@ -198,21 +203,37 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let scale: Option<u32> = match unit.to_ascii_lowercase().as_str() {
-            "" | "b" => Some(1),
-            "k" | "ki" | "kib" => Some(1 << 10),
-            "m" | "mi" | "mib" => Some(1 << 20),
-            "g" | "gi" | "gib" => Some(1 << 30),
-            "kb" => Some(1_000),
-            "mb" => Some(1_000_000),
-            "gb" => Some(1_000_000_000),
-            _ => None,
-        };
-        match number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * f64::from(scale)) {
-            Some(bytes) if (1e3..=f64::from(1 << 30)).contains(&bytes) => Ok(Self(bytes as usize)),
-            _ => Err(format!("{text:?} is not a size from 1kB to 1GiB; write it like 16MiB")),
+        parse_size(text, 1).map(Self)
+    }
+}
+
+scalar!(DiskSize(usize), {"type": ["string", "integer"], "examples": ["1GiB", "500MB"]});
+
+impl FromStr for DiskSize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_size(text, 10_000).map(Self)
+    }
+}
+
+fn parse_size(text: &str, most_gib: u32) -> Result<usize, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale: Option<u32> = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => Some(1),
+        "k" | "ki" | "kib" => Some(1 << 10),
+        "m" | "mi" | "mib" => Some(1 << 20),
+        "g" | "gi" | "gib" => Some(1 << 30),
+        "kb" => Some(1_000),
+        "mb" => Some(1_000_000),
+        "gb" => Some(1_000_000_000),
+        _ => None,
+    };
+    match number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * f64::from(scale)) {
+        Some(bytes) if (1e3..=f64::from(1 << 30) * f64::from(most_gib)).contains(&bytes) => {
+            Ok(bytes as usize)
         }
+        _ => Err(format!("{text:?} is not a size from 1kB to {most_gib}GiB; write it like 16MiB")),
     }
 }
 

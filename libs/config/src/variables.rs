@@ -1,11 +1,13 @@
 //! The variables that `${VAR}` can name: the environment first, then `.env`.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use crate::error::ParseError;
 
 /// Linux's limit on the length of one argument or environment variable.
 const MAX_VALUE_BYTES: usize = 128 << 10;
+const MAX_ADDED_BYTES: usize = 4 << 20;
 
 pub const WALLET_KEY: &str = "SIGNER_PVT_KEY";
 pub(crate) const WALLET_KEY_REFUSED: &str = "SIGNER_PVT_KEY is the fleet's wallet, and is passed to nothing; give this program a key under another name";
@@ -29,11 +31,18 @@ pub fn user_folder(variable: &str, fallback: &str) -> Option<std::path::PathBuf>
 }
 
 #[derive(Clone, Default)]
-pub struct Variables(BTreeMap<String, String>);
+pub struct Variables {
+    values: BTreeMap<String, String>,
+    /// How many bytes all references have added so far.
+    added: Cell<usize>,
+}
 
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Variables {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+        Self {
+            values: pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            added: Cell::new(0),
+        }
     }
 }
 
@@ -45,7 +54,7 @@ impl Variables {
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.values.get(name).map(String::as_str)
     }
 
     /// The trimmed value, or `None` if it is unset or blank, as in a `.env` copied from an example.
@@ -54,11 +63,11 @@ impl Variables {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.0.iter()
+        self.values.iter()
     }
 
     pub(crate) fn set_if_unset(&mut self, name: &str, value: String) {
-        self.0.entry(name.to_owned()).or_insert(value);
+        self.values.entry(name.to_owned()).or_insert(value);
     }
 
     /// Replaces `${VAR}`, `${VAR:-default}` and `$$`. A bare `$VAR` stays, for `sh -c` to read.
@@ -97,6 +106,12 @@ impl Variables {
                 ));
             }
         }
+        self.added.update(|added| added + expanded.len().saturating_sub(text.len()));
+        if self.added.get() > MAX_ADDED_BYTES {
+            return Err(ParseError::new(
+                "the references to variables up to here add over 4 MiB; use fewer, or shorter values",
+            ));
+        }
         if open_defaults.is_empty() { Ok(expanded) } else { Err(malformed()) }
     }
 }
@@ -118,6 +133,12 @@ fn unset(name: &str) -> ParseError {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn all_references_together_have_a_limit() {
+        let variables = Variables::from_iter([("A", "x".repeat(100_000))]);
+        assert_eq!((0..1000).take_while(|_| variables.expand("${A}").is_ok()).count(), 41);
+    }
 
     #[test]
     fn expands_variables_defaults_and_dollars() {

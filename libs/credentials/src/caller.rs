@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fleet_config::Name;
 use fleet_mcp::Failure;
@@ -11,12 +11,14 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use wildmatch::WildMatch;
 
-use crate::RateLimiter;
 use crate::keys::{Key, Role, builtin};
+use crate::{Bounds, RateLimiter};
 
 #[derive(Debug, Clone)]
 pub struct Caller {
     pub name: String,
+    /// Whatever passes from one request to the next goes by this, since a new key may have an old one's name.
+    pub id: Rc<str>,
     pub role: Role,
     pub key: Option<Key>,
     /// Cancelled when the credential is revoked, which ends the caller's open calls and streams.
@@ -25,6 +27,7 @@ pub struct Caller {
     pub mission: Option<InMission>,
     tools: Patterns,
     topics: Patterns,
+    resources: Patterns,
     limiter: Option<Rc<RateLimiter>>,
 }
 
@@ -92,8 +95,10 @@ impl Caller {
     }
 
     fn keyless(name: String, role: Role) -> Self {
-        let (revocation, tools, topics) = Default::default();
+        let (revocation, tools, topics, resources) = Default::default();
         Self {
+            id: name.as_str().into(),
+            resources,
             name,
             role,
             key: None,
@@ -109,6 +114,8 @@ impl Caller {
     pub fn holding(key: Key) -> Rc<Self> {
         Rc::new(Self {
             name: key.name.to_string(),
+            id: key.id().into(),
+            resources: Patterns::of(key.bounds.resources.as_ref()),
             role: key.role,
             revocation: CancellationToken::new(),
             from_hub: None,
@@ -127,6 +134,39 @@ impl Caller {
             revocation: self.revocation.child_token(),
             ..self.clone()
         })
+    }
+
+    /// The same caller, with the role that their key has on this robot.
+    pub fn on(self: &Rc<Self>, robot: &str) -> Rc<Self> {
+        match self.role_on(robot) {
+            role if role == self.role => Rc::clone(self),
+            role => Rc::new(Self { role, ..Self::clone(self) }),
+        }
+    }
+
+    pub fn role_on(&self, robot: &str) -> Role {
+        let mut roles = self.bounds().into_iter().flat_map(|bounds| &bounds.roles);
+        roles.find(|(name, _)| name.as_str() == robot).map_or(self.role, |(_, role)| self.role.min(*role))
+    }
+
+    pub fn bounds(&self) -> Option<&Bounds> {
+        self.key.as_ref().map(|key| &key.bounds)
+    }
+
+    /// Fails outside the key's hours, and after its end.
+    pub fn check_time(&self) -> Result<(), Failure> {
+        let why = self.bounds().filter(|it| it.is_timed()).and_then(|it| it.why_not_now(SystemTime::now()));
+        why.map_or(Ok(()), |why| {
+            Err(Failure::denied(format!("the key {} {why}; ask an admin for more time", self.name)))
+        })
+    }
+
+    pub fn max_claim(&self) -> Option<Duration> {
+        self.bounds()?.max_claim_seconds.map(Duration::from_secs)
+    }
+
+    pub fn has_resource(&self, uri: &str) -> bool {
+        self.resources.matches(uri)
     }
 
     pub fn in_mission(&self, mission: InMission) -> Rc<Self> {

@@ -1,7 +1,7 @@
 //! Keys as they are stored. A token is 256 random bits, so a plain hash is enough to hide it.
 
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 use fleet_config::Name;
@@ -10,6 +10,7 @@ use fleet_state::StateDir;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::Bounds;
 use crate::signer::TOKEN_PREFIX;
 
 const FILE: &str = "keys.json";
@@ -126,12 +127,14 @@ pub struct Key {
     pub created: String,
     /// The hash of the key's token; see [`hash_of`].
     pub sha256: String,
+    #[serde(default, skip_serializing_if = "Bounds::is_empty")]
+    pub bounds: Bounds,
 }
 
 impl Key {
     /// A key with no bounds, whose token is `token`.
     pub fn new(name: Name, role: Role, token: &str) -> Self {
-        let created = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+        let created = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         Self {
             name,
             role,
@@ -141,7 +144,20 @@ impl Key {
             rate: None,
             created,
             sha256: hash_of(token),
+            bounds: Bounds::default(),
         }
+    }
+
+    /// Tells this key from any other that has had its name.
+    pub fn id(&self) -> String {
+        format!("{}#{:.12}", self.name, self.sha256)
+    }
+
+    /// Whether the key may command the robot at this time.
+    pub fn commands(&self, robot: &Name, now: SystemTime) -> bool {
+        self.robots.as_ref().is_none_or(|robots| robots.contains(robot))
+            && *self.bounds.roles.get(robot).unwrap_or(&self.role) >= Role::Operator
+            && self.bounds.why_not_now(now).is_none()
     }
 }
 
@@ -157,6 +173,9 @@ pub fn hash_of(token: impl AsRef<[u8]>) -> String {
 struct Stored {
     version: i64,
     keys: Vec<Key>,
+    /// The keys that have [`Bounds`]. The first release would ignore those, so it must not find these keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    narrowed_keys: Vec<Key>,
 }
 
 /// Whether the keys file exists; it stays when its last key goes. True also if that cannot be checked.
@@ -165,7 +184,10 @@ pub fn were_ever_made(state: &StateDir) -> bool {
 }
 
 pub fn load(state: &StateDir) -> Result<Vec<Key>, String> {
-    Ok(state.load(FILE, VERSION)?.map(|stored: Stored| stored.keys).unwrap_or_default())
+    Ok(state
+        .load(FILE, VERSION)?
+        .map(|stored: Stored| [stored.keys, stored.narrowed_keys].concat())
+        .unwrap_or_default())
 }
 
 /// The keys as the supervisor has read them for the proxy.
@@ -183,7 +205,8 @@ impl From<Result<Vec<Key>, String>> for Loaded {
 }
 
 pub fn store(state: &StateDir, keys: Vec<Key>) -> Result<(), String> {
-    state.store_durably(FILE, &Stored { version: VERSION, keys })
+    let (keys, narrowed_keys) = keys.into_iter().partition(|key| key.bounds.is_empty());
+    state.store_durably(FILE, &Stored { version: VERSION, keys, narrowed_keys })
 }
 
 #[cfg(test)]

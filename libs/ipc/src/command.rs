@@ -6,6 +6,7 @@ use fleet_config::{Name, OnLinkLoss};
 use serde::{Deserialize, Serialize};
 
 use crate::claim::{Claim, ClaimStatus};
+use crate::health::{Alert, DeviceStatus, Waiting};
 
 /// Rises whenever a command or an answer changes in a way that an older peer would misread.
 const PROTOCOL: u32 = 1;
@@ -85,6 +86,10 @@ pub enum Command {
     },
     /// Answered when all that has happened so far is in the log files.
     FlushLogs,
+    /// Asks for the status without its costly parts, and takes the alerts that have come since the last time.
+    Health,
+    /// Withdraws the key with this id for the rest of the run, although it is still on the disk.
+    RevokeKey(String),
 }
 
 pub type Answer = Result<Reply, Refusal>;
@@ -93,6 +98,7 @@ pub type Answer = Result<Reply, Refusal>;
 pub enum Reply {
     Done(String),
     Status(Box<Status>),
+    Health(Box<Status>, Vec<Alert>),
     Reloaded(Changes),
     Halted { robots: Vec<(Name, HaltResult)>, warning: Option<String> },
     Twin(Option<crate::mission::Twin>),
@@ -128,6 +134,8 @@ pub struct Status {
     pub robots: Vec<MemberStatus>,
     pub services: Vec<MemberStatus>,
     pub warnings: Vec<String>,
+    #[serde(default)]
+    pub approvals: Vec<Waiting>,
     /// On a hub, its hosts.
     #[serde(default)]
     pub hosts: Vec<HostStatus>,
@@ -172,10 +180,14 @@ pub struct MemberStatus {
     pub state: State,
     #[serde(flatten)]
     pub process: ProcessStatus,
+    #[serde(flatten)]
+    pub device: DeviceStatus,
     pub estop: bool,
     /// For a far robot: an e-stop that was set on its host holds it, and is lifted there.
     #[serde(default)]
     pub estop_on_host: bool,
+    /// Why its last stop is not confirmed, while that matters.
+    pub unconfirmed: Option<String>,
     pub claim: Option<ClaimStatus>,
     pub endpoint: Option<String>,
     /// Why the member last ended, or could not start.

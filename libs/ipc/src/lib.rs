@@ -5,6 +5,7 @@ pub mod channel;
 pub mod claim;
 pub mod command;
 pub mod discovery;
+pub mod health;
 pub mod hosts;
 pub mod link;
 pub mod mission;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::claim::Claim;
 use crate::command::{Answer, Command, HaltResult, State};
+use crate::health::{Alert, Device, Waiting};
 use crate::relay::Lease;
 
 /// The first message after the greeting. It holds what is stored, so that no file can delay a new proxy.
@@ -39,6 +40,11 @@ pub enum ToProxy {
     /// Comes with the listening socket, once the proxy knows every robot.
     Serve,
     Configure(Box<Gateway>, keys::Loaded),
+    /// The robot is being brought to rest, since the key with this id has ended.
+    KeyEnded {
+        name: Name,
+        key: String,
+    },
     /// The tunnel's public URL, or `None` while it has none.
     Tunnel(Option<String>),
     Claim {
@@ -135,6 +141,8 @@ pub struct Unfinished {
     pub action: Option<u64>,
     /// On a host: the session in which the hub set the robot moving, unless a local caller has since.
     pub moved_by_hub: Option<u64>,
+    /// The id of the key whose action the robot was sent last.
+    pub moved_by_key: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -196,6 +204,12 @@ pub enum FromProxy {
         unfinished: Unfinished,
         stop_requested: bool,
     },
+    Device {
+        name: Name,
+        device: Device,
+    },
+    Approvals(Vec<Waiting>),
+    Alert(Alert),
     /// The OAuth grants, for the supervisor to store.
     Grants(serde_json::Value),
     /// Formatted lines for the log of this name.

@@ -52,9 +52,16 @@ impl Process {
         self.resident_pages * page.unsigned_abs()
     }
 
-    fn has_variable(&self, assignment: &str) -> bool {
-        let environment = std::fs::read(format!("/proc/{}/environ", self.pid)).unwrap_or_default();
-        environment.split(|byte| *byte == 0).any(|variable| variable == assignment.as_bytes())
+    /// The value of a variable that the process was started with.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let environment = std::fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
+        let mut variables = environment.split(|byte| *byte == 0);
+        let value = variables.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+        Some(String::from_utf8_lossy(value).into_owned())
+    }
+
+    pub fn is_younger_than(&self, other: &Self) -> bool {
+        self.started >= other.started
     }
 
     pub fn is_alive(&self) -> bool {
@@ -153,9 +160,10 @@ impl Run {
         }
         let led: Vec<i32> =
             self.groups.iter().filter(|group| group.has_leader()).map(|group| group.pid).collect();
-        let mark = format!("{MARK_VARIABLE}={}", self.mark);
         let others = Process::all().filter(|process| process.pid != Pid::this().as_raw());
-        others.filter(|process| led.contains(&process.group) || process.has_variable(&mark)).collect()
+        others
+            .filter(|it| led.contains(&it.group) || it.variable(MARK_VARIABLE).as_ref() == Some(&self.mark))
+            .collect()
     }
 
     /// Whether the run's proxy is still at work, ending the robots in the ordinary way.

@@ -268,6 +268,10 @@ class Robot(Generic[D]):
             tools[tool.name] = tool
         if all(tool.stop_arguments is None for tool in tools.values()):
             raise UsageError("this robot has no stop; put @robot.stop on the function that brings it to rest")
+        stops = [tool for tool in tools.values() if tool.stop_arguments is not None]
+        if self._halt is not None and self._halt is not stops[0]:
+            # A mission is halted with the stop that is listed last.
+            tools[self._halt.name] = tools.pop(self._halt.name)
         if inspect.iscoroutinefunction(self._connect) or inspect.iscoroutinefunction(self._simulator):
             raise UsageError("connect and simulator must be plain functions, not async ones")
         return Manifest(

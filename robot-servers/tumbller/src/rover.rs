@@ -5,11 +5,11 @@
 //! serves one connection at a time, so reads give theirs up for a stop.
 
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fleet_kit::{Delivery, Driver, Failure, Helm, Outcome, Word, progress};
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::RoverUrl;
@@ -17,6 +17,7 @@ use crate::camera::Camera;
 use crate::link::{Link, LinkError, Route};
 use crate::reply::Reply;
 
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// The timeout of one request. Another client can hold the firmware for 2 s.
 const REQUEST_TIMEOUT: Duration = Duration::from_millis(2500);
 /// The timeout of a whole read, including its queueing and its retry.
@@ -49,6 +50,9 @@ struct Estimate {
     moving_until: Instant,
     /// Whether the last request was answered.
     online: Option<bool>,
+    /// When the last request ended, and when one was last answered.
+    tried: Option<Instant>,
+    heard: Option<SystemTime>,
     /// A move got no answer, and may yet be carried out by a rover that was only slow.
     has_unanswered_move: bool,
     /// Whether the firmware seems to take every request for a sensor read; see [`STUCK`].
@@ -63,6 +67,7 @@ pub struct Rover {
     /// Reads queue here and not at the rover, where they would be ahead of a stop.
     reading: Mutex<()>,
     stops_under_way: watch::Sender<usize>,
+    state_was_read: Notify,
     /// The built-in simulator's actual state, which is shown beside the driver's estimate.
     ground_truth: Option<Box<dyn Fn() -> Value + Send + Sync>>,
 }
@@ -73,6 +78,8 @@ impl Rover {
             direction: Direction::Stop,
             moving_until: Instant::now(),
             online: None,
+            tried: None,
+            heard: None,
             has_unanswered_move: false,
             stuck: false,
             reading: None,
@@ -83,6 +90,7 @@ impl Rover {
             estimate: watch::Sender::new(estimate),
             reading: Mutex::default(),
             stops_under_way: watch::Sender::new(0),
+            state_was_read: Notify::new(),
             ground_truth: None,
         }
     }
@@ -213,7 +221,8 @@ impl Rover {
     async fn get(&self, path: &str, route: Route) -> Result<Reply, Failure> {
         let result = self.link.get(path, route, REQUEST_TIMEOUT).await;
         self.estimate.send_modify(|estimate| {
-            estimate.online = Some(result.is_ok());
+            (estimate.online, estimate.tried) = (Some(result.is_ok()), Some(Instant::now()));
+            estimate.heard = result.is_ok().then(SystemTime::now).or(estimate.heard);
             estimate.stuck = match &result {
                 Ok(reply) if path != SENSOR => reply.is_sensor_reading(),
                 Err(LinkError::HungUp) if path == SENSOR => true,
@@ -301,6 +310,14 @@ impl Driver for Rover {
         if !self.time_left().is_zero() && helm.is_idle() {
             _ = helm.stop(self.halt()).await;
         }
+        // The rover says nothing unasked, so it is asked now and then for as long as anyone wants to know.
+        loop {
+            self.state_was_read.notified().await;
+            let is_due = self.estimate.borrow().tried.is_none_or(|tried| tried.elapsed() >= PROBE_INTERVAL);
+            if is_due && self.time_left().is_zero() && helm.is_idle() {
+                self.is_online().await;
+            }
+        }
     }
 
     async fn stop_now(&self) -> Result<(), Failure> {
@@ -308,6 +325,7 @@ impl Driver for Rover {
     }
 
     fn state(&self) -> Value {
+        self.state_was_read.notify_one();
         let moving = !self.time_left().is_zero();
         let estimate = self.estimate.borrow();
         let mut state = json!({
@@ -317,6 +335,9 @@ impl Driver for Rover {
             "stuck": estimate.stuck,
             "reading": estimate.reading,
         });
+        if let Some(heard) = estimate.heard.and_then(|heard| heard.duration_since(UNIX_EPOCH).ok()) {
+            state["at_ms"] = json!(heard.as_millis());
+        }
         if let Some(ground_truth) = &self.ground_truth {
             state["simulator"] = ground_truth();
         }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use fleet_config::Name;
+use fleet_config::{AlertKind, Name};
 use fleet_ipc::claim::{Claim, Lease};
 use fleet_ipc::command::{Command, Refusal, Reply};
 use tokio::sync::oneshot;
@@ -26,7 +26,8 @@ impl Fleet {
         let is_holder = held.as_ref().is_some_and(|held| held.holder == caller);
         let done = judge_release(member.name(), held, caller, is_admin).map_err(Refusal::Failed)?;
         let next = std::mem::take(&mut member.callers_claim).at(now);
-        let next = next.filter(|claim| is_holder && !self.has_lost_key(&claim.holder));
+        let next =
+            next.filter(|claim| is_holder && !self.has_lost_key(&claim.holder, self.members[index].name()));
         self.members[index].set_claim(next, &self.context);
         Ok(at_once(Reply::Done(done)))
     }
@@ -38,6 +39,11 @@ impl Fleet {
             if let Some(claim) = self.members[index].claim.at(Instant::now()).filter(is_of_own_mission) {
                 let (robot, cause) =
                     (self.members[index].name().to_string(), format!("its {} was cut off", claim.holder));
+                self.context.alert(
+                    AlertKind::Mission,
+                    &claim.holder,
+                    format!("the {} was cut off by a crash", claim.holder),
+                );
                 self.execute_and_audit(Command::Rest { robot, cause }, FLEET, oneshot::channel().0);
                 drop(self.release(index, &claim.holder, false));
             }

@@ -36,6 +36,10 @@ impl Fleet {
             Command::Status => {
                 Ok(at_once(Reply::Status(self.status(&Process::all().collect::<Vec<_>>()).into())))
             }
+            Command::Health => {
+                Ok(at_once(Reply::Health(self.status(&[]).into(), self.context.alerts.drain(..).collect())))
+            }
+            Command::RevokeKey(id) => Ok(self.revoke_key(id)),
             Command::Access => Ok(at_once(self.access())),
             Command::MakeLink => self.make_link(),
             Command::UseLink(nonce) => self.use_link(&nonce),

@@ -18,6 +18,12 @@ impl Fleet {
         self.latch.own.set(only.as_ref(), true);
         let mut halts = self.halt_members(only.as_ref());
         halts.extend(self.estop_far(only.as_ref(), caller));
+        let subject = name.unwrap_or("the fleet");
+        self.context.alert(
+            fleet_config::AlertKind::Estop,
+            subject,
+            format!("{caller} has put {subject} in e-stop"),
+        );
         let stored = self.store_latch();
         let unlisted = self.hub.as_ref().filter(|_| only.is_none()).and_then(Hub::warning_of_unlisted);
         Ok(Box::pin(async move {

@@ -11,9 +11,11 @@ use fleet_credentials::keys::builtin::COMMAND_LINE;
 use fleet_credentials::signer::Signer;
 use fleet_ipc::channel::Sender;
 use fleet_ipc::command::{Answer, Command, Refusal, Reply};
+use fleet_ipc::health::Waiting;
 use fleet_ipc::link::{Setup, ToProxy};
 use fleet_lifeline::Report;
 use fleet_state::audit::Act;
+pub use fleet_state::audit::FLEET;
 use fleet_state::logs::PROXY;
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -29,8 +31,6 @@ use crate::lifecycle;
 use crate::process::member::{Member, Outcome, failures};
 use crate::process::{self, Context, Notice, child};
 
-/// The caller that the audit names when a signal or a failure caused the act.
-pub const FLEET: &str = "fleet";
 /// How long the status table of `fleet up` waits for the tunnel's URL.
 const TUNNEL_TIMEOUT: Duration = Duration::from_secs(5);
 const LAST_ANSWERS_TIMEOUT: Duration = Duration::from_millis(500);
@@ -100,6 +100,9 @@ pub struct Fleet {
     pub is_serving: bool,
     pub storage: Storage,
     pub keys: keys::Loaded,
+    /// The ids of the keys that were revoked while the disk could not take that.
+    pub revoked_keys: Vec<String>,
+    pub approvals: Vec<Waiting>,
     /// The OAuth grants, stored for the proxy and opaque to the supervisor.
     pub grants: Option<serde_json::Value>,
     pub listener: TcpListener,
@@ -248,6 +251,10 @@ impl Fleet {
         }
         self.members.iter_mut().for_each(|member| member.check_estop(now, &mut self.context));
         self.check_hosts(now);
+        // The proxy's pings bring this round twice a second.
+        if self.keys.keys.iter().any(|key| key.bounds.is_timed()) {
+            self.end_what_keys_left();
+        }
         if self.context.proxy.deadline() <= now {
             if self.context.proxy.is_running() { self.context.proxy.check() } else { self.start_proxy() }
         }
@@ -331,6 +338,7 @@ impl Fleet {
         if let Some((group, exit, last_words)) = self.context.proxy.take_exit() {
             self.context.forget(group);
             self.members.iter_mut().for_each(|member| member.on_proxy_lost(&mut self.context));
+            self.approvals.clear();
             self.end_missions();
             if self.phase != Phase::StoppingProxy {
                 let said = last_words.last().map(|line| format!(" ({line})")).unwrap_or_default();

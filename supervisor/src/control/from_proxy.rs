@@ -2,6 +2,7 @@
 
 use fleet_config::Name;
 use fleet_ipc::command::Command;
+use fleet_ipc::health::Alert;
 use fleet_ipc::link::{FromProxy, ToProxy};
 use fleet_os::processes::Group;
 use tokio::sync::oneshot;
@@ -61,7 +62,18 @@ impl Fleet {
                 } else if let Some(hub) = hub {
                     hub.on_unfinished(&name, unfinished, stop_requested);
                 }
+                // The action may have been sent just as its key ended.
+                self.rest_if_key_ended(&name);
             }
+            FromProxy::Device { name, device } => {
+                let own = named(members, &name).map(|member| &mut member.device);
+                if let Some(known) = own.or_else(|| Some(&mut hub.as_mut()?.robot(name.as_str())?.device)) {
+                    context.note_device(name.as_str(), known, &device);
+                    *known = device;
+                }
+            }
+            FromProxy::Approvals(approvals) => self.approvals = approvals,
+            FromProxy::Alert(Alert { kind, subject, text }) => context.alert(kind, &subject, text),
             FromProxy::Grants(grants) => self.store_grants(grants),
             FromProxy::Log { name, lines } => context.log.append(&name, lines),
             FromProxy::Keep { key, value } => context.proxy.keep(key, value),

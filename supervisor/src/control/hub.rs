@@ -111,7 +111,8 @@ impl Fleet {
             if robot.lost_mission.as_ref() == Some(&claim.holder) {
                 orders.push(order(Verb::Rest { cause: format!("its {} was cut off", claim.holder) }));
             }
-            if self.has_lost_key(&claim.holder) || (is_own_mission && !robot.missions.contains(&claim.holder))
+            if self.has_lost_key(&claim.holder, &robot.name)
+                || (is_own_mission && !robot.missions.contains(&claim.holder))
             {
                 orders.push(order(Verb::Release { is_admin: false }));
             }

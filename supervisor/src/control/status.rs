@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use fleet_ipc::command::{MemberStatus, ProcessStatus, Status};
+use fleet_ipc::command::{MemberStatus, ProcessStatus, State, Status};
 use fleet_os::processes::Process;
 
 use super::fleet::Fleet;
@@ -32,7 +32,9 @@ impl Fleet {
                 member.child.as_ref().map(|child| (child.group.pid, child.started)),
                 member.life.restarts,
             ),
+            device: member.device.status(member.life.state() == State::Ready),
             estop: member.estop.is_latched,
+            unconfirmed: member.estop.doubt(),
             claim: member.claim.at(Instant::now()).map(|claim| claim.status()),
             endpoint: member.is_robot().then(|| format!("/{}/mcp", member.name())),
             last_exit: member.last_exit.clone(),
@@ -78,12 +80,14 @@ impl Fleet {
             ),
             robots,
             services,
+            approvals: self.approvals.clone(),
             hosts,
             hub: self.hub_status(),
             warnings: upgrade
                 .into_iter()
                 .chain(self.members.iter().filter_map(unconfirmed))
                 .chain(self.members.iter().filter_map(|member| member.child.as_ref()?.tunnel_warning.clone()))
+                .chain(self.strays(processes))
                 .chain(no_server)
                 .chain(self.hub.iter().flat_map(Hub::warnings))
                 .chain(self.joined.iter().flat_map(|joined| joined.refusals.clone()))
@@ -93,5 +97,24 @@ impl Fleet {
                 .chain(self.config.notes.clone())
                 .collect(),
         }
+    }
+
+    /// Warns of each helper that left its robot's process group, and so has outlived the process that started it.
+    fn strays(&self, processes: &[Process]) -> Vec<String> {
+        let has_ended_any = self.members.iter().any(|member| !member.past_tokens.is_empty());
+        let this =
+            processes.iter().find(|it| it.pid == std::process::id().cast_signed()).filter(|_| has_ended_any);
+        let is_suspect = |process: &&Process| {
+            this.is_some_and(|this| process.is_younger_than(this))
+                && self.context.run.groups.iter().all(|group| group.pid != process.group)
+        };
+        let describe = |process: &Process| {
+            let (token, pid) = (process.variable(fleet_lifeline::TOKEN_VARIABLE)?, process.pid);
+            let robot = self.members.iter().find(|member| member.past_tokens.contains(&token))?.name();
+            Some(format!(
+                "an earlier process of {robot} has left a helper running as pid {pid}, which may still hold the device; end it with `kill {pid}`"
+            ))
+        };
+        processes.iter().filter(is_suspect).filter_map(describe).collect()
     }
 }

@@ -81,6 +81,14 @@ impl Estop {
         }
     }
 
+    /// Why the robot may be moving after its last stop. One that latched nothing counts for a minute.
+    pub fn doubt(&self) -> Option<String> {
+        let is_recent = self.is_latched || self.since_stop().is_some_and(|since| since.as_secs() < 60);
+        let halt =
+            self.halt.as_ref().filter(|halt| is_recent && self.pending.is_none() && !halt.is_stopped());
+        halt.map(HaltResult::detail)
+    }
+
     /// The result of the last e-stop, once it is known.
     pub fn result(&self) -> Option<HaltResult> {
         let before_this_run = || {

@@ -73,7 +73,7 @@ def tool_names(url: str, token: str | None) -> set[str]:
     return {tool["name"] for tool in response.json()["result"]["tools"]}
 
 
-def call(url: str, token: str | None, tool: str, **arguments) -> dict:
+def call(url: str, token: str | None, tool: str, /, **arguments) -> dict:
     """The result of the call, or `{isError}` for a JSON-RPC error."""
     response = rpc(url, token, "tools/call", name=tool, arguments=arguments)
     assert response.status == 200, response

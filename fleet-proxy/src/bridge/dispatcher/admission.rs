@@ -59,6 +59,9 @@ impl Dispatcher {
                     continuation: &Object::default(),
                 };
                 let id = self.ids.next();
+                if self.moved_by_key.is_none() {
+                    self.note_mover(id, &request.client.caller);
+                }
                 self.record(id, request, Verdict::Ok, "", Duration::ZERO);
                 if let Some(from_hub) = &request.client.caller.from_hub {
                     self.note_hubs_action(from_hub.session, None, now);
@@ -72,7 +75,10 @@ impl Dispatcher {
 
     pub fn configure(&mut self, robot: Robot, now: Instant) {
         let old = std::mem::replace(&mut self.robot, Rc::new(robot));
-        if old.allowed_tools != self.robot.allowed_tools || old.denied_tools != self.robot.denied_tools {
+        if old.allowed_tools != self.robot.allowed_tools
+            || old.denied_tools != self.robot.denied_tools
+            || old.argument_limits != self.robot.argument_limits
+        {
             self.announce_change(List::Tools);
         }
         self.judge_again(now);
@@ -104,6 +110,25 @@ impl Dispatcher {
         self.give_up_all(|call| is_revoked(&call.request.client.caller), &Failure::denied(REVOKED), now);
     }
 
+    /// The supervisor must know this before the action is written, in case this proxy dies after it.
+    pub(super) fn note_mover(&mut self, ticket: Ticket, caller: &Caller) {
+        let key = caller.key.as_ref().map(|_| &*caller.id);
+        if self.moved_by_key.as_deref() != key {
+            let earlier = std::mem::replace(&mut self.moved_by_key, key.map(String::from));
+            (self.earlier_mover, self.must_report) = (Some((ticket, earlier)), true);
+        }
+    }
+
+    /// An action that the robot has turned down takes it from nobody.
+    pub(super) fn settle_mover(&mut self, ticket: Ticket, has_acted: bool) {
+        if has_acted {
+            self.earlier_mover.take_if(|(since, _)| *since <= ticket);
+        } else if let Some((_, earlier)) = self.earlier_mover.take_if(|(since, _)| *since == ticket) {
+            self.moved_by_key = earlier;
+            self.wakers.unfinished.notify_one();
+        }
+    }
+
     /// Ends the calls of a session whose client is gone for good. Its stops go on.
     pub fn abandon(&mut self, session: &Rc<Session>, now: Instant) {
         self.give_up_all(
@@ -126,11 +151,23 @@ impl Dispatcher {
 
     /// Applies the rules that are checked again whenever they change while a call waits.
     pub fn judge(&self, request: &ClientRequest, now: Instant) -> Result<(), Failure> {
+        self.judge_rights(request, now).and_then(|()| self.judge_arguments(request))
+    }
+
+    pub fn judge_arguments(&self, request: &ClientRequest) -> Result<(), Failure> {
+        let (Some(profile), Some(tool)) = (&self.profile, &request.tool) else { return Ok(()) };
+        let gate = Gate { name: &self.name, robot: &self.robot, profile, caller: &request.client.caller };
+        gate.judge_arguments(request.class, tool, request.arguments())
+    }
+
+    pub fn judge_rights(&self, request: &ClientRequest, now: Instant) -> Result<(), Failure> {
         let (name, caller) = (&self.name, &*request.client.caller);
         if let Some(profile) = &self.profile {
-            Gate { robot: &self.robot, profile, caller }.judge(request.class, request.tool.as_deref())?;
+            let gate = Gate { name, robot: &self.robot, profile, caller };
+            gate.judge(request.class, request.tool.as_deref())?;
         }
         if request.class == Class::Action {
+            caller.check_time()?;
             self.judge_mission(request)?;
         }
         let why = match (request.class, self.claim.against(&caller.claimant(), now)) {

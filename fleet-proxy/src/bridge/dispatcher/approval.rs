@@ -51,6 +51,7 @@ impl Dispatcher {
         if is_approved {
             let call = self.calls.get_mut(&ticket)?;
             (call.stage, call.approver) = (Stage::Waiting, Some(admin.to_owned()));
+            self.call_log.approvers.borrow_mut().insert(ticket, admin.to_owned());
             (call.queued, call.deadline) = (now, now + self.robot.call_timeout);
             if let Some(request) = call.request.id_at_hub() {
                 let approved = Object::of(&Approved { request, approver: admin.to_owned() });

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use fleet_ipc::link::AllowedAction;
-use fleet_mcp::{Failure, is_known_to_read};
+use fleet_mcp::wire::Outcome;
+use fleet_mcp::{Delivery, Failure, is_known_to_read};
 
 use super::{Call, Dispatcher, Stage, Ticket};
 use crate::bridge::call_log::CallUpdate;
@@ -65,6 +66,19 @@ impl Dispatcher {
             self.finish_joined(ticket, &mail, now);
         } else if call.is_action() && call.stage.is_under_way() {
             self.action_events += u64::from(reply.is_some());
+            let is_turned_down = match &mail {
+                Mail::Reply(reply) => match reply.outcome.delivery() {
+                    // An error of the protocol may come from an action that has begun, so it only restores a key.
+                    None => {
+                        !matches!(reply.outcome, Outcome::Result(_))
+                            && matches!(self.earlier_mover, Some((_, Some(_))))
+                    }
+                    Some(delivery) => delivery == Delivery::NotSent,
+                },
+                Mail::Failed(failure) => failure.delivery == Delivery::NotSent,
+                Mail::Interim(_) => false,
+            };
+            self.settle_mover(ticket, !is_turned_down);
             let has_succeeded =
                 reply.is_some_and(|reply| self.is_latched() && Verdict::of_answer(reply) == Verdict::Ok);
             self.note_allowed_action(if has_succeeded {

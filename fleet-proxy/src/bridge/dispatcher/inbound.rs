@@ -89,7 +89,7 @@ impl Dispatcher {
                     self.tasks.extend(
                         result
                             .text("taskId")
-                            .map(|id| (id.into_owned(), call.request.client.caller.name.clone())),
+                            .map(|id| (id.into_owned(), call.request.client.caller.id.to_string())),
                     );
                     self.tasks.drain(..self.tasks.len().saturating_sub(MAX_TASKS));
                 }

@@ -104,6 +104,10 @@ pub struct Dispatcher {
     pub is_passing: bool,
     /// On a host: what the hub has done that may have set the robot moving.
     hub_motion: Option<HubMotion>,
+    /// The id of the key whose action was sent last.
+    pub moved_by_key: Option<String>,
+    /// What that was before the action with this ticket, which is still open.
+    earlier_mover: Option<(Ticket, Option<String>)>,
     /// The supervisor must be told who moves the robot before the next write, in case this proxy dies after it.
     pub must_report: bool,
     /// At a hub: the calls that wait for approval on the robot's host, and when it told of them.
@@ -168,6 +172,8 @@ impl Dispatcher {
             is_held: false,
             is_passing: false,
             hub_motion: None,
+            moved_by_key: None,
+            earlier_mover: None,
             must_report: false,
             far_approvals: None,
             own_holds: 0,

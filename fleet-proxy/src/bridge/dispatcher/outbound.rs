@@ -102,12 +102,11 @@ impl Dispatcher {
         if call.is_stop() {
             return self.dispatch_stop(ticket, line, now);
         }
-        let mut recorded = 0;
+        let (mut recorded, request) = (0, Rc::clone(&call.request));
         if call.rounds == 0 && (is_action || call.approver.is_some()) {
             let approval =
                 call.approver.as_ref().map(|admin| format!("approved by {admin}")).unwrap_or_default();
-            recorded =
-                self.record(ticket, &Rc::clone(&call.request), Verdict::Begun, &approval, Duration::ZERO);
+            recorded = self.record(ticket, &request, Verdict::Begun, &approval, Duration::ZERO);
         }
         if let (Some(link), Some(call)) = (&mut self.link, self.calls.get_mut(&ticket)) {
             link.outbox.push_after(recorded, Some(id), line);
@@ -115,6 +114,7 @@ impl Dispatcher {
         }
         self.action_events += u64::from(is_action);
         if is_action {
+            self.note_mover(ticket, &request.client.caller);
             self.note_allowed_action(AllowedAction::Running);
         }
         if is_action && self.watches_actions() {

@@ -316,6 +316,7 @@ impl Dispatcher {
                 stops,
                 action: running.map(|call| call.id).filter(|_| self.watches_actions()),
                 moved_by_hub: self.moved_by_hub(),
+                moved_by_key: self.moved_by_key.clone(),
             },
             stop_requested: std::mem::take(&mut self.stop_requested),
             allowed_action: self.allowed_action.take(),
@@ -323,7 +324,12 @@ impl Dispatcher {
     }
 
     /// Finishes what a dead proxy had begun: cancels its action, whose caller is gone, and resends its stops.
-    pub fn take_over(&mut self, Unfinished { stops, action, moved_by_hub }: Unfinished, now: Instant) {
+    pub fn take_over(
+        &mut self,
+        Unfinished { stops, action, moved_by_hub, moved_by_key }: Unfinished,
+        now: Instant,
+    ) {
+        self.moved_by_key = moved_by_key;
         moved_by_hub.into_iter().for_each(|session| self.note_hubs_action(session, None, now));
         if let (Some(id), Some(link)) = (action, self.link.as_mut().filter(|link| link.open.is_some())) {
             link.outbox.push(None, cancellation(id));

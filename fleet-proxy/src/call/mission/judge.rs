@@ -57,7 +57,7 @@ pub async fn judge(
     let mut incoming = incoming(Rc::clone(caller), &name, &arguments);
     let (tool, class) = classify(&robot, Some(&profile), Some(name), &mut incoming.request);
     let request = incoming.classified_as(tool.clone(), class);
-    let needs_approval = robot.judge(&request).map_err(|failure| failure.why)?;
+    let needs_approval = robot.judge(&request, arguments.is_some()).map_err(|failure| failure.why)?;
     // A stop is taken whatever else it is given.
     let is_checked = match &arguments {
         Some(arguments) if class != Class::Stop => {

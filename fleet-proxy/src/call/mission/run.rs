@@ -216,7 +216,7 @@ impl Run {
     pub async fn watch(&self) -> Interruption {
         let (mut robots, deadline) = (
             Vec::from_iter(self.claimed.iter().map(|it| it.interruptions())),
-            tokio::time::Instant::now() + LONGEST,
+            tokio::time::Instant::now() + self.caller.max_claim().unwrap_or(LONGEST).min(LONGEST),
         );
         loop {
             if let Some(interruption) = self.interruption() {
@@ -226,7 +226,7 @@ impl Run {
             tokio::select! {
                 _ = select_all(changes.chain([self.is_interrupted.cancelled().boxed_local()])) => {}
                 () = self.caller.revocation.cancelled() => {}
-                () = tokio::time::sleep_until(deadline) => self.interrupt("it has run for nearly a day".to_owned(), true),
+                () = tokio::time::sleep_until(deadline) => self.interrupt("it has held its robots for as long as a claim may".to_owned(), true),
             }
         }
     }

@@ -8,8 +8,11 @@ use std::process::Stdio;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use fleet_config::AlertKind;
 use fleet_ipc::channel::{self, Receiver, Sender};
 use fleet_ipc::command::Greeting;
+use fleet_ipc::health::Alert;
+use fleet_ipc::link::FromProxy;
 use fleet_ipc::mission::{self, FromRunner, Job, Question, ToRunner};
 use fleet_mcp::Failure;
 use fleet_mcp::wire::{Json, Outcome};
@@ -224,6 +227,14 @@ impl Runner<'_> {
         futures_util::future::join_all(run.robots.iter().map(|robot| robot.fresh_sample())).await;
         self.send_events();
         self.recording.take();
+        if matches!(outcome, mission::Outcome::Failed | mission::Outcome::Unknown) {
+            let text = format!(
+                "the mission {} of {} has ended as {outcome}: {detail:.500}",
+                run.id, run.caller.name
+            );
+            let alert = Alert { kind: AlertKind::Mission, subject: format!("mission {}", run.id), text };
+            self.path.robots.supervisor.tell(&FromProxy::Alert(alert));
+        }
         let verdict = match outcome {
             mission::Outcome::Ok => Verdict::Ok,
             mission::Outcome::Failed | mission::Outcome::Cancelled => Verdict::Error,

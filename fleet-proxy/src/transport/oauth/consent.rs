@@ -147,6 +147,7 @@ impl Server<'_> {
             took: Duration::ZERO,
             answer: None,
             has_secret: false,
+            approver: None,
         });
         recorder.calls.flush();
     }

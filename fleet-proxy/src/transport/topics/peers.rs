@@ -197,8 +197,7 @@ impl Peers {
             None => {
                 let introduction =
                     if request.method == "initialize" { &request.params } else { &Object::default() };
-                let id =
-                    bridge.sessions.borrow().issue(&caller.name, Revision::Jun2025, introduction).ok()?;
+                let id = bridge.sessions.borrow().issue(&caller.id, Revision::Jun2025, introduction).ok()?;
                 let session = bridge.sessions.borrow_mut().find(id.as_bytes())?;
                 let (events, requester) =
                     (call::session_events(&bridge, Rc::clone(&session), &caller), requester.clone());
@@ -281,6 +280,7 @@ fn record(
         took,
         answer: None,
         has_secret: false,
+        approver: None,
     });
     recorder.calls.flush();
 }

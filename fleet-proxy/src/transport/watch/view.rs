@@ -192,7 +192,12 @@ impl Watched {
     /// The robot's new photo, if the caller may see the tool that took it.
     fn new_photo(&mut self, caller: &Caller) -> Option<Rc<Photo>> {
         let photo = newer(&mut self.photo, self.bridge.photo())?;
-        let gate = Gate { robot: self.settings.as_ref()?, profile: self.profile.as_ref()?, caller };
+        let gate = Gate {
+            name: &self.bridge.name,
+            robot: self.settings.as_ref()?,
+            profile: self.profile.as_ref()?,
+            caller,
+        };
         gate.shows(&photo.tool).then_some(photo)
     }
 }

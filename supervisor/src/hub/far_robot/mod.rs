@@ -40,6 +40,7 @@ pub struct FarRobot {
     pub profile: Option<String>,
     pub unfinished: Unfinished,
     pub stopped_at: Option<Instant>,
+    pub device: fleet_ipc::health::Device,
     has_stop: bool,
     settings: Robot,
     report: Option<RobotReport>,
@@ -90,6 +91,7 @@ impl FarRobot {
             stopped_at,
             has_stop: true,
             settings,
+            device: Default::default(),
             report,
             started,
             is_latched: false,
@@ -283,8 +285,14 @@ impl FarRobot {
                 restarts: self.details().map_or(0, |details| details.restarts),
                 ..ProcessStatus::default()
             },
+            device: self.device.status(details.is_some_and(|details| details.state == State::Ready)),
             estop: self.is_latched || self.has_own_estop(),
             estop_on_host: self.has_own_estop(),
+            unconfirmed: self
+                .halt
+                .as_ref()
+                .filter(|halt| self.is_latched && !halt.is_stopped())
+                .map(HaltResult::detail),
             claim: self.claim.at(Instant::now()).map(|claim| claim.status()),
             endpoint: Some(format!("/{}/mcp", self.name)),
             last_exit: absence.or_else(|| details?.last_exit.clone()),

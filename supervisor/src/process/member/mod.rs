@@ -9,9 +9,11 @@ use std::time::{Duration, Instant};
 use fleet_config::Name;
 use fleet_ipc::claim::{Claim, Lease};
 use fleet_ipc::command::State;
+use fleet_ipc::health::Device;
 use fleet_ipc::link::{Detachment, Fault, Opening, ToProxy, Unfinished};
 use fleet_lifeline::DEFAULT_REST_TIMEOUT;
 use fleet_os::processes::Group;
+use fleet_state::audit::{Act, FLEET};
 use tokio::sync::oneshot;
 
 use super::Context;
@@ -21,6 +23,8 @@ use crate::lifecycle::{Action, Event, Exit, Lifecycle, Policy, backoff};
 
 /// Caps the backoff of the relay and of `nats-server` low, since no far robot is served without them.
 const LINK_MAX_DELAY: Duration = Duration::from_secs(1);
+
+const MAX_PAST_TOKENS: usize = 256;
 
 /// How a start or a stop turned out.
 pub type Outcome = oneshot::Receiver<Result<(), String>>;
@@ -48,6 +52,9 @@ pub struct Member {
     pub profile: Option<String>,
     /// What the proxy has begun for the robot, and the next proxy must finish.
     pub unfinished: Unfinished,
+    pub device: Device,
+    /// The tokens of its last processes, by which the helpers that they have left behind are known.
+    pub past_tokens: VecDeque<String>,
     pub last_exit: Option<String>,
     pub last_stderr: Vec<String>,
     /// A reload has removed the member; it is dropped once it has stopped.
@@ -81,6 +88,8 @@ impl Member {
             profile: None,
             unfinished: Unfinished::default(),
             declared: UNDECLARED,
+            device: Device::default(),
+            past_tokens: VecDeque::new(),
             last_exit: None,
             last_stderr: Vec::new(),
             is_leaving: false,
@@ -288,6 +297,8 @@ impl Member {
     fn on_ended(&mut self, how: String, context: &mut Context) {
         let Some(child) = self.child.take() else { return };
         context.forget(child.group);
+        self.past_tokens.truncate(MAX_PAST_TOKENS - 1);
+        self.past_tokens.push_front(child.token.clone());
         self.last_stderr = child.stderr.finish();
         tracing::info!(log = self.name().as_str(), "stopped: pid {} {how}", child.group.pid);
         self.last_exit = Some(how);
@@ -307,6 +318,7 @@ impl Member {
             None => format!("`fleet start {name}` starts it again"),
         };
         context.warn(name, format_args!("{reason}; {next}"));
+        context.log.audit(Act::new(FLEET, "crash", Some(name), serde_json::json!({})).ended(Err(&reason)));
         let last_words: String = self.last_stderr.iter().flat_map(|line| ["\n  | ", line]).collect();
         answer(&mut self.starters, &Err(format!("{name}: {reason}; see `fleet logs {name}`{last_words}")));
         self.last_exit = Some(reason);

@@ -14,7 +14,13 @@ use fleet_os::random::new_id;
 
 use crate::StateDir;
 
+mod retention;
+
+pub use retention::keep_actions;
+
 pub const VERSION: u64 = 1;
+/// The caller that the audit names when a signal or a failure caused the act.
+pub const FLEET: &str = "fleet";
 /// The disk space of each trail other than that of calls.
 pub const SMALL_TRAIL: usize = 16 << 20;
 /// How many files a trail has, the current one included.
@@ -26,6 +32,8 @@ const MAX_LINE: u64 = 64 << 10;
 pub enum Trail {
     /// Calls, written by the proxy.
     Calls,
+    /// The actions and stops among the calls that have left that trail.
+    Actions,
     /// Requests that the proxy turned away before they became calls.
     Refusals,
     /// Admin acts, written by the supervisor and the command line.
@@ -33,16 +41,19 @@ pub enum Trail {
 }
 
 impl Trail {
-    pub const ALL: [Self; 3] = [Self::Calls, Self::Refusals, Self::Admin];
+    pub const ALL: [Self; 4] = [Self::Actions, Self::Calls, Self::Refusals, Self::Admin];
 
     /// The current file has age 0.
     fn path(self, folder: &Path, age: usize) -> PathBuf {
-        let name = ["calls", "door", "admin"][self as usize];
+        let name = ["calls", "actions", "door", "admin"][self as usize];
         folder.join(if age == 0 { format!("{name}.jsonl") } else { format!("{name}.{age}.jsonl") })
     }
 
     /// The trail's complete lines, oldest first.
     pub fn lines(self, state: &StateDir) -> io::Result<impl Iterator<Item = io::Result<String>> + use<>> {
+        if matches!(self, Self::Actions) {
+            let _ = keep_actions(&state.audit());
+        }
         // Opened newest first: a rotation meanwhile shows one file twice, and hides none.
         let (mut files, mut seen) = (Vec::new(), Vec::new());
         for age in 0..FILES {
@@ -84,7 +95,12 @@ impl Writer {
     /// Appends, and rotates so that the trail's files together take at most about `space` bytes.
     pub fn append(&mut self, lines: &[u8], space: usize) -> io::Result<()> {
         let (mut file, mut size) = self.open.take().map_or_else(|| self.open(), Ok)?;
+        // The calls share their space with the actions that outlast them.
+        let space = if matches!(self.trail, Trail::Calls) { space / 2 } else { space };
         if size > 0 && size + lines.len() as u64 > (space / FILES) as u64 {
+            if matches!(self.trail, Trail::Calls) {
+                retention::expire(&self.trail.path(&self.folder, FILES - 1), space - space / FILES)?;
+            }
             self.rotate()?;
             (file, size) = self.open()?;
         }
@@ -209,7 +225,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let state = StateDir::at(folder.path());
         let mut writer = Writer::new(Trail::Calls, &state);
-        (0..1000).for_each(|number| writer.append(format!("{number:09}\n").as_bytes(), 800).unwrap());
+        (0..1000).for_each(|number| writer.append(format!("{number:09}\n").as_bytes(), 1600).unwrap());
         assert_eq!(all(&state), (920..1000).map(|number| format!("{number:09}")).collect::<Vec<_>>());
     }
 

@@ -1,28 +1,53 @@
 //! `fleet key`. It works on the file, so also before the first `fleet up`, and then tells a fleet that runs.
 
+mod scope;
+
+use std::cell::OnceCell;
 use std::time::{Duration, Instant};
 
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use fleet_client::local::Target;
 use fleet_config::{Config, Name, Variables, did_you_mean};
-use fleet_credentials::keys::{self, Key, Rate, Role, builtin};
+use fleet_credentials::keys::{self, Key, Role, builtin};
 use fleet_ipc::command::{Command, Status};
 use fleet_state::audit::Act;
 use serde_json::{Value, json};
 
 use crate::error::Error;
 use crate::output::{print, print_json, print_table, warn};
+use scope::{Bound, Scope};
 
 const MAX_KEYS: usize = 10_000;
-/// The bytes that each of a key's lists may take.
-const MAX_LIST: usize = 8 << 10;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Subcommand)]
 pub enum Verb {
     /// Make a key, and print its token; from then on every caller needs a credential
     #[command(after_help = "Example:\n  fleet key add ada --role operator --robots tello --rate 5/s")]
-    Add(NewKey),
+    Add {
+        /// Who it is for, as claims and the audit will show it
+        #[arg(value_parser = name)]
+        name: Name,
+        /// viewer (reads and stops), operator (actions too) or admin (lifecycle, logs, resume, approve)
+        #[arg(long)]
+        role: Role,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Change a key, and keep its token; its open calls and missions end
+    #[command(after_help = "Example:\n  fleet key edit ada --expires 2h --clear hours")]
+    Edit {
+        /// As `fleet key list` shows it
+        name: String,
+        /// viewer, operator or admin
+        #[arg(long)]
+        role: Option<Role>,
+        #[command(flatten)]
+        scope: Scope,
+        /// The bounds to lift
+        #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "BOUND")]
+        clear: Vec<Bound>,
+    },
     /// Show the keys; their tokens are not stored
     #[command(after_help = "Example:\n  fleet key list")]
     List,
@@ -34,40 +59,8 @@ pub enum Verb {
     },
 }
 
-#[derive(Args)]
-pub struct NewKey {
-    /// Who it is for, as claims and the audit will show it
-    #[arg(value_parser = name)]
-    name: Name,
-    /// viewer (reads and stops), operator (actions too) or admin (lifecycle, logs, resume, approve)
-    #[arg(long)]
-    role: Role,
-    /// Only these robots [default: all]
-    #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME", value_parser = name)]
-    robots: Option<Vec<Name>>,
-    /// Only tools whose names match, with * and ?; stops always pass [default: all]
-    #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "GLOB", value_parser = glob)]
-    tools: Option<Vec<String>>,
-    /// Only topics whose names match [default: all]
-    #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "GLOB", value_parser = glob)]
-    topics: Option<Vec<String>>,
-    /// At most so many calls, like 5/s or 30/min; stops always pass
-    #[arg(long, value_name = "N/s")]
-    rate: Option<Rate>,
-}
-
 pub fn name(text: &str) -> Result<Name, String> {
     text.trim().to_owned().try_into()
-}
-
-fn glob(text: &str) -> Result<String, &'static str> {
-    match text.trim() {
-        "" => Err("a pattern cannot be empty"),
-        glob if glob.contains(['[', '{', ' ']) => {
-            Err("only * and ? are special; give each pattern as a word of its own")
-        }
-        glob => Ok(glob.to_owned()),
-    }
 }
 
 pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
@@ -76,7 +69,15 @@ pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
         return Err(target.not_running().into());
     }
     match verb {
-        Verb::Add(new) => add(&target, new, json).await,
+        Verb::Add { name, role, scope } => add(&target, name, role, scope, json).await,
+        Verb::Edit { name, role, scope, clear } => {
+            let change = |key: &mut Key| {
+                clear.iter().for_each(|bound| bound.lift(key));
+                key.role = role.unwrap_or(key.role);
+                scope.apply(key)
+            };
+            edit(&target, name.trim(), change, json).await
+        }
         Verb::List => list(
             &keys::load(&target.state).map_err(Error::failed)?,
             keys::were_ever_made(&target.state),
@@ -86,38 +87,32 @@ pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
     }
 }
 
-async fn add(
-    target: &Target,
-    NewKey { name, role, robots, tools, topics, rate }: NewKey,
-    json: bool,
-) -> Result<(), Error> {
+async fn add(target: &Target, name: Name, role: Role, scope: Scope, json: bool) -> Result<(), Error> {
     let is_taken = |other: &str| other.eq_ignore_ascii_case(name.as_str());
     if builtin::ALL.into_iter().any(is_taken) {
         return Err(Error::usage(format!(
             "\"{name}\" is fleet's own name for callers that have no key; choose another"
         )));
-    } else if [json!(robots), json!(tools), json!(topics)]
-        .iter()
-        .any(|list| list.to_string().len() > MAX_LIST)
-    {
-        return Err(Error::usage(
-            "a key's robots, tools and topics may each take 8 KiB; use fewer, or patterns",
-        ));
     }
     let (token, is_first) = (keys::new_token()?, !keys::were_ever_made(&target.state));
-    let key = Key { robots, tools, topics, rate, ..Key::new(name.clone(), role, &token) };
+    let mut key = Key::new(name.clone(), role, &token);
+    scope.apply(&mut key)?;
     let act = Act::new(builtin::COMMAND_LINE, "key add", None, describe(&key));
-    change(target, &act, |keys| {
-        if keys.iter().any(|other| is_taken(other.name.as_str())) {
-            return Err(Error::usage(format!(
-                "a key is already named \"{name}\"; choose another name, or revoke it first"
-            )));
-        } else if keys.len() >= MAX_KEYS {
-            return Err(Error::failed(format!("a fleet may have {MAX_KEYS} keys; revoke some")));
-        }
-        keys.push(key.clone());
-        Ok(())
-    })
+    change(
+        target,
+        || act,
+        |keys| {
+            if keys.iter().any(|other| is_taken(other.name.as_str())) {
+                return Err(Error::usage(format!(
+                    "a key is already named \"{name}\"; choose another name, or revoke it first"
+                )));
+            } else if keys.len() >= MAX_KEYS {
+                return Err(Error::failed(format!("a fleet may have {MAX_KEYS} keys; revoke some")));
+            }
+            keys.push(key.clone());
+            Ok(())
+        },
+    )
     .await?;
     // Printing and announcing must both be tried: the token is stored nowhere, and the first
     // key closes the fleet.
@@ -133,17 +128,54 @@ async fn add(
     if is_first {
         warn("from now on every caller needs a credential; `fleet call` and `fleet connect` bring their own");
     }
-    let status = target.status().await.ok();
-    warn_of_unknown_robots(target, status.as_ref(), &key);
-    if let Some(status) = status.filter(|_| key.tools.is_some()) {
-        let subject = format!("the key {name} ");
-        status
-            .warnings
-            .iter()
-            .filter(|warning| warning.starts_with(&subject))
-            .for_each(|warning| warn(warning));
-    }
+    warn_of_mistakes(target, &key).await;
     Ok(())
+}
+
+async fn edit(
+    target: &Target,
+    name: &str,
+    edit: impl FnOnce(&mut Key) -> Result<(), Error>,
+    json: bool,
+) -> Result<(), Error> {
+    let edited = OnceCell::new();
+    let act = || {
+        Act::new(
+            builtin::COMMAND_LINE,
+            "key edit",
+            None,
+            edited.get().map_or(json!({"name": format!("{name:.32}")}), describe),
+        )
+    };
+    change(target, act, |keys| {
+        let index = position(keys, name)?;
+        edit(&mut keys[index])?;
+        edited.get_or_init(|| keys[index].clone());
+        Ok(())
+    })
+    .await?;
+    announce(target).await?;
+    let Some(key) = edited.get() else { return Ok(()) };
+    warn_of_mistakes(target, key).await;
+    if json {
+        print_json(&json!({"key": describe(key)}))
+    } else {
+        list(std::slice::from_ref(key), true, false)
+    }
+}
+
+fn position(keys: &[Key], name: &str) -> Result<usize, Error> {
+    keys.iter().position(|key| key.name.as_str().eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let names: Vec<_> = keys.iter().map(|key| &key.name).collect();
+        Error::usage(format!("no key is named {name:?}; {}", did_you_mean(name, &names)))
+    })
+}
+
+async fn warn_of_mistakes(target: &Target, key: &Key) {
+    let (status, subject) = (target.status().await.ok(), format!("the key {} ", key.name));
+    warn_of_unknown_robots(target, status.as_ref(), key);
+    let warnings = status.iter().flat_map(|status| &status.warnings);
+    warnings.filter(|warning| warning.starts_with(&subject)).for_each(|warning| warn(warning));
 }
 
 /// Only warns, since a robot may be added after its key.
@@ -166,17 +198,24 @@ fn warn_of_unknown_robots(target: &Target, status: Option<&Status>, key: &Key) {
 
 async fn revoke(target: &Target, name: &str, json: bool) -> Result<(), Error> {
     let act = Act::new(builtin::COMMAND_LINE, "key revoke", None, json!({"name": format!("{name:.32}")}));
-    let mut is_last = false;
-    let changed = change(target, &act, |keys| {
-        let names: Vec<_> = keys.iter().map(|key| key.name.clone()).collect();
-        keys.retain(|key| !key.name.as_str().eq_ignore_ascii_case(name));
-        is_last = keys.is_empty();
-        match keys.len() < names.len() {
-            true => Ok(()),
-            false => Err(Error::usage(format!("no key is named {name:?}; {}", did_you_mean(name, &names)))),
-        }
-    })
+    let (mut is_last, mut revoked) = (false, None);
+    let changed = change(
+        target,
+        || act,
+        |keys| {
+            revoked = Some(keys.remove(position(keys, name)?).id());
+            is_last = keys.is_empty();
+            Ok(())
+        },
+    )
     .await;
+    if let (Err(error), Some(id), Some(supervisor)) = (&changed, revoked, target.greet_any().await?) {
+        supervisor.ask(Command::RevokeKey(id)).await?;
+        return Err(Error::failed(format!(
+            "{}\n{name} is revoked in the running fleet, but will work again after the next `fleet up`; make room on the disk, and revoke it again",
+            error.message
+        )));
+    }
     // Also after an error: an earlier try may have changed the file and not reached the fleet.
     if keys::were_ever_made(&target.state) {
         announce(target).await?;
@@ -191,7 +230,7 @@ async fn revoke(target: &Target, name: &str, json: bool) -> Result<(), Error> {
 
 async fn change(
     target: &Target,
-    act: &Act,
+    act: impl FnOnce() -> Act,
     edit: impl FnOnce(&mut Vec<Key>) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let began = Instant::now();
@@ -206,7 +245,7 @@ async fn change(
     };
     let mut keys = keys::load(&target.state).map_err(Error::failed)?;
     let outcome = edit(&mut keys).and_then(|()| keys::store(&target.state, keys).map_err(Error::failed));
-    crate::audit::record(target, act, &outcome);
+    crate::audit::record(target, &act(), &outcome);
     outcome
 }
 
@@ -218,8 +257,23 @@ async fn announce(target: &Target) -> Result<(), Error> {
     }
 }
 
-fn describe(Key { name, role, robots, tools, topics, rate, created, .. }: &Key) -> Value {
-    json!({"name": name, "role": role, "robots": robots, "tools": tools, "topics": topics, "rate": rate, "created": created})
+fn describe(Key { name, role, robots, tools, topics, rate, created, bounds, .. }: &Key) -> Value {
+    let mut described = json!({"name": name, "role": role, "robots": robots, "tools": tools, "topics": topics, "rate": rate, "created": created});
+    json!(bounds).as_object().into_iter().flatten().for_each(|(name, bound)| described[name] = bound.clone());
+    described
+}
+
+fn describe_bounds(Key { bounds, .. }: &Key) -> String {
+    let ending = if bounds.has_expired(std::time::SystemTime::now()) { "expired" } else { "expires" };
+    let parts = [
+        bounds.expires.map(|end| format!("{ending} {end:.0}")),
+        bounds.hours.as_ref().map(ToString::to_string),
+        bounds.max_claim_seconds.map(|seconds| format!("claims up to {seconds} s")),
+        bounds.resources.as_ref().map(|patterns| format!("resources {}", patterns.join(" "))),
+    ];
+    let roles = bounds.roles.iter().map(|(robot, role)| format!("{} on {robot}", role.as_str()));
+    let limits = bounds.limits.iter().map(|limit| format!("limits on {}", limit.tool));
+    parts.into_iter().flatten().chain(roles).chain(limits).collect::<Vec<_>>().join("; ")
 }
 
 fn list(keys: &[Key], is_closed: bool, json: bool) -> Result<(), Error> {
@@ -230,7 +284,16 @@ fn list(keys: &[Key], is_closed: bool, json: bool) -> Result<(), Error> {
         let (robots, tools, topics) =
             (joined(key.robots.as_ref()), joined(key.tools.as_ref()), joined(key.topics.as_ref()));
         let rate = key.rate.map_or("-".to_owned(), String::from);
-        [key.name.to_string(), key.role.as_str().to_owned(), robots, tools, topics, rate, key.created.clone()]
+        [
+            key.name.to_string(),
+            key.role.as_str().to_owned(),
+            robots,
+            tools,
+            topics,
+            rate,
+            key.created.clone(),
+            describe_bounds(key),
+        ]
     };
     match keys {
         _ if json => print_json(&json!({"keys": keys.iter().map(describe).collect::<Vec<_>>()})),
@@ -239,7 +302,7 @@ fn list(keys: &[Key], is_closed: bool, json: bool) -> Result<(), Error> {
         ),
         [] => print("there are no keys; make one with `fleet key add NAME --role operator`"),
         _ => print_table(
-            ["NAME", "ROLE", "ROBOTS", "TOOLS", "TOPICS", "RATE", "CREATED"],
+            ["NAME", "ROLE", "ROBOTS", "TOOLS", "TOPICS", "RATE", "CREATED", "BOUNDS"],
             keys.iter().map(row),
         ),
     }

@@ -1,5 +1,7 @@
 //! `fleet audit`. It reads the files, so it also works after `fleet down`.
 
+mod tables;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, SystemTime};
 
@@ -29,6 +31,12 @@ pub struct Options {
     /// Only the last N
     #[arg(short = 'n', long, value_name = "N")]
     lines: Option<usize>,
+    /// Count the calls by caller and robot
+    #[arg(long)]
+    summary: bool,
+    /// Print CSV, for a spreadsheet
+    #[arg(long)]
+    csv: bool,
 }
 
 /// Parses a time, and formats it as the audit does, so that times compare as text.
@@ -94,18 +102,30 @@ pub async fn show(target: &Target, options: Options, json: bool) -> Result<(), E
     });
 
     let (mut last, mut unended) = (VecDeque::new(), BTreeMap::new());
-    let has_shown = std::cell::Cell::new(false);
-    let show = |line: &Value| {
-        has_shown.set(true);
-        if json { print_json(line) } else { print(readable(line)) }
+    let (mut has_shown, mut summary) = (false, tables::Summary::default());
+    let is_readable = !json && !options.csv && !options.summary;
+    if options.csv && !options.summary {
+        tables::print_csv(tables::COLUMNS)?;
+    }
+    let mut show = |line: &Value| {
+        has_shown = true;
+        match () {
+            () if options.summary => summary.add(line),
+            () if options.csv => tables::print_line(line)?,
+            () if json => print_json(line)?,
+            () => print(readable(line))?,
+        }
+        Ok::<_, Error>(())
     };
     for line in oldest_first {
         let line = line.map_err(cannot)?;
-        // In the readable form, a call's last line stands for all of its lines.
+        // Except in JSON, a call's last line stands for all of its lines.
         let has_begun_in_time = unended.remove(text(&line, "id")).is_some();
         match options.lines {
             _ if !options.wants(&line) && !has_begun_in_time => {}
-            _ if !json && matches!(text(&line, "outcome"), "waiting" | "begun") => {
+            _ if (!json || options.csv || options.summary)
+                && matches!(text(&line, "outcome"), "waiting" | "begun") =>
+            {
                 drop(unended.insert(text(&line, "id").to_owned(), line))
             }
             Some(most) => {
@@ -115,14 +135,16 @@ pub async fn show(target: &Target, options: Options, json: bool) -> Result<(), E
             None => show(&line)?,
         }
     }
-    last.iter().try_for_each(show)?;
-    if !unended.is_empty() {
+    last.iter().try_for_each(&mut show)?;
+    if !unended.is_empty() && is_readable {
         print("\nWith no ending on record; each is still open, or was cut off with the proxy:")?;
     }
     let mut unended: Vec<_> = unended.values().collect();
     unended.sort_by_key(|line| text(line, "time"));
     unended.into_iter().try_for_each(show)?;
-    if !has_shown.get() && !json {
+    if options.summary {
+        summary.print(options.csv, json)?;
+    } else if !has_shown && is_readable {
         warn("nothing on record matches");
     }
     Ok(())
