@@ -1,32 +1,47 @@
 // The credential, and calls. They go to /fleet/mcp, like any other client's.
 
-/** @import { Answer, Block, Tool } from "./types.js" */
+/** @import { Answer, Block, CallOptions, Tool } from "./types.js" */
 
 const REVISION = "2026-07-28";
 const TOKEN = `fleet token ${location.pathname}`;
+const FROM_LINK = `fleet link ${location.pathname}`;
+const LINK_PATIENCE_MS = 10_000;
 
 /** Relative to the page, since a reverse proxy may serve the fleet under a path. */
 export const route = (/** @type {string} */ path) => new URL(`../${path}`, location.href);
 
 export const token = () => sessionStorage.getItem(TOKEN);
 
+export const isFromLink = () => sessionStorage.getItem(FROM_LINK) !== null;
+
 /** @param {string | null} value */
 export function setToken(value) {
+  sessionStorage.removeItem(FROM_LINK);
   if (value) sessionStorage.setItem(TOKEN, value);
   else sessionStorage.removeItem(TOKEN);
 }
+
+/** `randomUUID` is missing on a page that is served without TLS. */
+export const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /** @returns {Record<string, string>} */
 const credential = () => (token() ? { authorization: `Bearer ${token()}` } : {});
 
 /**
- * Returns whether the link was good.
  * @param {string} code
+ * @returns {Promise<"taken" | "refused" | "unanswered">}
  */
 export async function useLink(code) {
-  const response = await fetch(route("fleet/console"), { method: "POST", body: code }).catch(() => null);
-  if (response?.ok) setToken((await response.json()).token);
-  return response?.ok ?? false;
+  try {
+    const signal = AbortSignal.timeout(LINK_PATIENCE_MS);
+    const response = await fetch(route("fleet/console"), { method: "POST", body: code, signal });
+    if (!response.ok) return response.status === 401 ? "refused" : "unanswered";
+    setToken((await response.json()).token);
+    sessionStorage.setItem(FROM_LINK, "");
+    return "taken";
+  } catch {
+    return "unanswered";
+  }
 }
 
 /**
@@ -50,14 +65,14 @@ export const failure = (outcome, text) => ({ outcome, content: [{ type: "text", 
  * @param {string} robot
  * @param {string} tool
  * @param {string} argumentsJson As text, so that a number arrives as it was typed.
- * @param {{signal?: AbortSignal, onProgress?: (message: string) => void}} options
+ * @param {CallOptions} options
  * @returns {Promise<Answer>}
  */
-export async function call(robot, tool, argumentsJson, { signal, onProgress } = {}) {
+export async function call(robot, tool, argumentsJson, { id = newId(), signal, onProgress } = {}) {
   const meta = JSON.stringify({
     "io.modelcontextprotocol/protocolVersion": REVISION,
     "io.modelcontextprotocol/clientCapabilities": {},
-    progressToken: 1,
+    progressToken: id,
   });
   const one = `{"robot":${JSON.stringify(robot)},"tool":${JSON.stringify(tool)},"arguments":${argumentsJson}}`;
   const params = `{"name":"fleet_call","arguments":${one},"_meta":${meta}}`;
@@ -88,7 +103,7 @@ export async function call(robot, tool, argumentsJson, { signal, onProgress } = 
 }
 
 /**
- * @param {{content: Block[], structuredContent?: {results: {outcome: Answer["outcome"], result?: object}[]}}} result
+ * @param {{content: Block[], structuredContent?: {results: {outcome: Answer["outcome"], result?: {structuredContent?: unknown}}[]}}} result
  * @returns {Answer}
  */
 function answerIn({ content, structuredContent }) {
@@ -96,7 +111,11 @@ function answerIn({ content, structuredContent }) {
   if (!only) return { outcome: "not_sent", content };
   // The first block only numbers the call.
   const own = content.slice(1);
-  return { outcome: only.outcome, content: own.length ? own : [{ type: "text", text: JSON.stringify(only.result) }] };
+  return {
+    outcome: only.outcome,
+    content: own.length ? own : [{ type: "text", text: JSON.stringify(only.result) }],
+    data: only.result?.structuredContent,
+  };
 }
 
 /**

@@ -1,10 +1,13 @@
-// Notices and questions. Neither is modal, so the stop button always works.
+// Notices, questions and the side panel. None is modal, so the stop button always works.
 
-import { call, complaint } from "./api.js";
-import { button, el, fill, find, plain } from "./dom.js";
+import { button, el, fill, find } from "./dom.js";
+import { plain } from "./text.js";
+
+/** @import { Child } from "./dom.js" */
 
 const notice = find("#notice", HTMLElement);
 const question = find("#question", HTMLDialogElement);
+const panel = find("#panel", HTMLDialogElement);
 
 /** @param {string | null} text */
 export function notify(text) {
@@ -16,50 +19,77 @@ export function notify(text) {
   );
 }
 
+/** @type {{subject?: string, answer: (isYes: boolean) => void} | null} */
+let asked = null;
+
 /**
  * @param {string} text
  * @param {string} yes
+ * @param {{subject?: string, choice?: HTMLElement}} options `subject` names what must not change while it is open.
  * @returns {Promise<boolean>}
  */
-export function ask(text, yes) {
-  const cancel = button("Cancel", () => question.close());
-  return new Promise((resolve) => {
-    const agree = () => {
-      resolve(true);
-      question.close();
-    };
-    question.onclose = () => resolve(false);
-    const buttons = el("div", { className: "row" }, cancel, button(yes, agree, "primary"));
-    fill(question, el("p", { id: "question-text" }, text), buttons).show();
-    cancel.focus();
-  });
+export function ask(text, yes, { subject, choice } = {}) {
+  answer(false);
+  const cancel = button("Cancel", () => answer(false));
+  const agree = button(yes, () => answer(true), "primary");
+  const buttons = el("div", { className: "row" }, cancel, agree);
+  fill(question, el("p", { id: "question-text" }, plain(text)), choice, buttons).show();
+  cancel.focus();
+  return new Promise((resolve) => (asked = { subject, answer: resolve }));
 }
 
-export const withdrawQuestion = () => question.close();
-
-/** A browser has six connections to a host, and an approval must find one free. */
-const MAX_OPEN_CALLS = 3;
-let openCalls = 0;
-
-/** @type {typeof call} */
-export async function callUnlessBusy(...request) {
-  if (openCalls >= MAX_OPEN_CALLS) {
-    return {
-      outcome: "not_sent",
-      content: [{ type: "text", text: "Three calls from this page are still open; wait for one. Stop still works." }],
-    };
-  }
-  openCalls += 1;
-  return call(...request).finally(() => (openCalls -= 1));
+/** @param {boolean} isYes */
+function answer(isYes) {
+  asked?.answer(isYes);
+  asked = null;
+  question.close();
 }
 
 /**
- * Calls one of the fleet's own tools. Its success shows in what the fleet pushes.
- * @param {string} tool
- * @param {object} given
- * @param {typeof call} by `call` itself for what is answered at once.
+ * Withdraws the question about this subject, or else any. Returns whether there was one.
+ * @param {string} [subject]
  */
-export async function order(tool, given, by = call) {
-  const answer = await by("fleet", tool, JSON.stringify(given));
-  if (answer.outcome !== "ok") notify(complaint(answer));
+export function withdrawQuestion(subject) {
+  const isMeant = asked !== null && (subject === undefined || subject === asked.subject);
+  if (isMeant) answer(false);
+  return isMeant;
 }
+
+/** @type {(() => void) | null} */
+let onPanelClosed = null;
+let isGoingBack = false;
+
+/**
+ * The panel has an entry in the browser's history, so that Back closes it.
+ * @type {(parts: Child[], onClose?: () => void) => void}
+ */
+export function openPanel(parts, onClose) {
+  const opener = document.activeElement;
+  onPanelClosed?.();
+  onPanelClosed = () => {
+    onClose?.();
+    if (opener instanceof HTMLElement) opener.focus();
+  };
+  fill(panel, ...parts).show();
+  panel.querySelector("button")?.focus();
+  if (!history.state?.hasPanel && !isGoingBack) history.pushState({ hasPanel: true }, "");
+}
+
+/** Returns whether it was open. */
+export function closePanel() {
+  if (!panel.open) return false;
+  fill(panel).close();
+  onPanelClosed?.();
+  onPanelClosed = null;
+  if (history.state?.hasPanel && !isGoingBack) {
+    isGoingBack = true;
+    history.back();
+  }
+  return true;
+}
+
+addEventListener("popstate", () => {
+  if (!isGoingBack) closePanel();
+  else if (panel.open) history.pushState({ hasPanel: true }, "");
+  isGoingBack = false;
+});

@@ -1,5 +1,7 @@
 // Elements are built from nodes and text, never from markup, so text from robots stays text.
 
+import { plain } from "./text.js";
+
 /** @typedef {Node | string | false | null | undefined} Child */
 
 /**
@@ -12,6 +14,13 @@
 export function el(tag, properties = {}, ...children) {
   const element = document.createElement(tag);
   Object.assign(element, properties);
+  return fill(element, ...children);
+}
+
+/** @type {(tag: string, attributes?: Record<string, string | number>, ...children: Child[]) => SVGElement} */
+export function svg(tag, attributes = {}, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
   return fill(element, ...children);
 }
 
@@ -39,46 +48,46 @@ export function find(selector, kind) {
 /** @type {(label: string, onclick: () => unknown, className?: string) => HTMLButtonElement} */
 export const button = (label, onclick, className = "") => el("button", { type: "button", className, onclick }, label);
 
+/** @type {(text: string, className?: string) => HTMLElement} */
+export const note = (text, className = "faint") => el("p", { className }, plain(text));
+
+/** @type {(value: string, label?: string) => HTMLOptionElement} */
+export const option = (value, label = value) => el("option", { value }, plain(label));
+
+/**
+ * Like `fill`, but leaves the focus where it is if the children are the same.
+ * @type {(parent: Element, children: Element[]) => void}
+ */
+export function arrange(parent, children) {
+  const isSame = children.length === parent.children.length && children.every((it, at) => it === parent.children[at]);
+  if (!isSame) parent.replaceChildren(...children);
+}
+
 /** @type {(text: string, tone?: string) => HTMLElement} */
 export const pill = (text, tone = "") => el("span", { className: `pill ${tone}` }, text);
 
-/** @type {Record<string, [string, string]>} */
+/**
+ * The one word for each state of a call, a mission or a step, wherever it is shown.
+ * @type {Record<string, [string, string]>}
+ */
 const OUTCOMES = {
   waiting: ["awaits approval", "busy"],
+  asked: ["asked", "busy"],
   begun: ["running", "busy"],
+  running: ["running", "busy"],
+  ending: ["ending", "warn"],
   ok: ["ok", "good"],
   error: ["error", "bad"],
-  refused: ["refused", "warn"],
+  failed: ["failed", "bad"],
+  cancelled: ["cancelled", "warn"],
+  not_run: ["not run", ""],
+  refused: ["not sent", "warn"],
   not_sent: ["not sent", "warn"],
   unknown: ["outcome unknown", "bad"],
 };
 
 /** @param {string} outcome */
 export const outcomePill = (outcome) => pill(...(OUTCOMES[outcome] ?? [outcome, ""]));
-
-/**
- * Spells out what is invisible or reorders text, so that what is shown is what is there.
- * @param {string} text
- */
-export const plain = (text) =>
-  text.replace(/[^\P{Cc}\n\t]|[\p{Cf}\p{Zl}\p{Zp}]/gu, (mark) => `\\u{${mark.codePointAt(0)?.toString(16)}}`);
-
-/**
- * For what should be text but is a stranger's, and so may be any JSON.
- * @param {unknown} value
- */
-export const textOf = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
-
-/** @param {number} seconds */
-export function span(seconds) {
-  const whole = Math.max(0, Math.floor(seconds));
-  if (whole < 60) return `${whole} s`;
-  if (whole < 3600) return `${Math.floor(whole / 60)} min`;
-  return whole < 172_800 ? `${Math.floor(whole / 3600)} h` : `${Math.floor(whole / 86_400)} d`;
-}
-
-/** @param {string} time */
-export const timeOfDay = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 
 /**
  * Only raster formats: an SVG is a document.

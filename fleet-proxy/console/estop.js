@@ -1,9 +1,11 @@
 // The stop buttons, and what came of them. A robot counts as at rest only when something has confirmed it.
 
 import { call, complaint } from "./api.js";
-import { ask, order, withdrawQuestion } from "./dialogs.js";
-import { button, el, fill, find, pill, plain } from "./dom.js";
+import { order } from "./calls.js";
+import { ask, closePanel, withdrawQuestion } from "./dialogs.js";
+import { button, el, fill, find, note, pill } from "./dom.js";
 import { sendIfLive } from "./link.js";
+import { plain, shortened } from "./text.js";
 
 /** @import { Answer, Robot } from "./types.js" */
 
@@ -14,6 +16,8 @@ const alarm = find("#alarm", HTMLElement);
 const SECOND_WAY_MS = 700;
 const PATIENCE_MS = 2000;
 const NAMES_SHOWN = 12;
+/** One robot's long message must not push another out of sight. */
+const MAX_DETAIL = 140;
 
 /**
  * Each robot's count of e-stops, as last heard.
@@ -51,12 +55,11 @@ const UNCONFIRMED = "NOT confirmed. Stop the robots another way.";
 function describe(answer) {
   const text = answer.content[0]?.text ?? "";
   // An e-stop that left a robot unconfirmed has an unknown outcome, and still has its report.
-  if (!text.startsWith('{"all_stopped"')) return `${UNCONFIRMED} ${complaint(answer)}`;
+  if (!text.startsWith('{"all_stopped"')) return `${UNCONFIRMED} ${shortened(complaint(answer), MAX_DETAIL)}`;
   /** @type {{robots: {name: string, result: string}[], warnings: string[]}} */
   const { robots, warnings } = JSON.parse(text);
-  return [...robots.map(({ name, result }) => `${name} ${result.replaceAll("_", " ")}`), ...warnings]
-    .filter(Boolean)
-    .join("; ");
+  const worstFirst = robots.toSorted((a, b) => Number(a.result === "stopped") - Number(b.result === "stopped"));
+  return [...worstFirst.map(({ name, result }) => `${name} ${result.replaceAll("_", " ")}`), ...warnings].join("; ");
 }
 
 function showAlarm() {
@@ -65,7 +68,8 @@ function showAlarm() {
     untaken.clear();
     showAlarm();
   };
-  fill(alarm, el("span", {}, plain(news.join(" "))), button("Dismiss", dismiss, "quiet")).hidden = news.length === 0;
+  const lines = el("span", {}, ...news.map((line) => el("span", { className: "line" }, plain(line))));
+  fill(alarm, lines, button("Dismiss", dismiss, "quiet")).hidden = news.length === 0;
 }
 
 /** @param {Robot[]} robots */
@@ -98,7 +102,7 @@ export function reportPill({ estop_report: report }) {
 }
 
 banner.onclick = () => {
-  find("#panel", HTMLDialogElement).close();
+  closePanel();
   section.scrollIntoView();
 };
 
@@ -118,7 +122,13 @@ export function showStops(robots, mayResume) {
   const names = atRest.length > NAMES_SHOWN ? `${atRest.length} robots` : atRest.map(({ name }) => name).join(", ");
   /** @type {(robot: Robot, names: string, detail?: string) => HTMLElement} */
   const row = (robot, names, detail = "") =>
-    el("li", {}, reportPill(robot), el("strong", {}, names), el("span", { className: "faint" }, plain(detail)));
+    el(
+      "li",
+      { title: detail },
+      reportPill(robot),
+      el("strong", {}, names),
+      el("span", { className: "faint" }, plain(shortened(detail, MAX_DETAIL))),
+    );
   const others = held.filter((robot) => !atRest.includes(robot));
   section.hidden = banner.hidden = held.length === 0;
   banner.textContent = `Emergency stop: ${atRest.length} of ${held.length} confirmed at rest`;
@@ -130,6 +140,7 @@ export function showStops(robots, mayResume) {
       el("h2", {}, "Held by the stop"),
       mayResume ? button("Resume all", () => resume(null)) : el("span", { className: "faint" }, "An admin can resume"),
     ),
+    others.length > 1 && note(`Not confirmed at rest: ${others.map(({ name }) => name).join(", ")}`, "problem"),
     el(
       "ul",
       {},

@@ -1,11 +1,10 @@
 // One figure of a robot's state, with a plot of its last two minutes.
 
-import { el } from "./dom.js";
+import { el, svg } from "./dom.js";
 
 const WINDOW_MS = 120_000;
 /** A line is not drawn across a longer silence. */
 const GAP_MS = 30_000;
-const SVG = "http://www.w3.org/2000/svg";
 
 /**
  * `span` is the least range of the plot, so that noise looks like noise.
@@ -27,16 +26,12 @@ export class Gauge {
   /** @type {[number, number][]} */
   #points = [];
   #number = el("span");
-  #line = document.createElementNS(SVG, "path");
+  #line = svg("path");
 
   /** @param {Kind} kind */
   constructor(kind) {
     this.kind = kind;
-    const plot = document.createElementNS(SVG, "svg");
-    plot.setAttribute("viewBox", "0 0 100 24");
-    plot.setAttribute("preserveAspectRatio", "none");
-    plot.setAttribute("aria-hidden", "true");
-    plot.append(this.#line);
+    const plot = svg("svg", { viewBox: "0 0 100 24", preserveAspectRatio: "none", "aria-hidden": "true" }, this.#line);
     const value = el("dd", {}, this.#number, el("small", {}, kind.unit), plot);
     this.element = el("div", { className: "gauge" }, el("dt", {}, kind.label), value);
   }

@@ -1,8 +1,9 @@
 // The connection to /fleet/watch. It counts as lost as soon as its messages stop, or arrive late.
 
 import { route, token } from "./api.js";
+import { now, setClock } from "./clock.js";
 
-/** @import { News } from "./types.js" */
+/** @import { News, StopAnswer } from "./types.js" */
 
 /** The fleet speaks at least once a second. */
 const PATIENCE_MS = 3000;
@@ -10,20 +11,33 @@ const PATIENCE_MS = 3000;
 const GIVE_UP_MS = 8000;
 const RETRY_MS = 1000;
 
-/** This clock less the fleet's, by the message that came fastest. */
-let skew = 0;
-
-/** The fleet's clock, in Unix milliseconds. */
-export const now = () => Date.now() - skew;
-
 /** @type {Link | null} */
 let current = null;
 
+export const isLive = () => current?.isLive ?? false;
+
 /**
  * Returns whether there was a live connection to send it on.
- * @param {object} wish
+ * @param {object} message
  */
-export const sendIfLive = (wish) => Boolean(current?.isLive && current.send(wish));
+export const sendIfLive = (message) => Boolean(isLive() && current?.send(message));
+
+/**
+ * Those who wait for the answer to a stop, by its id.
+ * @type {Map<string, (answer: StopAnswer | null | "lost") => void>}
+ */
+const stops = new Map();
+let lastStop = 0;
+
+/**
+ * Gives `null` if the fleet does not take the call for a stop, and so has not run it.
+ * @type {(robot: string, tool: string, given: unknown) => Promise<StopAnswer | null | "lost">}
+ */
+export async function stopOverSocket(robot, tool, given) {
+  const id = (lastStop += 1);
+  if (!sendIfLive({ stop: { id, robot, tool, arguments: given } })) return "lost";
+  return new Promise((resolve) => stops.set(String(id), resolve)).finally(() => stops.delete(String(id)));
+}
 
 export class Link {
   /** @type {WebSocket | null} */
@@ -41,6 +55,8 @@ export class Link {
     this.listener = listener;
     current = this;
     setInterval(() => this.#check(), RETRY_MS / 2);
+    // A hidden tab's timers hardly run.
+    document.addEventListener("visibilitychange", () => this.#check());
   }
 
   get isLive() {
@@ -57,13 +73,14 @@ export class Link {
     socket.onmessage = ({ data }) => this.#hear(JSON.parse(data));
     socket.onclose = () => {
       this.#socket = null;
-      this.listener.onChange();
+      this.#check();
     };
   }
 
   close() {
     if (this.#socket) Object.assign(this.#socket, { onmessage: null, onclose: null }).close();
     [this.#socket, this.#isWanted] = [null, false];
+    stops.forEach((resolve) => resolve("lost"));
   }
 
   /** @param {string | null} robot */
@@ -72,10 +89,10 @@ export class Link {
     this.send({ log: robot });
   }
 
-  /** @param {object} wish */
-  send(wish) {
+  /** @param {object} message */
+  send(message) {
     const isOpen = this.#socket?.readyState === WebSocket.OPEN;
-    if (isOpen) this.#socket?.send(JSON.stringify(wish));
+    if (isOpen) this.#socket?.send(JSON.stringify(message));
     return isOpen;
   }
 
@@ -86,14 +103,16 @@ export class Link {
       return this.listener.onRefused();
     }
     const [isFirst, wasLive] = [this.#isFirst, this.isLive];
-    skew = Math.min(isFirst ? Infinity : skew, Date.now() - news.now);
+    setClock(news.now, isFirst);
+    for (const [id, answer] of Object.entries(news.stops ?? {})) stops.get(id)?.(answer);
     [this.heardAt, this.#isFirst] = [news.now, false];
     this.listener.onNews(news, isFirst);
     if (!wasLive) this.listener.onChange();
   }
 
   #check() {
-    const age = Date.now() - this.#openedAt;
+    if (!this.isLive) stops.forEach((resolve) => resolve("lost"));
+    const age = Math.abs(Date.now() - this.#openedAt);
     const isStuck = this.#isFirst ? age > GIVE_UP_MS : now() - this.heardAt > GIVE_UP_MS;
     if (this.#isWanted && (this.#socket ? isStuck : age >= RETRY_MS)) this.open();
     this.listener.onChange();

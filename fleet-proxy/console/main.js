@@ -1,75 +1,69 @@
-// Signing in, the state of the connection, and the keyboard.
+// Passes the fleet's news to the parts of the page, and shows the state of the connection.
 
-import { setToken, token, useLink } from "./api.js";
 import { approvalCount, showApprovals, showCountdowns } from "./approvals.js";
-import { notify } from "./dialogs.js";
-import { find, span } from "./dom.js";
+import { closePanel, withdrawQuestion } from "./dialogs.js";
+import { find } from "./dom.js";
 import { stop } from "./estop.js";
-import { addCalls, restartFeed } from "./feed.js";
-import { Link, now } from "./link.js";
+import { addCalls, doubtOpenCalls, restartFeed } from "./feed.js";
+import { listenForEscape } from "./keyboard.js";
+import { Link } from "./link.js";
+import { LabMap } from "./map.js";
+import { Missions } from "./missions.js";
 import { Robots } from "./robots.js";
+import { Session } from "./session.js";
+import { ago } from "./text.js";
 import { checkTopic, resetTopic, showSeat } from "./topic.js";
 
-/** @import { News, You } from "./types.js" */
+/** @import { News } from "./types.js" */
 
-const signIn = find("#sign-in", HTMLFormElement);
-const key = find("#key", HTMLInputElement);
-const sign = find("#sign", HTMLButtonElement);
 const stopAll = find("#stop-all", HTMLButtonElement);
 const lost = find("#lost", HTMLElement);
-const DOUBLE_PRESS_MS = 700;
 const FIRST_CONNECTION_MS = 3000;
 
-const link = new Link({ onNews, onRefused, onChange: showLink });
-/** @type {Robots | null} */
-let robots = null;
-let identity = "";
-let connectingSince = Date.now();
+const link = new Link({ onNews, onRefused: () => session.onRefused(), onChange: showLink });
+const session = new Session(link, onSessionChange);
+/** @type {{robots: Robots, map: LabMap, missions: Missions} | null} */
+let lab = null;
+let identity = "null";
+let connectingSince = performance.now();
 
 /** @type {(news: News, isFirst: boolean) => void} */
 function onNews(news, isFirst) {
-  if (news.you) become(news.you);
-  robots?.hear(news, isFirst || news.you !== undefined);
+  if (news.you) {
+    session.onAdmitted(news.you);
+    doubtOpenCalls();
+  }
+  lab?.robots.hear(news, news.you !== undefined);
+  lab?.map.hear(news);
+  lab?.missions.hear(news);
   if (isFirst) checkTopic();
   if (news.approvals) showApprovals(news.approvals);
-  if (news.calls) addCalls(news.calls, news.calls_skipped ?? false);
+  if (news.calls) addCalls(news.calls, news.calls_skipped);
+  if (news.history) addCalls(news.history);
 }
 
-/** @param {You | null} you */
-function become(you) {
+/** Leaves nothing of one user for the next. */
+function onSessionChange() {
+  const { you } = session;
   if (JSON.stringify(you) !== identity) {
-    identity = JSON.stringify(you);
-    robots?.clear();
-    resetTopic();
-    robots = you && new Robots(you.tools, link);
+    [identity, connectingSince] = [JSON.stringify(you), performance.now()];
+    withdrawQuestion();
+    closePanel();
+    for (const part of Object.values(lab ?? {})) part.clear();
+    showApprovals(null);
+    restartFeed(you?.role === "admin");
+    const robots = you && new Robots(you, link);
+    const map = robots && new LabMap(robots);
+    lab = robots && map && { robots, map, missions: new Missions(map) };
+    resetTopic((name) => robots?.named(name));
   }
-  restartFeed(you?.role === "admin");
-  find("#you", HTMLElement).textContent = you ? `${you.name} · ${you.role}` : "";
-  find("main", HTMLElement).hidden = sign.hidden = !you;
-  sign.textContent = token() ? "Sign out" : "Sign in";
-  signIn.hidden = you !== null;
-}
-
-/** @param {string} problem */
-function askForKey(problem) {
-  link.close();
-  setToken(null);
-  become(null);
-  showApprovals([]);
-  find("#sign-in-problem", HTMLElement).textContent = problem;
-  key.focus();
+  if (!you) connectingSince = performance.now();
   showLink();
 }
 
-function onRefused() {
-  askForKey(
-    robots ? "You have been signed out. The robots may still be moving." : token() ? "That key is not valid." : "",
-  );
-}
-
 function showLink() {
-  const isNew = link.heardAt === 0 && Date.now() - connectingSince < FIRST_CONNECTION_MS;
-  const state = link.isLive ? "live" : !signIn.hidden && !token() ? "signed out" : isNew ? "connecting" : "offline";
+  const isNew = !session.you && performance.now() - connectingSince < FIRST_CONNECTION_MS;
+  const state = link.isLive ? "live" : session.isShutOut ? "signed out" : isNew ? "connecting" : "offline";
   document.body.dataset.link = state;
   const tone = { live: "good", offline: "bad", connecting: "warn", "signed out": "" }[state];
   Object.assign(find("#link", HTMLElement), { textContent: state, className: `pill ${tone}` });
@@ -78,51 +72,14 @@ function showLink() {
     lost.hidden = state !== "offline";
     lost.textContent = "No connection to the fleet. Nothing here is live, and a stop may not get through.";
   }
-  lost.dataset.age = link.heardAt ? `Last heard ${span((now() - link.heardAt) / 1000)} ago.` : "";
+  lost.dataset.age = link.heardAt ? `Last heard ${ago(link.heardAt)}.` : "";
   showSeat();
   stopAll.disabled = state === "signed out";
   document.title = `${state === "offline" ? "OFFLINE · " : approvalCount() ? `(${approvalCount()}) ` : ""}fleet`;
 }
 
-function connect() {
-  [link.heardAt, connectingSince] = [0, Date.now()];
-  link.open();
-}
-
-async function start() {
-  const code = new URLSearchParams(location.hash.slice(1)).get("link");
-  history.replaceState(null, "", location.pathname);
-  if (code && !(await useLink(code)))
-    notify("That link has been used, or has expired. Run `fleet console` for a new one.");
-  connect();
-}
-
-signIn.onsubmit = (event) => {
-  event.preventDefault();
-  setToken(key.value.trim().replace(/^Bearer\s+/i, ""));
-  signIn.reset();
-  connect();
-};
-sign.onclick = () => askForKey("");
 stopAll.onclick = () => stop(null);
-
-let lastEscape = -Infinity;
-let isEscapeDown = false;
-
-/** @param {KeyboardEvent} event */
-function onEscape(event) {
-  if (event.key !== "Escape" || event.repeat) return;
-  // An open list of choices takes the press for itself, and lets only the release through.
-  const isNew = event.type === "keydown" || !isEscapeDown;
-  isEscapeDown = event.type === "keydown";
-  if (!isNew) return;
-  if (event.timeStamp - lastEscape < DOUBLE_PRESS_MS) stopAll.click();
-  else if (isEscapeDown) [...document.querySelectorAll("dialog")].findLast((dialog) => dialog.open)?.close();
-  lastEscape = event.timeStamp;
-}
-addEventListener("keydown", onEscape);
-addEventListener("keyup", onEscape);
-addEventListener("hashchange", start);
+listenForEscape(() => stopAll.click());
 
 // Panels open below the header, however many banners it has.
 const header = find("header", HTMLElement);
@@ -130,7 +87,8 @@ new ResizeObserver(() => document.documentElement.style.setProperty("--header", 
   header,
 );
 setInterval(() => {
-  robots?.showAges();
+  lab?.robots.showAges();
+  lab?.map.draw();
   showCountdowns();
 }, 1000);
-await start();
+await session.start();

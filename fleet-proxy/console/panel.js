@@ -1,23 +1,26 @@
 // The side panel of one robot: its tools, and its log with its process's buttons.
 
 import { toolsOf } from "./api.js";
-import { statePill } from "./card.js";
-import { ask, callUnlessBusy, order } from "./dialogs.js";
-import { button, el, fill, find, plain } from "./dom.js";
-import { stop } from "./estop.js";
-import { toolView } from "./tool.js";
+import { order, slowCall } from "./calls.js";
+import { badgesOf } from "./card.js";
+import { ask, closePanel, openPanel } from "./dialogs.js";
+import { button, el, fill, note, pill } from "./dom.js";
+import { resume, stop } from "./estop.js";
+import { plain } from "./text.js";
+import { ToolList } from "./tool.js";
 
 /** @import { Link } from "./link.js" */
 /** @import { Robot } from "./types.js" */
 
-const dialog = find("#panel", HTMLDialogElement);
-
 /** Kept when it is closed, so that a call which is running can be found again. */
 export class Panel {
-  #state = el("span");
-  #tools = el("div", { className: "pane" });
+  #badges = el("span", { className: "row" });
+  #problem = note("", "problem");
   #lines = el("pre", { className: "log", tabIndex: 0, ariaLabel: "Log" });
-  #listed = "";
+  #resume = button("Resume", () => resume(this.robot.name));
+  #stop = button("E-stop", () => stop(this.robot.name), "stop");
+  #lastListing = 0;
+  #tools;
   #parts;
 
   /**
@@ -25,74 +28,70 @@ export class Panel {
    * @param {string[]} powers The fleet's own tools that this user has.
    * @param {Link} link
    */
-  constructor({ name, moves }, powers, link) {
-    this.name = name;
+  constructor(robot, powers, link) {
+    this.robot = robot;
+    this.powers = powers;
     this.link = link;
+    this.#tools = new ToolList(robot.name);
     const verbs = ["Restart", "Start", "Stop"].filter((verb) => powers.includes(toolFor(verb)));
     const controls = verbs.map((verb) => button(verb, () => this.#manage(verb)));
     for (const control of controls) control.ariaLabel = `${control.textContent} process`;
+    const tools = el("div", { className: "pane" }, this.#problem, this.#tools.element);
     const log = el(
       "div",
       { className: "pane", hidden: true },
       el("div", { className: "heading" }, el("span", { className: "faint" }, "Process"), ...controls),
       this.#lines,
     );
-    const tabs = [button("Tools", () => choose(this.#tools)), button("Log", () => choose(log))];
+    const tabs = [button("Tools", () => choose(tools)), button("Log", () => choose(log))];
     const choose = (/** @type {HTMLElement} */ chosen) => {
-      [this.#tools, log].forEach((pane, index) => {
+      [tools, log].forEach((pane, index) => {
         pane.hidden = pane !== chosen;
         tabs[index]?.setAttribute("aria-pressed", String(pane === chosen));
       });
       this.#lines.scrollTop = this.#lines.scrollHeight;
     };
-    choose(this.#tools);
-    const [close, halt] = [button("Close", () => dialog.close()), button("E-stop", () => stop(name), "stop")];
+    choose(tools);
+    const title = el("h2", { id: "panel-title" }, robot.name);
     this.#parts = [
-      el("div", { className: "heading" }, el("h2", { id: "panel-title" }, name), this.#state, close, moves && halt),
+      el("div", { className: "heading" }, title, button("Close", closePanel), this.#stop),
+      el("div", { className: "heading status" }, this.#badges, this.#resume),
       powers.includes("fleet_get_logs") && el("nav", { className: "row tabs" }, ...tabs),
-      this.#tools,
+      tools,
       log,
     ];
   }
 
   get isOpen() {
-    return dialog.open && this.#state.isConnected;
+    return this.#badges.isConnected;
   }
 
   /** @param {Robot} robot */
   open(robot) {
-    const opener = document.activeElement;
-    fill(dialog, ...this.#parts).show();
-    dialog.querySelector("button")?.focus();
-    dialog.onclose = () => {
-      this.link.followLog(null);
-      if (opener instanceof HTMLElement) opener.focus();
-    };
-    this.link.followLog(this.name);
+    openPanel(this.#parts, () => this.link.followLog(null));
+    this.link.followLog(robot.name);
     this.update(robot);
   }
 
   close() {
-    if (this.isOpen) dialog.close();
+    if (this.isOpen) closePanel();
   }
 
-  /** @param {Robot} robot */
+  /**
+   * A robot's entry comes again whenever its tools may have changed, even if their names have not.
+   * @param {Robot} robot
+   */
   async update(robot) {
-    fill(this.#state, statePill(robot.state));
-    const listed = JSON.stringify(robot.tools);
-    if (!this.isOpen || listed === this.#listed) return;
-    this.#listed = listed;
-    try {
-      const views = (await toolsOf(this.name)).map((tool) => toolView(this.name, tool));
-      fill(
-        this.#tools,
-        ...views,
-        views.length === 0 && el("p", { className: "faint" }, "It has no tool that you may call."),
-      );
-    } catch (error) {
-      this.#listed = "";
-      fill(this.#tools, el("p", { className: "problem" }, plain(`Its tools cannot be listed. ${error}`)));
-    }
+    this.robot = robot;
+    fill(this.#badges, robot.simulated && pill("simulated"), ...badgesOf(robot));
+    this.#stop.hidden = !robot.moves;
+    this.#resume.hidden = !robot.estop || !this.powers.includes("fleet_resume");
+    if (!this.isOpen) return;
+    const listing = (this.#lastListing += 1);
+    const tools = await toolsOf(robot.name).catch(String);
+    if (listing !== this.#lastListing) return;
+    this.#problem.textContent = Array.isArray(tools) ? "" : plain(`Its tools cannot be listed. ${tools}`);
+    if (Array.isArray(tools)) this.#tools.show(tools, robot);
   }
 
   /** @param {string[]} lines */
@@ -105,11 +104,12 @@ export class Panel {
 
   /** @param {string} verb */
   async #manage(verb) {
-    if (
-      verb === "Start" ||
-      (await ask(`${verb} the process of ${this.name}? The robot is first brought to rest.`, verb))
-    ) {
-      await order(toolFor(verb), { robot: this.name }, callUnlessBusy);
+    const { name, moves, rests_on_exit } = this.robot;
+    const warning = rests_on_exit
+      ? "The robot is first brought to rest."
+      : "It has no stop tool, so it is NOT brought to rest, and may go on moving.";
+    if (verb === "Start" || (await ask(`${verb} the process of ${name}? ${moves ? warning : ""}`, verb))) {
+      await order(toolFor(verb), { robot: name }, slowCall);
     }
   }
 }

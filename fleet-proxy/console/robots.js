@@ -1,16 +1,18 @@
 // All the cards and panels, kept in line with the news.
 
 import { Card } from "./card.js";
-import { el, find } from "./dom.js";
+import { arrange, find } from "./dom.js";
 import { showStops } from "./estop.js";
 import { Panel } from "./panel.js";
+import { byName, plain } from "./text.js";
 
 /** @import { Link } from "./link.js" */
-/** @import { News, Robot } from "./types.js" */
+/** @import { News, Robot, You } from "./types.js" */
 
 const grid = find("#cards", HTMLElement);
 const summary = find("#summary", HTMLElement);
 const filter = find("#filter", HTMLInputElement);
+const nothing = find("#no-robots", HTMLElement);
 /** With more robots than this, the cards are smaller and can be filtered. */
 const FEW = 9;
 
@@ -19,11 +21,11 @@ export class Robots {
   #views = new Map();
 
   /**
-   * @param {string[]} powers The fleet's own tools that this user has.
+   * @param {You} you
    * @param {Link} link
    */
-  constructor(powers, link) {
-    this.powers = powers;
+  constructor(you, link) {
+    this.you = you;
     this.link = link;
     filter.oninput = () => this.#arrange();
   }
@@ -32,16 +34,20 @@ export class Robots {
    * @param {News} news
    * @param {boolean} isWhole The first news of a connection names every robot.
    */
-  hear({ robots = {}, telemetry = {}, photos = {}, log }, isWhole) {
+  hear({ robots = {}, devices = {}, telemetry = {}, photos = {}, log }, isWhole) {
     for (const name of this.#views.keys()) {
       if (robots[name] === null || (isWhole && !Object.hasOwn(robots, name))) this.#remove(name);
     }
     for (const robot of Object.values(robots)) if (robot) this.#update(robot);
+    for (const [name, device] of Object.entries(devices)) {
+      const card = this.#views.get(name)?.card;
+      if (card) Object.assign(card, { device }).showAges();
+    }
     for (const [name, sample] of Object.entries(telemetry)) this.#views.get(name)?.card.addSample(sample);
     for (const [name, photo] of Object.entries(photos)) this.#views.get(name)?.card.setPhoto(photo);
     if (log) this.#views.get(log.robot)?.panel?.showLog(log.lines);
-    if (isWhole || Object.keys(robots).length > 0) this.#arrange();
-    showStops(this.#all(), this.powers.includes("fleet_resume"));
+    if (isWhole || Object.keys({ ...robots, ...devices }).length > 0) this.#arrange();
+    showStops(this.all(), this.you.tools.includes("fleet_resume"));
   }
 
   showAges() {
@@ -51,9 +57,23 @@ export class Robots {
   clear() {
     for (const name of this.#views.keys()) this.#remove(name);
     showStops([], false);
+    filter.value = "";
   }
 
-  #all() {
+  /** @param {string} name */
+  named(name) {
+    return this.#views.get(name)?.card.robot;
+  }
+
+  /**
+   * Whether the filter lets the robot through.
+   * @param {string} name
+   */
+  isShown(name) {
+    return this.#views.get(name)?.card.element.hidden === false;
+  }
+
+  all() {
     return [...this.#views.values()].map(({ card }) => card.robot);
   }
 
@@ -67,28 +87,32 @@ export class Robots {
 
   /** @param {Robot} robot */
   #update(robot) {
-    const open = () => (view.panel ??= new Panel(view.card.robot, this.powers, this.link)).open(view.card.robot);
+    const open = () => (view.panel ??= new Panel(view.card.robot, this.you.tools, this.link)).open(view.card.robot);
     /** @type {{card: Card, panel?: Panel}} */
-    const view = this.#views.get(robot.name) ?? { card: new Card(robot, open) };
+    const view = this.#views.get(robot.name) ?? { card: new Card(robot, this.you, open) };
     this.#views.set(robot.name, view);
-    view.card.update(robot, this.powers);
+    view.card.update(robot);
     view.panel?.update(robot);
   }
 
   /** By name alone, so that no stop button moves away from under a thumb. */
   #arrange() {
-    const cards = [...this.#views.values()].map(({ card }) => card);
-    const { compare } = new Intl.Collator(undefined, { numeric: true });
-    if (cards.length === 0) {
-      grid.replaceChildren(el("p", { className: "faint" }, "There is no robot that you may see."));
-    } else if (cards.some(({ element }) => !element.isConnected)) {
-      grid.replaceChildren(...cards.sort((a, b) => compare(a.robot.name, b.robot.name)).map(({ element }) => element));
-    }
+    const cards = [...this.#views.values()].map(({ card }) => card).sort((a, b) => byName(a.robot.name, b.robot.name));
+    arrange(
+      grid,
+      cards.map(({ element }) => element),
+    );
     filter.hidden = !grid.classList.toggle("dense", cards.length > FEW);
     const wanted = filter.hidden ? "" : filter.value.trim().toLowerCase();
-    for (const { element, robot } of cards)
-      element.hidden = !`${robot.name} ${robot.state}`.toLowerCase().includes(wanted);
-    const states = cards.map(({ robot }) => robot.state);
+    for (const { element, robot } of cards) {
+      element.hidden = ![robot.name, robot.host].some((name) => name?.toLowerCase().includes(wanted));
+    }
+    const why =
+      cards.length > 0 ? `No robot or host has "${wanted}" in its name.` : "There is no robot that you may see.";
+    nothing.textContent = cards.every(({ element }) => element.hidden) ? plain(why) : "";
+    const states = cards.map(({ robot, device }) =>
+      robot.estop ? "held" : robot.state === "ready" && device.device === "offline" ? "offline" : robot.state,
+    );
     summary.textContent = [...new Set(states)]
       .map((state) => `${states.filter((each) => each === state).length} ${state}`)
       .join(" · ");

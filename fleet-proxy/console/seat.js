@@ -1,10 +1,11 @@
 // This page's seat in a topic: the socket, who is present, and MCP in both directions.
 
-import { failure, getTopics, route, token } from "./api.js";
-import { textOf } from "./dom.js";
+import { failure, getTopics, newId, route, token } from "./api.js";
+import { now } from "./clock.js";
+import { textOf } from "./text.js";
 
 /** @import { call } from "./api.js" */
-/** @import { Answer, Envelope, Peer, Tool } from "./types.js" */
+/** @import { Answer, CallOptions, Envelope, Peer, Tool } from "./types.js" */
 /** @typedef {Envelope["payload"]} Message */
 
 export const GATEWAY = "system:gateway";
@@ -21,9 +22,6 @@ const LAST_WORDS = new Map([
   [1000, "You have joined this topic somewhere else, and one name has one seat."],
   [1008, "Your key may no longer be in this topic."],
 ]);
-
-/** `randomUUID` is missing on a page that is served without TLS. */
-const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /** @type {(delivery: string, message: string) => Message} */
 const fault = (delivery, message) => ({ error: { message, data: { "fleet/delivery": delivery } } });
@@ -89,9 +87,20 @@ export class Seat {
     return getTopics(`/${encodeURIComponent(this.topic)}/${path}`);
   }
 
-  /** @param {string} text */
+  /**
+   * Gives the id with which it will be heard back, or `null` if there is no connection.
+   * @param {string} text
+   */
   say(text) {
-    return this.#send([], { method: "notifications/chat/message", params: { text } });
+    const id = newId();
+    return this.#send([], { method: "notifications/chat/message", params: { text } }, { id }) ? id : null;
+  }
+
+  /** What this page may do in the topic, or `null` if the gateway does not say. */
+  async permissions() {
+    const signal = AbortSignal.timeout(PATIENCE_MS);
+    const { result } = await this.#request(GATEWAY, "tools/call", '{"name":"space_get_permissions"}', { signal });
+    return /** @type {string[] | null} */ (result?.structuredContent?.permissions ?? null);
   }
 
   /** @param {string} peer */
@@ -111,14 +120,14 @@ export class Seat {
 
   /** @type {typeof call} */
   call = async (peer, tool, argumentsJson, options) => {
-    const id = newId();
+    const id = options?.id ?? newId();
     const params = `{"name":${JSON.stringify(tool)},"arguments":${argumentsJson},"_meta":{"progressToken":"${id}"}}`;
     return answerIn(await this.#ask(peer, "tools/call", params, { ...options, id }));
   };
 
   /**
    * A request, after the handshake if the peer needs one.
-   * @type {(peer: string, method: string, params: string, options: Options) => Promise<Message>}
+   * @type {(peer: string, method: string, params: string, options: CallOptions) => Promise<Message>}
    */
   async #ask(peer, method, params, options) {
     if (peer !== GATEWAY && this.peers.get(peer)?.kind !== "robot") {
@@ -144,8 +153,7 @@ export class Seat {
 
   /**
    * Never throws and never repeats. `params` is text, so that a number arrives as it was typed.
-   * @typedef {{id?: string, signal?: AbortSignal, onProgress?: (message: string) => void}} Options
-   * @type {(peer: string, method: string, params: string, options: Options) => Promise<Message>}
+   * @type {(peer: string, method: string, params: string, options: CallOptions) => Promise<Message>}
    */
   async #request(peer, method, params, { id = newId(), signal, onProgress }) {
     if (signal?.aborted) return fault("not_sent", "The call was cancelled.");
@@ -170,7 +178,7 @@ export class Seat {
    */
   #send(to, message, fields) {
     if (this.state !== "joined" || this.#socket?.readyState !== WebSocket.OPEN) return false;
-    const head = { protocol: "mcp-x/v0", id: newId(), ts: new Date(), from: this.you, to, kind: "mcp", ...fields };
+    const head = { protocol: "mcp-x/v0", id: newId(), ts: new Date(now()), from: this.you, to, kind: "mcp", ...fields };
     const payload = typeof message === "string" ? message : JSON.stringify({ jsonrpc: "2.0", ...message });
     this.#socket.send(`${JSON.stringify(head).slice(0, -1)},"payload":${payload}}`);
     return true;

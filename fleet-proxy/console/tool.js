@@ -1,83 +1,98 @@
-// One tool: its form, its call while that runs, and its result.
+// The tools of a robot or a peer, each with its form and its result.
 
-import { call } from "./api.js";
-import { callUnlessBusy } from "./dialogs.js";
-import { button, el, fill, outcomePill, picture, pill, plain } from "./dom.js";
-import { fieldsOf } from "./form.js";
+import { isStop, sendStop, slowCall } from "./calls.js";
+import { arrange, el, fill, note, pill } from "./dom.js";
+import { formOf, stopForm } from "./form.js";
+import { Result } from "./result.js";
+import { plain, textOf } from "./text.js";
 
-/** @import { Block, Tool } from "./types.js" */
+/** @import { call } from "./api.js" */
+/** @import { Robot, Tool } from "./types.js" */
 
-const MAX_TEXT = 200_000;
+export class ToolList {
+  element = el("div");
+  /** @type {Map<string, ToolView>} */
+  #views = new Map();
 
-/**
- * @param {string} owner A robot, or a peer in a topic.
- * @param {Tool} tool
- * @param {typeof call} [by] Another way to it than /fleet/mcp.
- */
-export function toolView(owner, { name, description, inputSchema, annotations, _meta }, by) {
-  const send = by ?? (_meta?.["fleet/stop"] ? call : callUnlessBusy);
-  const fields = readableFields(inputSchema);
-  const result = el("div", { className: "result", role: "status" });
-  const submit = el("button", { className: "primary" }, "Call");
-  const form = el(
-    "form",
-    { ariaLabel: name },
-    el("p", {}, plain(String(description ?? ""))),
-    ...fields.elements,
-    submit,
-    result,
-  );
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    const [request, progress] = [new AbortController(), el("span", { className: "faint" })];
-    submit.disabled = true;
-    fill(
-      result,
-      el(
-        "div",
-        { className: "row" },
-        outcomePill("begun"),
-        progress,
-        button("Cancel", () => request.abort()),
-      ),
-    );
-    const onProgress = (/** @type {string} */ message) => (progress.textContent = plain(message));
-    const answer = await send(owner, name, fields.json(), { signal: request.signal, onProgress });
-    submit.disabled = false;
-    fill(result, el("div", {}, outcomePill(answer.outcome)), ...answer.content.map(blockView));
-  };
-  const summary = el("summary", {}, el("code", {}, plain(name)), annotations?.readOnlyHint === true && pill("reads"));
-  return el("details", { className: "tool" }, summary, form);
-}
+  /**
+   * @param {string} owner A robot, or a peer in a topic.
+   * @param {typeof call} [by] Another way to it than /fleet/mcp.
+   */
+  constructor(owner, by) {
+    this.owner = owner;
+    this.by = by;
+  }
 
-/**
- * A schema is a stranger's, and may be malformed in any way.
- * @param {Tool["inputSchema"]} schema
- */
-function readableFields(schema) {
-  try {
-    return fieldsOf(schema ?? {});
-  } catch {
-    return fieldsOf({});
+  /**
+   * A tool that is as before keeps what has been typed, and any tool keeps its open call.
+   * @param {Tool[]} tools
+   * @param {Robot} [robot]
+   */
+  show(tools, robot) {
+    const view = (/** @type {Tool} */ { name }) => this.#views.get(name) ?? new ToolView(this, name);
+    this.#views = new Map(tools.map((tool) => [tool.name, view(tool).define(tool, robot)]));
+    const elements = [...this.#views.values()].map(({ element }) => element);
+    arrange(this.element, elements.length > 0 ? elements : [note("It has no tool that you may call.")]);
   }
 }
 
-/** @param {Block} block */
-function blockView(block) {
-  const text = block.text ?? (block.data ? `[${block.mimeType}, which cannot be shown]` : JSON.stringify(block));
-  const shown = String(text).length > MAX_TEXT ? `${text.slice(0, MAX_TEXT)}…` : indented(String(text));
-  return picture(block, "The tool's picture") ?? el("pre", { tabIndex: 0 }, plain(shown));
-}
+class ToolView {
+  #summary = el("summary");
+  #form = el("form");
+  #submit = el("button", { className: "primary" }, "Call");
+  #result = new Result();
+  #defined = "";
+  element = el("details", { className: "tool" }, this.#summary, this.#form);
 
-/**
- * Only where that changes nothing but white space.
- * @param {string} text
- */
-function indented(text) {
-  try {
-    const value = JSON.parse(text);
-    return JSON.stringify(value) === text ? JSON.stringify(value, null, 2) : text;
-  } catch {
-    return text;
+  /**
+   * @param {ToolList} list
+   * @param {string} name
+   */
+  constructor(list, name) {
+    this.list = list;
+    this.#form.ariaLabel = name;
+  }
+
+  /**
+   * @param {Tool} tool
+   * @param {Robot} [robot]
+   */
+  define(tool, robot) {
+    const { name, description, inputSchema, annotations } = tool;
+    const stops = robot?.stops.filter((stop) => stop.tool === name) ?? [];
+    const before = this.#defined;
+    this.#defined = JSON.stringify([tool, stops, robot?.role]);
+    if (this.#defined === before) return this;
+
+    const isRead = annotations?.readOnlyHint === true;
+    const mayOnlyStop = robot?.role === "viewer" && stops.length > 0 && !isRead;
+    const fields = mayOnlyStop ? stopForm(stops) : formOf(inputSchema);
+    const kind = isRead ? "reads" : stops.length > 0 && "can stop";
+    fill(this.#summary, el("code", {}, plain(name)), kind && pill(kind));
+    fill(
+      this.#form,
+      before && note("This tool has changed, so its form is new.", "problem"),
+      note(textOf(description), ""),
+      fields.element,
+      this.#submit,
+      this.#result.element,
+    );
+    this.#form.oninput = this.#submit.onclick = () => fields.check();
+    let running = 0;
+    this.#form.onsubmit = async (event) => {
+      event.preventDefault();
+      const [{ owner, by }, given] = [this.list, fields.json()];
+      const isAStop = isStop(stops, name, given);
+      // The same tool may move the robot and stop it, and the stop must not wait for the move.
+      if (running > 0 && !isAStop) return;
+      const send = by ?? (isAStop ? sendStop : slowCall);
+      const isRecorded = robot !== undefined && !isRead && !isAStop;
+      running += 1;
+      this.#submit.disabled = stops.length === 0;
+      await this.#result.run(owner, (options) => send(owner, name, given, options), isRecorded);
+      running -= 1;
+      this.#submit.disabled = false;
+    };
+    return this;
   }
 }

@@ -1,11 +1,13 @@
-// The topic panel: who is present, what was said, and the peers' tools.
+// The topic panel: joining, who is present, and the peers' tools.
 
 import { getTopics } from "./api.js";
-import { button, el, fill, find, pill, plain, textOf, timeOfDay } from "./dom.js";
+import { button, el, fill, find, note, pill } from "./dom.js";
 import { GATEWAY, Seat } from "./seat.js";
-import { toolView } from "./tool.js";
+import { Talk, clearWords, offerChat } from "./talk.js";
+import { byName, plain } from "./text.js";
+import { ToolList } from "./tool.js";
 
-/** @import { Envelope } from "./types.js" */
+/** @import { Envelope, Robot } from "./types.js" */
 
 const section = find("#topic", HTMLElement);
 const name = find("#topic-name", HTMLInputElement);
@@ -15,30 +17,29 @@ const problem = find("#topic-problem", HTMLElement);
 const room = find("#room", HTMLElement);
 const peers = find("#peers", HTMLElement);
 const tools = find("#peer-tools", HTMLElement);
-const talk = find("#talk", HTMLElement);
-const words = find("#say input", HTMLInputElement);
-const KEPT = 200;
-const MAX_TEXT = 4000;
-/** The history also holds our own calls, so what was said may lie some pages back. */
-const MAX_PAGES = 5;
 
 /** @type {Seat | null} */
 let seat = null;
-/** @type {Map<string, HTMLElement>} */
-let lines = new Map();
+/** @type {Talk | null} */
+let talk = null;
 /**
  * Kept, so that a call which is running can be found again.
- * @type {Map<string, {listed: string, views: HTMLElement[]}>}
+ * @type {Map<string, ToolList>}
  */
 const toolLists = new Map();
 let chosen = "";
-/** What we said, until it is heard back. */
-let unheard = "";
+let mayCallAgents = true;
+/** @type {(name: string) => Robot | undefined} */
+let robotNamed = () => undefined;
 
-/** Leaves nothing for the next user. */
-export function resetTopic() {
+/**
+ * Leaves nothing for the next user.
+ * @param {typeof robotNamed} findRobot
+ */
+export function resetTopic(findRobot) {
   leave();
-  name.value = words.value = "";
+  clearWords();
+  [name.value, robotNamed] = ["", findRobot];
   fill(find("#topics", HTMLElement));
 }
 
@@ -56,25 +57,27 @@ export function showSeat() {
 
 function leave() {
   seat?.leave();
-  [seat, lines, chosen, unheard, problem.textContent, room.hidden] = [null, new Map(), "", "", "", true];
+  talk?.clear();
+  [seat, talk, chosen, problem.textContent, room.hidden] = [null, null, "", "", true];
   toolLists.clear();
-  for (const part of [talk, peers, tools]) fill(part);
+  for (const part of [peers, tools]) fill(part);
   showSeat();
 }
 
 /** @param {string} text */
 function onRefusal(text) {
   problem.textContent = plain(text);
-  words.value ||= unheard;
+  talk?.giveBack();
 }
 
 function onChange() {
   const focused = peers.querySelector(":focus")?.getAttribute("name");
-  const present = [...(seat?.peers.values() ?? [])].sort((a, b) => a.id.localeCompare(b.id, [], { numeric: true }));
+  const present = [...(seat?.peers.values() ?? [])].sort((a, b) => byName(a.id, b.id));
   const chips = (seat?.state === "joined" ? [...present, { id: GATEWAY, kind: "" }] : []).map(({ id, kind }) => {
     const chip = button(id === GATEWAY ? "gateway" : plain(id), () => choose(id));
     chip.append(" ", el("span", { className: "faint" }, plain(kind)));
-    return Object.assign(chip, { name: id, title: "Its tools", ariaPressed: String(id === chosen) });
+    const disabled = !mayCallAgents && id !== GATEWAY && kind !== "robot";
+    return Object.assign(chip, { name: id, disabled, title: "Its tools", ariaPressed: String(id === chosen) });
   });
   fill(
     peers,
@@ -83,6 +86,7 @@ function onChange() {
   );
   chips.find((chip) => chip.name === focused)?.focus({ preventScroll: true });
   tools.hidden = !chosen;
+  if (seat?.state !== "joined") talk?.giveBack();
   showSeat();
 }
 
@@ -92,78 +96,43 @@ async function choose(peer) {
   chosen = chosen === peer ? "" : peer;
   onChange();
   if (!asked || !chosen) return;
-  const note = (/** @type {string} */ text, className = "faint") => el("p", { className }, plain(text));
-  fill(tools, ...(toolLists.get(peer)?.views ?? [note("Asking for its tools…")]));
+  fill(tools, toolLists.get(peer)?.element ?? note("Asking for its tools…"));
   try {
     const found = await asked.toolsOf(peer);
-    const listed = JSON.stringify(found);
-    if (asked !== seat || chosen !== peer || listed === toolLists.get(peer)?.listed) return;
-    const views = found.length ? found.map((tool) => toolView(peer, tool, asked.call)) : [note("It offers no tool.")];
-    toolLists.set(peer, { listed, views });
-    fill(tools, ...views);
+    if (asked !== seat || chosen !== peer) return;
+    const list = toolLists.get(peer) ?? new ToolList(peer, asked.call);
+    toolLists.set(peer, list);
+    list.show(found, asked.peers.get(peer)?.kind === "robot" ? robotNamed(peer) : undefined);
+    if (!list.element.isConnected) fill(tools, list.element);
   } catch (error) {
     if (asked !== seat || chosen !== peer) return;
     const why = note(`Its tools cannot be listed. ${error instanceof Error ? error.message : ""}`, "problem");
-    fill(tools, why, ...(toolLists.get(peer)?.views ?? []));
+    fill(tools, why, toolLists.get(peer)?.element);
   }
 }
 
 async function onWelcome() {
-  const [asked, live] = [seat, (lines = new Map())];
+  const asked = seat;
   if (!asked) return;
-  if (name.value !== asked.topic) fill(talk);
+  if (name.value !== asked.topic) talk?.clear();
   [name.value, problem.textContent, room.hidden] = [asked.topic, "", false];
-  /** @type {[string, HTMLElement][]} */
-  const earlier = [];
-  try {
-    for (let page = 0, before = ""; page < MAX_PAGES && earlier.length < KEPT; page += 1) {
-      /** @type {{history: Envelope[]}} */
-      const { history } = await (await asked.get(`history?limit=${KEPT}${before}`)).json();
-      if (history.length === 0) break;
-      earlier.push(...history.flatMap(lineOf));
-      before = `&before=${encodeURIComponent(history.at(-1)?.id ?? "")}`;
-    }
-  } catch {
-    if (lines === live) problem.textContent = "What was said earlier cannot be read.";
-  }
-  if (lines !== live) return;
-  lines = new Map([...earlier.reverse(), ...live].slice(-KEPT));
-  fill(talk, ...lines.values()).scrollTop = talk.scrollHeight;
+  offerWhatIsAllowed();
+  if (!(await talk?.readHistory()) && asked === seat) problem.textContent = "What was said earlier cannot be read.";
+}
+
+async function offerWhatIsAllowed() {
+  const asked = seat;
+  const permissions = await asked?.permissions();
+  if (asked !== seat) return;
+  offerChat(permissions?.includes("chat") ?? true);
+  mayCallAgents = permissions?.includes("call_peers") ?? true;
+  onChange();
 }
 
 /** @param {Envelope} envelope */
 function onNotification(envelope) {
-  if (envelope.from === seat?.you) unheard = "";
-  const isAtEnd = talk.scrollHeight - talk.scrollTop - talk.clientHeight < 40;
-  for (const [key, line] of lineOf(envelope).filter(([key]) => !lines.has(key))) {
-    lines.set(key, line);
-    talk.append(line);
-  }
-  for (const key of [...lines.keys()].slice(0, -KEPT)) lines.delete(key);
-  while (talk.childElementCount > KEPT) talk.firstElementChild?.remove();
-  if (isAtEnd) talk.scrollTop = talk.scrollHeight;
-}
-
-/**
- * Its line with a key, if it has one. The speaker's name is always the gateway's word.
- * @type {(envelope: Envelope) => [string, HTMLElement][]}
- */
-function lineOf({ id, ts, from, to = [], payload: { method, params } }) {
-  /** @type {(className: string, who: string, note: string, text: unknown) => [string, HTMLElement][]} */
-  const line = (className, who, note, text) => {
-    const whole = textOf(text);
-    const said = el("p", {}, plain(whole.length > MAX_TEXT ? `${whole.slice(0, MAX_TEXT)}…` : whole));
-    const head = [el("strong", {}, plain(who)), " ", el("span", { className: "faint" }, plain(note))];
-    const time = el("time", { className: "faint" }, timeOfDay(ts));
-    return [[`${from} ${id}`, el("div", { className }, time, ...head, whole && said)]];
-  };
-  if (method === "notifications/chat/message")
-    return line("chat", from, to.length ? `to ${to.join(", ")}` : "", params?.text);
-  if (method !== "notifications/space/event" || from !== GATEWAY) return [];
-  const { type, by, data } = params;
-  if (type === "narration") return line("narration", by, "narrates", data.text);
-  if (type === "entered" || type === "left") return line("event", data.participant.id, type, "");
-  return line("event", by, type.replaceAll("_", " "), data);
+  talk?.hear(envelope);
+  if (envelope.from === GATEWAY && envelope.payload.params?.type === "role_changed") offerWhatIsAllowed();
 }
 
 name.onfocus = async () => {
@@ -187,14 +156,7 @@ find("#join", HTMLFormElement).onsubmit = (event) => {
   if (wasIn) return;
   name.value = name.value.trim() || "fleet";
   seat = new Seat(name.value, { onWelcome, onChange, onNotification, onRefusal });
+  talk = new Talk(seat);
   seat.join();
   showSeat();
-};
-
-find("#say", HTMLFormElement).onsubmit = (event) => {
-  event.preventDefault();
-  if (!words.value.trim()) return;
-  if (seat?.say(words.value)) [unheard, words.value, problem.textContent] = [words.value, "", ""];
-  else problem.textContent = "Not sent: there is no connection to the topic.";
-  talk.scrollTop = talk.scrollHeight;
 };

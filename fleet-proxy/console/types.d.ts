@@ -4,11 +4,34 @@ export interface You {
   name: string;
   role: string;
   tools: string[];
+  max_claim_seconds: number | null;
+}
+
+export interface Stop {
+  tool: string;
+  arguments: Record<string, unknown>;
+}
+
+export interface StopAnswer {
+  outcome: string;
+  text: string;
+}
+
+export interface Device {
+  device: "online" | "offline" | "unknown";
+  at_ms: number | null;
 }
 
 export interface Robot {
   name: string;
   state: string;
+  host: string | null;
+  role: string;
+  last_exit: string | null;
+  rests_on_exit: boolean;
+  stops: Stop[];
+  navigates_in: string | null;
+  places_tool: string | null;
   uptime_seconds: number | null;
   restarts: number;
   estop: boolean;
@@ -61,6 +84,59 @@ export interface Call {
   outcome: string;
   detail?: string;
   duration_ms?: number;
+  class: string;
+  approver?: string;
+  progress_token?: string;
+  /** The page's own outcome for it, until the fleet gives one. */
+  isGuess?: boolean;
+}
+
+export interface CallOptions {
+  /** The progress token, by which the call's lines are told from others. */
+  id?: string;
+  signal?: AbortSignal;
+  onProgress?: (message: string) => void;
+}
+
+export interface Place {
+  id: string;
+  name: string;
+  pose: { frame: string; x_m: number; y_m: number };
+  bounds?: [number, number, number, number];
+  zones: string[];
+}
+
+export interface Mission {
+  id: string;
+  name: string;
+  caller: string;
+  state: string;
+  outcome?: string;
+  detail?: string;
+  started: string;
+  ended?: string;
+  step_count: number;
+  steps_ok: number;
+  running?: Record<string, string>;
+}
+
+export interface Step {
+  step: number;
+  robot?: string;
+  tool?: string;
+  arguments?: unknown;
+  go_to?: string;
+  wait?: string;
+  outcome: string;
+  detail?: string;
+  started?: string;
+  duration_ms?: number;
+  photos?: number;
+}
+
+export interface Path {
+  frame: string;
+  poses: [time: number, x: number, y: number, yaw: number][];
 }
 
 export interface News {
@@ -68,11 +144,15 @@ export interface News {
   error?: string;
   you?: You;
   robots?: Record<string, Robot | null>;
+  devices?: Record<string, Device>;
   telemetry?: Record<string, Sample>;
   photos?: Record<string, Photo>;
   approvals?: Approval[];
   calls?: Call[];
   calls_skipped?: boolean;
+  history?: Call[];
+  missions?: Mission[];
+  stops?: Record<string, StopAnswer | null>;
   log?: { robot: string; lines: string[] };
 }
 
@@ -89,8 +169,19 @@ export interface Schema {
   $ref?: string;
   minimum?: number;
   maximum?: number;
-  exclusiveMinimum?: number;
-  exclusiveMaximum?: number;
+  exclusiveMinimum?: number | boolean;
+  exclusiveMaximum?: number | boolean;
+  multipleOf?: number;
+  pattern?: string;
+  items?: Schema;
+  prefixItems?: Schema[];
+  minItems?: number;
+  maxItems?: number;
+  uniqueItems?: boolean;
+  nullable?: boolean;
+  unit?: string;
+  units?: string;
+  "x-unit"?: string;
   minLength?: number;
   maxLength?: number;
   properties?: Record<string, Schema>;
@@ -107,8 +198,10 @@ export interface Tool {
 }
 
 export interface Answer {
-  outcome: "ok" | "error" | "not_sent" | "unknown";
+  outcome: string;
   content: Block[];
+  /** The result's `structuredContent`. */
+  data?: unknown;
 }
 
 export interface Peer {

@@ -131,12 +131,13 @@ impl ControlLoop {
         let topics =
             Topics::new(state.clone(), Box::new(move |subject, warning| supervisor.warn(subject, warning)));
         let topics = Rc::new(TopicsGateway { topics, path: Rc::clone(&path), auth: Rc::clone(&auth) });
-        let (logs, discoveries) = (state.logs(), Rc::new(Discoveries::new(state)));
+        let discoveries = Rc::new(Discoveries::new(state.clone()));
 
         let context = fleet_tools::Context {
             path: Rc::clone(&path),
             discoveries: Rc::clone(&discoveries),
-            logs: logs.clone(),
+            logs: state.logs(),
+            decisions: Default::default(),
         };
         fleet_tools::mount(context, &setup.kept)?;
         let keys = Rc::clone(&auth);
@@ -148,7 +149,7 @@ impl ControlLoop {
         spawn_local(flush_after_calls(Rc::clone(&path)));
 
         let hub = HubLink::new(Rc::clone(&path));
-        let routes = Rc::new(Routes { auth, path, topics, logs, proxy_restarts: setup.generation });
+        let routes = Rc::new(Routes { auth, path, topics, state, proxy_restarts: setup.generation });
         let (kept, max_files) = (setup.kept.clone(), fleet_os::sys::raise_file_limit());
         let control = Self {
             robots,

@@ -13,15 +13,13 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-import test_console
 from access.web import call
+from console.page import card, open_by_link
 from harness import Fleet, running, simulator, wait_until
 from manual import example
 from peers import installed
 from puppeteer import text_of
-from test_console import card, open_by_link
 
-browser, page = test_console.browser, test_console.page
 # Longer than any test waits.
 LONG = 50
 

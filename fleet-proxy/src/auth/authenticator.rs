@@ -22,6 +22,8 @@ pub struct Authenticator {
     command_line: Rc<Caller>,
     connect: Rc<Caller>,
     console: Rc<Caller>,
+    /// For a console that was signed in before the last `fleet up`, so that its stop button still works.
+    earlier_console: Rc<Caller>,
     /// Keys and `MCP_BEARER_TOKEN`, by hash, so that the time a lookup takes says nothing of a token.
     holders: HashMap<String, Rc<Caller>>,
 }
@@ -49,6 +51,7 @@ impl Authenticator {
             command_line: Caller::builtin(builtin::COMMAND_LINE, Role::Admin),
             connect: Caller::builtin(builtin::CONNECT, Role::Operator),
             console: Caller::builtin(builtin::CONSOLE, Role::Admin),
+            earlier_console: Caller::builtin(builtin::CONSOLE, Role::Viewer),
             holders: HashMap::new(),
         }
     }
@@ -138,6 +141,9 @@ impl Authenticator {
             Some(Pass::Good(Holder::CommandLine { run })) if run == self.run => Some(&self.command_line),
             Some(Pass::Good(Holder::Connect { run })) if run == self.run => Some(&self.connect),
             Some(Pass::Good(Holder::Console { run })) if run == self.run => Some(&self.console),
+            Some(Pass::Good(Holder::Console { .. })) => {
+                self.anonymous.as_ref().or(Some(&self.earlier_console))
+            }
             Some(Pass::Good(Holder::Grant(id))) => self.grants.caller(&id, path),
             Some(_) => None,
         };

@@ -64,6 +64,7 @@ impl Throttle {
             answer: None,
             has_secret: false,
             approver: None,
+            progress_token: None,
             took: Duration::ZERO,
         });
     }

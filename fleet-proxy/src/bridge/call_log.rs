@@ -97,6 +97,7 @@ impl CallLog {
             answer,
             has_secret: *has_secret,
             approver: approver.as_ref().or(request.approver()).map(String::as_str),
+            progress_token: request.progress_token(),
         });
         let source = if caller.from_hub.is_some() { HUBS_CALL } else { "call" };
         let ending = match verdict {

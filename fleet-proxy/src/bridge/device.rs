@@ -23,6 +23,10 @@ impl Bridge {
         self.device.borrow().status(self.state() == State::Ready)
     }
 
+    pub fn device_heard(&self) -> Option<SystemTime> {
+        self.device.borrow().heard
+    }
+
     pub(super) async fn follow_device(self: Rc<Self>) {
         let mut ready_since = None;
         loop {

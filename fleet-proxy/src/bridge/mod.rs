@@ -72,6 +72,8 @@ pub struct Bridge {
     pub restarts: Cell<u64>,
     /// When the robot's current process started.
     pub started: Cell<Option<Instant>>,
+    /// Why its last process failed, or why its host cannot be reached.
+    pub last_exit: RefCell<Option<String>>,
     /// What came of the e-stop that holds, once that is known.
     pub halted: RefCell<Option<HaltResult>>,
     telemetry: RefCell<Weak<Telemetry>>,
@@ -111,6 +113,7 @@ impl Bridge {
             recorder,
             restarts: Cell::default(),
             started: Cell::default(),
+            last_exit: RefCell::default(),
             halted: RefCell::default(),
             telemetry: RefCell::default(),
             sample: RefCell::default(),
@@ -204,6 +207,7 @@ impl Bridge {
         may_be_moving: bool,
         last_exit: Option<String>,
     ) {
+        self.last_exit.replace(last_exit.clone());
         let name = &self.name;
         let last = last_exit.as_ref().map(|exit| format!(" (last: {exit})")).unwrap_or_default();
         let absence = match state {

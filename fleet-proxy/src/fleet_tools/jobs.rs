@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fleet_credentials::Caller;
 use fleet_credentials::keys::Role;
@@ -13,9 +13,9 @@ use fleet_state::logs;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::Discoveries;
 use super::discovery::Query;
-use crate::bridge::{Bridge, ClientRequest, Robots, directory};
+use super::{Decisions, Discoveries};
+use crate::bridge::{ClientRequest, Robots, directory};
 use crate::call::CallPath;
 
 pub const MAX_LOG_LINES: usize = 1000;
@@ -26,17 +26,17 @@ pub struct Context {
     pub path: Rc<CallPath>,
     pub discoveries: Rc<Discoveries>,
     pub logs: PathBuf,
+    pub decisions: Decisions,
 }
 
 pub enum Job {
     List,
     Overview,
     Discover(Query),
-
     Resume(Option<String>),
     Lifecycle(fn(String) -> Command, String),
     Claim(String, Option<u64>),
-    Release(String),
+    Release { robot: String, holder: Option<String> },
     Approvals,
     Decide { id: String, is_approved: bool },
     Logs(String, usize),
@@ -99,8 +99,14 @@ impl Job {
                 done["claim"] = json!(status);
                 Ok(done)
             }
-            Self::Release(robot) => {
+            Self::Release { robot, holder } => {
                 let (robot, is_admin) = (in_reach(robot)?, caller.role == Role::Admin);
+                let claim = robots.get(&robot).and_then(|bridge| bridge.status().claim?.at(Instant::now()));
+                if let Some(claim) = claim.filter(|claim| holder.is_some_and(|it| it != claim.holder)) {
+                    return Err(format!(
+                        "the claim has changed hands, and was not ended: {robot} is {claim}"
+                    ));
+                }
                 ask_supervisor(
                     robots,
                     caller,
@@ -110,19 +116,7 @@ impl Job {
             }
             Self::Approvals => Ok(json!({"approvals": context.path.approvals(caller)})),
             Self::Decide { id, is_approved } => {
-                let (id, status) =
-                    (id.trim().to_lowercase(), if is_approved { "approved" } else { "denied" });
-                let mut call = robots
-                    .reached_by(caller)
-                    .find_map(|bridge| bridge.decide(&id, is_approved, &caller.name))
-                    .or_else(|| context.path.missions.decide(&id, is_approved, caller));
-                let has_it = |bridge: &Rc<Bridge>| call.is_none() && bridge.approval_ids().contains(&id);
-                if let Some(far) = robots.reached_by(caller).find(has_it) {
-                    call = far.decide_on_host(&id, is_approved, caller).await.transpose()?;
-                }
-                call.map(|call| json!({"status": status, "call": call})).ok_or_else(|| {
-                    format!("no call waits as {id:.64}; it may have ended already, and `fleet approvals` lists those that wait")
-                })
+                context.decisions.decide(&context.path, &id.trim().to_lowercase(), is_approved, caller).await
             }
             Self::Logs(name, count @ ..=MAX_LOG_LINES) => {
                 read_log(robots, context.logs.clone(), in_reach(name)?, count).await

@@ -1,5 +1,6 @@
 //! `/fleet/mcp`: an ordinary MCP server inside the proxy, mounted through the same bridge as a robot.
 
+mod decisions;
 mod discovery;
 mod jobs;
 mod overview;
@@ -32,6 +33,7 @@ use crate::call::{batch, estop, mission, places};
 use discovery::Query;
 use jobs::{Job, MAX_CLAIM_SECONDS, MAX_LOG_LINES};
 
+pub use decisions::Decisions;
 pub use discovery::Discoveries;
 pub use jobs::Context;
 
@@ -83,6 +85,15 @@ type Done = oneshot::Sender<Result<Value, String>>;
 #[serde(deny_unknown_fields)]
 struct WhichRobot {
     robot: String,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WhoseClaim {
+    robot: String,
+    /// For the console: the claim is ended only if it is still this holder's.
+    #[schemars(skip)]
+    holder: Option<String>,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -170,9 +181,9 @@ impl FleetTools {
     async fn fleet_release_robot(
         &self,
         id: RequestId,
-        Parameters(which): Parameters<WhichRobot>,
+        Parameters(WhoseClaim { robot, holder }): Parameters<WhoseClaim>,
     ) -> CallToolResult {
-        self.hand_over(id, Job::Release(which.robot)).await
+        self.hand_over(id, Job::Release { robot, holder }).await
     }
 
     /// Ends an e-stop, so that a robot takes actions again.

@@ -12,7 +12,6 @@ mod trail;
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Write;
-use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use fleet_credentials::keys::builtin::STRANGER;
@@ -21,7 +20,7 @@ use fleet_mcp::wire::{Json, Outcome, Writer};
 use fleet_mcp::{Cause, Delivery, Failure};
 use fleet_state::{StateDir, audit};
 
-pub use feed::{Feed, may_see_call};
+pub use feed::{Cursor, Feed, may_see_call};
 pub use ids::Ids;
 pub use metrics::{Metrics, RobotGauges};
 pub use tap::{Tap, Taps, split_images};
@@ -83,6 +82,8 @@ pub struct Entry<'a> {
     /// Whether the arguments held a secret, which the answer may repeat.
     pub has_secret: bool,
     pub approver: Option<&'a str>,
+    /// For the feed. It is not recorded.
+    pub progress_token: Option<&'a Json>,
 }
 
 pub struct Recorder {
@@ -97,7 +98,7 @@ pub struct Recorder {
     /// The trail of requests that were refused before they became calls.
     pub refused_requests: TrailWriter,
     /// Tells this proxy's ids from those of any other.
-    run: String,
+    pub run: String,
 }
 
 impl Recorder {
@@ -126,7 +127,7 @@ impl Recorder {
         let line = self.line(entry);
         let number = self.calls.add(&line);
         self.taps.publish_call(entry, &line, &self.redactor.borrow());
-        self.feed.borrow_mut().push(entry.caller.map(|caller| Rc::clone(&caller.id)), line);
+        self.feed.borrow_mut().push(entry, line);
         self.has_waiting_calls.update(|it| it || entry.verdict == Verdict::Waiting);
         crate::process::log::HAS_LINES.notify_one();
         number
@@ -150,6 +151,9 @@ impl Recorder {
             Some(caller) => line.text("caller", &caller.name).text("role", caller.role.as_str()),
             None => line.text("caller", STRANGER).member("role", &Json::NULL),
         };
+        if let Some(holder) = entry.caller.filter(|caller| caller.key.is_some()) {
+            line.text("key", &holder.id);
+        }
         line.text("robot", entry.robot).text("tool", entry.tool).text("class", entry.class);
         if let Some(host) = entry.host {
             line.text("host", host);

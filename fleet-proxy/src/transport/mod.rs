@@ -12,7 +12,6 @@ mod tools;
 mod topics;
 mod watch;
 
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::SystemTime;
 
@@ -44,7 +43,7 @@ pub struct Routes {
     pub auth: Rc<Auth>,
     pub path: Rc<CallPath>,
     pub topics: Rc<TopicsGateway>,
-    pub logs: PathBuf,
+    pub state: fleet_state::StateDir,
     pub proxy_restarts: u64,
 }
 
@@ -103,7 +102,7 @@ impl Routes {
             _ if path == watch::ROUTE => watch::accept(
                 Rc::clone(&self.auth),
                 Rc::clone(&self.path),
-                self.logs.clone(),
+                self.state.clone(),
                 head,
                 &body.connection,
             ),

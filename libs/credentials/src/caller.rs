@@ -186,7 +186,7 @@ impl Caller {
     /// Whether the caller may hold a claim. Many share the other built-in names, so theirs
     /// would keep nobody out.
     pub fn can_claim(&self) -> bool {
-        self.key.is_some() || self.name == builtin::COMMAND_LINE
+        self.key.is_some() || builtin::is_local_admin(&self.name)
     }
 
     pub fn reaches_all(&self) -> bool {

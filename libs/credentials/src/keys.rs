@@ -34,6 +34,11 @@ pub mod builtin {
     /// On a host, this ends the name of each of the hub's callers. No key's name can have an `@`.
     pub const AT_HUB: &str = "@hub";
     pub const ALL: [&str; 6] = [ANONYMOUS, BEARER, COMMAND_LINE, CONNECT, CONSOLE, STRANGER];
+
+    /// Whether this is the person at the fleet's own machine, on the command line or in the console.
+    pub fn is_local_admin(name: &str) -> bool {
+        [COMMAND_LINE, CONSOLE].contains(&name)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

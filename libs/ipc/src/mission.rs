@@ -62,6 +62,17 @@ pub enum FromRunner {
     Ask(u64, Question),
     /// The result of the tool. A mission goes on after it.
     Result(Json),
+    Progress(Overview),
+}
+
+/// How far a mission has come, for those who watch it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Overview {
+    pub name: String,
+    pub step_count: usize,
+    pub steps_ok: usize,
+    /// The steps that are running, by number, without their arguments.
+    pub running: std::collections::BTreeMap<usize, String>,
 }
 
 #[derive(Serialize, Deserialize)]

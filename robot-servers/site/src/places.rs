@@ -64,7 +64,7 @@ impl Extent {
         }
     }
 
-    fn bounds(&self) -> Option<[f64; 4]> {
+    pub fn bounds(&self) -> Option<[f64; 4]> {
         Deserialize::deserialize(&self.bounds).ok()
     }
 

@@ -31,7 +31,7 @@ pub struct Place {
     allowed_callers: Option<Vec<String>>,
     /// The ids of the zones that a room is in. Its level is among them.
     #[serde(skip)]
-    zones: Vec<String>,
+    pub zones: Vec<String>,
 }
 
 impl Place {

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use fleet_ipc::channel::{Receiver, Sender};
-use fleet_ipc::mission::{FromRunner, HEARTBEAT, Interruption, Question, ToRunner};
+use fleet_ipc::mission::{FromRunner, HEARTBEAT, Interruption, Overview, Question, ToRunner};
 use fleet_mcp::wire::Json;
 use fleet_recorder::Recorder;
 use serde::de::DeserializeOwned;
@@ -19,14 +19,15 @@ pub struct Proxy {
     pub lost: CancellationToken,
     pub recorder: RefCell<Option<Recorder>>,
     sender: RefCell<Option<Sender>>,
+    overview: RefCell<Overview>,
     last_id: Cell<u64>,
     waiting: RefCell<HashMap<u64, oneshot::Sender<Result<Json, String>>>>,
 }
 
 impl Proxy {
     pub fn new(sender: Sender) -> Self {
-        let (interruption, lost, recorder, last_id, waiting) = Default::default();
-        Self { interruption, lost, recorder, sender: Some(sender).into(), last_id, waiting }
+        let (interruption, lost, recorder, overview, last_id, waiting) = Default::default();
+        Self { interruption, lost, recorder, sender: Some(sender).into(), overview, last_id, waiting }
     }
 
     /// Returns when the proxy is gone.
@@ -74,6 +75,12 @@ impl Proxy {
     /// Gives the tool's caller this result.
     pub fn reply(&self, result: &Value) {
         self.send(&FromRunner::Result(Json::of(result)));
+    }
+
+    /// Changes what those who watch the mission are shown.
+    pub fn show(&self, change: impl FnOnce(&mut Overview)) {
+        change(&mut self.overview.borrow_mut());
+        self.send(&FromRunner::Progress(self.overview.borrow().clone()));
     }
 
     fn send(&self, message: &FromRunner) {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use fleet_credentials::Redactor;
-use fleet_ipc::mission::{Call, Called, Ending, Interruption, Outcome, Question, Requester};
+use fleet_ipc::mission::{Action, Call, Called, Ending, Interruption, Outcome, Question, Requester};
 use fleet_mcp::wire::Json;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, join_all};
@@ -127,6 +127,7 @@ impl<'a> Run<'a> {
             true => self.journal.add_durably(&begun),
             false => self.journal.add(&begun).or(Ok(())),
         };
+        self.proxy.show(|it| drop(it.running.insert(step, title(&written.task))));
         // An approval covers the goal that was rehearsed, even if the map has changed since.
         let call =
             if self.is_approved { self.checked.call_as_checked(index) } else { written.call().cloned() };
@@ -146,7 +147,12 @@ impl<'a> Run<'a> {
             StepOutcome::Unknown => self.fail(Outcome::Unknown, why()),
             _ => {}
         }
+        let is_ok = ended.outcome == StepOutcome::Ok;
         let _ = self.journal.add(&entry(ended));
+        self.proxy.show(|it| {
+            it.running.remove(&step);
+            it.steps_ok += usize::from(is_ok);
+        });
     }
 
     async fn wait(&self, time: Duration, is_final: bool) -> Progress {
@@ -257,4 +263,16 @@ impl<'a> Run<'a> {
 
 fn progress(outcome: StepOutcome, detail: Option<String>) -> Progress {
     Progress { outcome, detail, ..Progress::default() }
+}
+
+fn title(task: &Task) -> String {
+    match task {
+        Task::Call { call: Call { robot, action: Action::Tool { name, .. } }, .. } => {
+            format!("{robot} {name}")
+        }
+        Task::Call { call: Call { robot, action: Action::GoTo(place) }, .. } => {
+            format!("{robot} to {:.100}", place.as_deref().unwrap_or_default())
+        }
+        other => other.to_string(),
+    }
 }

@@ -8,7 +8,7 @@ use fleet_credentials::Redactor;
 use fleet_ipc::mission::{Job, Question, Verb};
 use fleet_mcp::Failure;
 use fleet_mcp::wire::{Json, Outcome};
-use fleet_recorder::{Output, Recorder, Settings, photos};
+use fleet_recorder::{Output, Recorder, Settings, paths, photos};
 use fleet_state::StateDir;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -36,6 +36,8 @@ struct Arguments {
     photo: Value,
     /// For the command line and the console: every step, however many.
     full: bool,
+    /// For the console: where each robot has been.
+    paths: bool,
 }
 
 pub async fn serve(proxy: &Proxy, job: &Job) {
@@ -147,6 +149,9 @@ fn get_mission(state: &StateDir, job: &Job, arguments: &Arguments) -> Result<Val
         None => {
             let mut shown = report.to_json();
             arguments.shorten(&mut shown);
+            if arguments.paths {
+                shown["paths"] = json!(paths::read(&report.recording).ok());
+            }
             Ok(result(&shown, false))
         }
     }
@@ -198,6 +203,7 @@ async fn run_mission(proxy: &Proxy, state: &StateDir, job: &Job, arguments: &Arg
         let _ = [journal::path(state, &id), journal::recording_path(state, &id)].map(std::fs::remove_file);
         return Err(not_started(why));
     }
+    proxy.show(|it| (it.name, it.step_count) = (format!("{:.200}", header.name), header.step_count));
     let message = match checked.needs_approval() {
         true => {
             "it is rehearsed, and then waits for a person to approve it; follow it with fleet_get_mission"

@@ -6,11 +6,13 @@
 //! - `events` turns what the proxy tells into messages on topics.
 //! - `file` is one MCAP file, which is whole at every moment.
 //! - `space` keeps recordings within their limit on the disk.
-//! - `photos` reads pictures back.
+//! - `photos` and `paths` read pictures and poses back.
 
 mod events;
 mod file;
+pub mod paths;
 pub mod photos;
+mod read;
 mod space;
 mod thread;
 

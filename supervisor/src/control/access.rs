@@ -128,7 +128,7 @@ impl Fleet {
             .keys
             .iter()
             .any(|key| key.name.as_str() == holder && key.commands(robot, SystemTime::now()))
-            && holder != builtin::COMMAND_LINE
+            && !builtin::is_local_admin(holder)
             && !holder.contains('@')
             && !holder.starts_with(fleet_credentials::MISSION)
     }

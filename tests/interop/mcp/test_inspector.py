@@ -5,14 +5,11 @@ import mimetypes
 import pytest
 from playwright.sync_api import expect
 
-import test_console
 from access.web import fetch
 from chain.loopback import Reply
 from chain.loopback import Server as Site
 from harness import configured, simulator
 from peers import installed
-
-browser = test_console.browser
 
 
 @pytest.fixture

@@ -4,85 +4,13 @@ import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from access.web import call, fetch
-from harness import PATIENCE, running, simulator, wait_until
-from peers import installed, python
-
-expect.set_options(timeout=PATIENCE * 1000)
-MARKUP = "<img src=x onerror=alert(1)>"
-# The browser itself must reach nothing but loopback.
-OFFLINE = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=installed("chromium") / "chromium", args=OFFLINE)
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test if the page throws, or breaks its own security policy."""
-    page, faults = browser.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on(
-        "console", lambda message: faults.append(message.text) if "Security Policy" in message.text else None
-    )
-    yield page
-    page.close()
-    assert faults == []
-
-
-@pytest.fixture
-def fleet(tmp_path):
-    with running(tmp_path, {"drone": simulator("tello"), "rover": simulator("tumbller")}) as fleet:
-        yield fleet
-
-
-def open_by_link(page, fleet) -> str:
-    link = fleet.run("console", "--print").strip()
-    page.goto(link)
-    expect(page.locator("#you")).to_have_text("console · admin")
-    expect(page.locator("#sign-in")).to_be_hidden()
-    return link
-
-
-def sign_in(page, fleet, key: str):
-    page.goto(f"{fleet.status()['url']}/console")
-    page.get_by_label("Key", exact=True).fill(key)
-    page.keyboard.press("Enter")
-
-
-def press(within, name: str):
-    within.get_by_role("button", name=name, exact=True).click()
-
-
-def card(page, name: str):
-    return page.get_by_role("article", name=name, exact=True)
-
-
-def form(page, robot: str, tool: str):
-    press(page, f"Open {robot}")
-    page.locator("summary", has_text=tool).click()
-    return page.get_by_role("form", name=tool, exact=True)
-
-
-def height(page):
-    return card(page, "drone").locator(".gauge", has_text="Height").locator("dd span")
-
-
-@contextmanager
-def frozen(pid: int):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
+from console.page import MARKUP, card, form, frozen, height, open_by_link, press, sign_in
+from harness import running, simulator, wait_until
+from peers import python
 
 
 def test_a_link_signs_in_once_and_the_page_loads_only_its_own_files(page, browser, fleet):
@@ -185,14 +113,13 @@ def test_a_viewer_sees_only_its_own_and_can_stop_but_not_act(page, fleet):
     expect(page.locator("#calls li")).to_have_count(0)
 
     move = form(page, "rover", "tumbller_move")
-    move.get_by_label("direction").select_option("forward")
+    expect(move).to_contain_text('only as a stop, with {"direction":"stop"}')
+    expect(move.get_by_label("direction")).to_have_count(0)
     press(move, "Call")
-    expect(move.get_by_role("status")).to_contain_text(
-        re.compile("not sent.*a viewer may only read and stop")
-    )
+    expect(move.get_by_role("status").locator(".pill")).to_have_text("ok")
     page.locator("#stop-all").click()
     expect(page.locator("#estop")).to_contain_text("An admin can resume")
-    expect(page.get_by_role("button", name=re.compile("Resume|Log|Release|process"))).to_have_count(0)
+    expect(page.get_by_role("button", name=re.compile("Resume|Log|Release|Claim|process"))).to_have_count(0)
     assert [robot["estop"] for robot in fleet.status()["robots"]] == [False, True]
 
 
@@ -221,12 +148,12 @@ def test_any_servers_tool_gets_a_form_and_its_text_stays_text(page, tmp_path):
         expect(pick).to_contain_text(re.compile(f"{re.escape(MARKUP)}.*1 to 9, required"))
         pick.get_by_label("grip").select_option("firm")
         pick.get_by_label("force").fill("10")
-        pick.get_by_label("at", exact=True).fill("{x: 1}")
+        pick.get_by_label("x", exact=True).fill("1")
         press(pick, "Call")
         expect(pick.locator(":is(input, textarea):invalid")).to_have_count(2)
 
         pick.get_by_label("force").fill("9")
-        pick.get_by_label("at", exact=True).fill('{"x": 1, "y": 2.5}')
+        pick.get_by_label("y", exact=True).fill("2.5")
         pick.get_by_label("label").fill(MARKUP)
         pick.get_by_label("slowly").select_option("false")
         press(pick, "Call")

@@ -10,12 +10,10 @@ import pytest
 from playwright.sync_api import expect
 from websockets.sync.client import connect
 
-import test_console
 from access.web import fetch
+from console.page import MARKUP, card, height, open_by_link, press, sign_in
 from harness import PATIENCE, wait_until
-from test_console import MARKUP, card, height, open_by_link, press, sign_in
 
-browser, page, fleet = test_console.browser, test_console.page, test_console.fleet
 GATEWAY = "system:gateway"
 ECHO = {
     "name": "echo",
@@ -238,9 +236,7 @@ def test_refusals_are_shown(page, fleet):
 
     join(page)
     expect(problem).to_be_empty()
-    say(page, "may I?")
-    expect(problem).not_to_be_empty()
-    expect(page.get_by_label("Say something")).to_have_value("may I?")
+    expect(page.get_by_label("Say something")).to_be_hidden()
     press(page, "gateway")
     narrate = tool_form(page, "space_narrate")
     narrate.get_by_label("text").fill("All is well.")
@@ -262,7 +258,7 @@ def test_a_lost_connection_shows_and_comes_back_without_repeating_a_call(page, f
     expect(peers(page)).to_have_count(0)
     expect(echo.get_by_role("status")).to_contain_text("outcome unknown")
     say(page, "anyone?")
-    expect(page.locator("#topic-problem")).to_contain_text("Not sent")
+    expect(page.locator("#say-problem")).to_contain_text("Not sent")
 
     bot = agent("bot", "yard")
     bot.say("while you were out")
@@ -283,9 +279,10 @@ def test_a_socket_that_died_in_silence_is_replaced_once_the_fleet_is_heard_again
     join(page)
     seats[0].on_message(lambda _lost: None)
     watches[0].close()
+    wait_until(lambda: page.locator("#seat").inner_text() == "joined" and len(seats) == 2, "it is replaced")
+    expect(page.locator("#seat")).to_have_text("joined")
     say(page, "hello")
     expect(said(page)).to_have_text(["hello"])
-    assert len(seats) == 2
 
 
 @pytest.mark.parametrize("cause", ["somewhere else", "no longer"])

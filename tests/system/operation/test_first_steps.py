@@ -8,12 +8,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-import test_console
+from console.page import card, open_by_link
 from harness import EXECUTABLES, PATIENCE, Fleet, configured, running, simulator
 from peers import ROOT
-from test_console import card, open_by_link
 
-browser, page = test_console.browser, test_console.page
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ROBOTS = {"tello": simulator("tello", "--sim-speed", "2"), "tumbller": simulator("tumbller")}
 

@@ -127,6 +127,12 @@ impl Missions {
         !checking.is_empty()
     }
 
+    /// How far the running missions have come. Only admins see others'.
+    pub fn progress(&self, watcher: &Caller) -> Vec<Value> {
+        let is_shown = |run: &&Rc<Run>| watcher.role == Role::Admin || run.caller.id == watcher.id;
+        self.reached_by(watcher).iter().filter(is_shown).map(|run| run.progress()).collect()
+    }
+
     /// The missions that wait for approval, in the form of calls that do.
     pub fn approvals(&self, admin: &Caller) -> Vec<Value> {
         self.reached_by(admin).iter().filter_map(|run| run.approval()).collect()

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use fleet_credentials::{Caller, InMission, MISSION};
 use fleet_ipc::claim::Claim;
 use fleet_ipc::command::{Command, State};
-use fleet_ipc::mission::{Action, Call, Called, Ending, Interruption};
+use fleet_ipc::mission::{Action, Call, Called, Ending, Interruption, Overview};
 use fleet_mcp::endpoint::FLEET;
 use fleet_mcp::far::{Interrupted, Interrupter};
 use fleet_mcp::wire::{Json, Outcome};
@@ -39,6 +39,7 @@ pub struct Run {
     pub robots: Vec<Rc<Bridge>>,
     /// The id of its lines in the audit.
     pub audit_id: u64,
+    pub overview: RefCell<Overview>,
     is_interrupted: CancellationToken,
     /// Cancelled when the reads and waits of `finally` are to be left out.
     pub hurry: CancellationToken,
@@ -85,6 +86,7 @@ impl Run {
         Ok(Self {
             estops: claimed.iter().map(|robot| robot.status().estops).collect(),
             hurry: caller.revocation.child_token(),
+            overview: RefCell::default(),
             finally_began: OnceCell::new(),
             is_cut_off: Cell::new(false),
             audit_id: path.robots.recorder.ids.next(),
@@ -393,6 +395,18 @@ impl Run {
         let decision = decision.map_err(|_| "nobody approved it within 10 minutes")?;
         let approver = decision.map_err(|_| self.interruption().map(|it| it.why).unwrap_or_default())??;
         Ok(self.approver.borrow_mut().insert(approver).clone())
+    }
+
+    pub fn progress(&self) -> Value {
+        let mut progress = json!(self.overview);
+        let state = match self.approval_id() {
+            Some(_) => "waiting",
+            None if self.is_interrupted.is_cancelled() => "ending",
+            None => "running",
+        };
+        (progress["id"], progress["caller"], progress["state"]) =
+            (json!(self.id), json!(self.caller.name), json!(state));
+        progress
     }
 
     pub fn approval_id(&self) -> Option<String> {

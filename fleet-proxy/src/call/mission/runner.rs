@@ -129,6 +129,9 @@ impl Runner<'_> {
             last_heard = tokio::time::Instant::now();
             match message {
                 Ok(Ok(FromRunner::Alive)) => {}
+                Ok(Ok(FromRunner::Progress(overview))) => {
+                    drop(self.run.get().map(|run| run.overview.replace(overview)))
+                }
                 Ok(Ok(FromRunner::Ask(id, question))) => {
                     answers.push(self.answer(question).map(move |it| ToRunner::Answer(id, it)))
                 }

@@ -116,7 +116,7 @@ impl Server<'_> {
         if form.decision != "allow" {
             return Ok(self.send_back(&petition, ("error", "access_denied")));
         }
-        let Some(holder) = auth.authenticator().holder_of_key(form.key.trim()).cloned() else {
+        let Some(holder) = auth.authenticator().holder_of_key(without_scheme(&form.key)).cloned() else {
             auth.throttle.record(self.head, None, "an unknown credential");
             unauthorized::count_guess(auth).await?;
             return Ok(self.form(
@@ -125,6 +125,12 @@ impl Server<'_> {
                 "That key is not valid. Check it, and try again.",
             ));
         };
+        if let Some(robot) =
+            petition.terms.audience.strip_suffix("/mcp").filter(|robot| !holder.reaches(robot))
+        {
+            let complaint = format!("That key does not reach {}. Use one that does.", escape(robot));
+            return Ok(self.form(&petition, StatusCode::FORBIDDEN, &complaint));
+        }
         let id = random_word().map_err(|error| Rejection::overloaded(error.to_string()))?;
         let code = auth.change_grants(|grants| grants.allow(id, petition.terms.clone(), &holder, now));
         self.record(&holder, &petition);
@@ -148,6 +154,7 @@ impl Server<'_> {
             answer: None,
             has_secret: false,
             approver: None,
+            progress_token: None,
         });
         recorder.calls.flush();
     }
@@ -188,6 +195,12 @@ impl Server<'_> {
             ),
         )
     }
+}
+
+/// People paste a key as it stands in a client's settings.
+fn without_scheme(key: &str) -> &str {
+    let parts = key.trim().split_once(char::is_whitespace);
+    parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or(key, |(_, key)| key).trim()
 }
 
 /// Where the code goes, as a person can judge it.

@@ -143,8 +143,10 @@ fn history_query(caller: &Caller, topic: &str, head: &Head) -> Result<Query, Rej
         limit: Option<String>,
         before: Mark,
         after: Mark,
+        #[serde(default)]
+        talk: bool,
     }
-    let Parameters { limit, before, after } = query(head, "limit=100&before=ID")?;
+    let Parameters { limit, before, after, talk } = query(head, "limit=100&before=ID")?;
     // An unescaped + of a time zone arrives as a space.
     let [limit, before, after] = [limit, before, after]
         .map(|text| text.filter(|text| !text.is_empty()).map(|text| text.replace(' ', "+")));
@@ -152,7 +154,7 @@ fn history_query(caller: &Caller, topic: &str, head: &Head) -> Result<Query, Rej
         limit.map_or(Some(100), |limit| limit.parse().ok()).filter(|limit| (1..=MAX_PAGE).contains(limit));
     let limit =
         limit.ok_or_else(|| bad_request(format!("limit must be from 1 to {MAX_PAGE}; page with before")))?;
-    Ok(Query::history(caller, topic, before, after, limit))
+    Ok(Query::history(caller, topic, before, after, limit).only_talk(talk))
 }
 
 fn join(
@@ -169,7 +171,7 @@ fn join(
     }
     let Parameters { topic, kind, name } = query(head, "topic=fleet&kind=agent")?;
     check_name(&topic)?;
-    let is_person = [builtin::COMMAND_LINE, builtin::CONSOLE].contains(&caller.name.as_str());
+    let is_person = builtin::is_local_admin(&caller.name);
     let kind = kind.unwrap_or(if is_person { PeerKind::Human } else { PeerKind::Agent });
     let name = name.filter(|name| !name.trim().is_empty()).unwrap_or_else(|| caller.name.clone());
     if !matches!(kind, PeerKind::Human | PeerKind::Agent)

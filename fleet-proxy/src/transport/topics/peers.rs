@@ -281,6 +281,7 @@ fn record(
         answer: None,
         has_secret: false,
         approver: None,
+        progress_token: None,
     });
     recorder.calls.flush();
 }

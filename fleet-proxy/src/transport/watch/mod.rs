@@ -1,17 +1,16 @@
 //! `/fleet/watch`: a WebSocket that pushes what changes in the fleet, as far as its caller may see it.
-//! The one call that it takes is `fleet_estop`, since a browser's tabs may have used up its few connections.
+//! The only calls that it takes are stops.
 
+mod history;
+mod stops;
 mod view;
 
 use std::cell::Cell;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
-use fleet_credentials::Caller;
-use fleet_mcp::Asked;
-use fleet_mcp::endpoint::FLEET;
 use fleet_mcp::wire::Json;
+use fleet_state::StateDir;
 use futures_util::{SinkExt, Stream, StreamExt};
 use hyper::http::request::Parts as Head;
 use serde::Deserialize;
@@ -24,8 +23,8 @@ use super::http::reply::HttpResponse;
 use super::http::socket::{self, Socket};
 use super::http::unauthorized;
 use crate::auth::{Auth, AuthError};
-use crate::bridge::{Client, tool_call};
-use crate::call::{self, CallPath, Incoming};
+use crate::call::CallPath;
+use stops::Stop;
 use view::View;
 
 pub const ROUTE: &str = "fleet/watch";
@@ -45,18 +44,19 @@ struct ClientMessage {
     log: Option<String>,
     /// The arguments of `fleet_estop`.
     estop: Option<Json>,
+    stop: Option<Stop>,
 }
 
 pub fn accept(
     auth: Rc<Auth>,
     path: Rc<CallPath>,
-    logs: PathBuf,
+    state: StateDir,
     head: &Head,
     connection: &Connection,
 ) -> Result<HttpResponse, Rejection> {
     let request = head.clone();
     socket::accept(head, connection, MAX_MESSAGE, async move |mut socket| {
-        if let Some(error) = serve(&auth, &path, logs, &mut socket).await {
+        if let Some(error) = serve(&auth, &path, state, &mut socket).await {
             unauthorized::refuse(&auth, &request, error).await;
             let _ = socket.send(r#"{"error":"unauthorized"}"#.into()).await;
         }
@@ -65,23 +65,27 @@ pub fn accept(
 }
 
 /// Serves the socket. Returns why the client is refused, or `None` if it has left.
-async fn serve(auth: &Auth, path: &Rc<CallPath>, logs: PathBuf, socket: &mut Socket) -> Option<AuthError> {
+async fn serve(auth: &Auth, path: &Rc<CallPath>, state: StateDir, socket: &mut Socket) -> Option<AuthError> {
     let first =
         tokio::time::timeout(path.robots.limits().header_timeout, next_message(socket)).await.ok()??;
     let identify = || auth.authenticator().identify_token(first.token.as_deref(), ROUTE, SystemTime::now());
     let mut view = match identify() {
-        Ok(caller) => View::new(caller, logs, first.log.clone()),
+        Ok(caller) => View::new(path, caller, state, first.log.clone()),
         Err(error) => return Some(error),
     };
-    first.estop.iter().for_each(|arguments| estop(path, Rc::clone(&view.caller), arguments.clone()));
+    first.estop.iter().for_each(|arguments| stops::estop(path, Rc::clone(&view.caller), arguments.clone()));
 
     // Reading goes on by itself, since writing can wait for a log file or for a slow client.
     let ((mut sink, mut stream), wanted_log) = (socket.split(), Cell::new(None));
+    let (stops, mut answers) = stops::open();
     let read = async {
         loop {
             match (next_message(&mut stream).await?, identify()) {
                 (_, Err(_)) => return Some(AuthError::StaleToken),
-                (ClientMessage { estop: Some(arguments), .. }, Ok(caller)) => estop(path, caller, arguments),
+                (ClientMessage { estop: Some(arguments), .. }, Ok(caller)) => {
+                    stops::estop(path, caller, arguments)
+                }
+                (ClientMessage { stop: Some(stop), .. }, Ok(caller)) => stops.submit(path, caller, stop),
                 (ClientMessage { log, .. }, Ok(_)) => wanted_log.set(Some(log)),
             }
         }
@@ -92,11 +96,16 @@ async fn serve(auth: &Auth, path: &Rc<CallPath>, logs: PathBuf, socket: &mut Soc
         loop {
             ticks.tick().await;
             // A page whose pass has run out must not look as if its stop button worked.
-            if identify().is_err() || view.caller.is_revoked() {
-                return Some(AuthError::StaleToken);
+            let Ok(caller) = identify() else { return Some(AuthError::StaleToken) };
+            // The key has been edited, or its hours have ended, and it still gets in.
+            if view.caller.is_revoked() {
+                view = view.restart_as(path, caller);
             }
             wanted_log.take().into_iter().for_each(|log| view.follow_log(log));
-            let news = view.news(path).await;
+            let (mut news, stops) = (view.news(path).await, answers.take());
+            if !stops.is_empty() {
+                news.set("stops", stops.to_json());
+            }
             if !news.is_empty() || last_sent.elapsed() >= HEARTBEAT {
                 if sink.send(view::message(news).into()).await.is_err() {
                     // The client has left, and the reader ends once it has read all that came before.
@@ -111,13 +120,6 @@ async fn serve(auth: &Auth, path: &Rc<CallPath>, logs: PathBuf, socket: &mut Soc
         error = read => error,
         error = write => error,
     }
-}
-
-/// Submits `fleet_estop` without awaiting it; the result shows in the robots' entries.
-fn estop(path: &Rc<CallPath>, caller: Rc<Caller>, arguments: Json) {
-    let client = Client { caller, session: None, streams: false };
-    let incoming = Incoming::new(tool_call(call::estop::NAME, arguments), client, Asked::at(Instant::now()));
-    drop(path.robots.get(FLEET).map(|fleet| call::submit(path, &fleet, incoming)));
 }
 
 async fn next_message(

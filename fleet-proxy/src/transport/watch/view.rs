@@ -1,21 +1,25 @@
 //! What one watcher has been told, and so what is news to it. `docs/console.md` lists the keys.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::SystemTime;
 
 use fleet_config::Robot;
 use fleet_credentials::Caller;
+use fleet_ipc::claim::Claim;
+use fleet_ipc::health::DeviceState;
+use fleet_mcp::declaration::Capability;
 use fleet_mcp::endpoint::FLEET;
 use fleet_mcp::wire::{Json, Object};
 use fleet_os::time::unix_millis;
-use fleet_state::logs;
-use serde_json::json;
+use fleet_state::{StateDir, logs};
+use serde_json::{Value, json};
 
+use super::history::History;
 use crate::bridge::{Bridge, Photo, Robots, Sample, Status, Telemetry, directory};
 use crate::call::CallPath;
 use crate::policy::Gate;
+use crate::record::Cursor;
 use crate::wire::Profile;
 
 const LOG_LINES: usize = 200;
@@ -29,15 +33,18 @@ pub struct View {
     tools: Option<Vec<String>>,
     robots: BTreeMap<String, Watched>,
     approvals: Option<Vec<String>>,
-    lines_seen: Option<u64>,
+    missions: Option<Vec<Value>>,
+    cursor: Cursor,
+    history: History,
     log: Option<FollowedLog>,
-    logs: PathBuf,
+    state: StateDir,
 }
 
 struct Watched {
     bridge: Rc<Bridge>,
     _telemetry: Rc<Telemetry>,
-    status: Option<Status>,
+    status: Option<(Status, Option<String>)>,
+    device: Option<(DeviceState, Option<SystemTime>)>,
     settings: Option<Rc<Robot>>,
     profile: Option<Rc<Profile>>,
     sample: Option<Rc<Sample>>,
@@ -55,18 +62,25 @@ pub fn message(news: Object) -> String {
 }
 
 impl View {
-    pub fn new(caller: Rc<Caller>, logs: PathBuf, log: Option<String>) -> Self {
+    pub fn new(path: &CallPath, caller: Rc<Caller>, state: StateDir, log: Option<String>) -> Self {
         let mut view = Self {
+            history: History::new(state.clone(), &caller, &path.robots.recorder.run),
             caller,
             tools: None,
             robots: BTreeMap::new(),
             approvals: None,
-            lines_seen: None,
+            missions: None,
+            cursor: Cursor::default(),
             log: None,
-            logs,
+            state,
         };
         view.follow_log(log);
         view
+    }
+
+    /// Tells everything again, as this caller may see it.
+    pub fn restart_as(self, path: &CallPath, caller: Rc<Caller>) -> Self {
+        Self::new(path, caller, self.state, self.log.map(|log| log.name))
     }
 
     pub fn follow_log(&mut self, name: Option<String>) {
@@ -81,24 +95,36 @@ impl View {
             let tools = self.tools.insert(
                 robots.get(FLEET).map(|fleet| directory::tools(&fleet, &self.caller)).unwrap_or_default(),
             );
+            let (caller, Caller { name, role, .. }) = (&self.caller, &*self.caller);
+            let max_claim =
+                caller.can_claim().then(|| caller.max_claim().unwrap_or(Claim::LONGEST).as_secs());
             news.set(
                 "you",
-                Json::of(&json!({"name": self.caller.name, "role": self.caller.role, "tools": tools})),
+                Json::of(
+                    &json!({"name": name, "role": role, "tools": tools, "max_claim_seconds": max_claim}),
+                ),
             );
         }
-        for (key, by_robot) in ["robots", "telemetry", "photos"].into_iter().zip(self.robots(robots)) {
+        for (key, by_robot) in
+            ["robots", "devices", "telemetry", "photos"].into_iter().zip(self.robots(robots))
+        {
             if !by_robot.is_empty() {
                 news.set(key, by_robot.to_json());
             }
         }
         self.approvals(path).into_iter().for_each(|approvals| news.set("approvals", approvals));
 
-        let feed = robots.recorder.feed.borrow();
-        let seen = self.lines_seen.replace(feed.count);
-        let (calls, has_gap) = feed.since(seen.unwrap_or(0), &self.caller);
+        if self.missions.replace(path.missions.progress(&self.caller)) != self.missions {
+            news.set("missions", Json::of(&self.missions));
+        }
+        let history = self.history.news();
+        if !history.is_empty() {
+            news.set("history", Json::of(&history));
+        }
+        let (calls, has_gap) = robots.recorder.feed.borrow().read(&mut self.cursor, &self.caller);
         if !calls.is_empty() {
             news.set("calls", Json::of(&calls));
-            news.set("calls_skipped", Json::of(&(has_gap && seen.is_some())));
+            news.set("calls_skipped", Json::of(&has_gap));
         }
         news
     }
@@ -107,9 +133,9 @@ impl View {
         self.tools.iter().flatten().any(|tool| tool == name)
     }
 
-    /// The changed entries, samples and photos. A robot that has left has the entry `null`.
-    fn robots(&mut self, robots: &Robots) -> [Object; 3] {
-        let [mut entries, mut samples, mut photos]: [Object; 3] = Default::default();
+    /// The changed entries, devices, samples and photos. A robot that has left has the entry `null`.
+    fn robots(&mut self, robots: &Robots) -> [Object; 4] {
+        let [mut entries, mut devices, mut samples, mut photos]: [Object; 4] = Default::default();
         let has_left = |name: &String, watched: &mut Watched| {
             robots.get(name).is_none_or(|bridge| !Rc::ptr_eq(&bridge, &watched.bridge))
         };
@@ -118,7 +144,11 @@ impl View {
             let name = || bridge.name.clone();
             let watched = self.robots.entry(name()).or_insert_with(|| Watched::new(&bridge));
             if watched.has_changed() {
-                entries.set(name(), Json::of(&directory::robot(&bridge, &self.caller)));
+                entries.set(name(), Json::of(&watched.entry(&self.caller)));
+            }
+            let (device, heard) = (bridge.device_status().device, bridge.device_heard());
+            if watched.device.replace((device, heard)) != watched.device {
+                devices.set(name(), Json::of(&json!({"device": device, "at_ms": heard.map(unix_millis)})));
             }
             if let Some(sample) = newer(&mut watched.sample, watched.bridge.sample()) {
                 samples.set(name(), dated(sample.time).with("state", sample.state.clone()).to_json());
@@ -129,7 +159,7 @@ impl View {
                 photos.set(name(), dated(photo.time).with("image", photo.image.clone()).to_json());
             }
         }
-        [entries, samples, photos]
+        [entries, devices, samples, photos]
     }
 
     fn approvals(&mut self, CallPath { robots, missions, .. }: &CallPath) -> Option<Json> {
@@ -149,7 +179,7 @@ impl View {
     async fn log(&mut self) -> Option<Json> {
         let may_read = self.has_tool("fleet_get_logs");
         let log = self.log.as_mut().filter(|log| may_read && self.robots.contains_key(&log.name))?;
-        let (folder, name, known_size) = (self.logs.clone(), log.name.clone(), log.size);
+        let (folder, name, known_size) = (self.state.logs(), log.name.clone(), log.size);
         let read = move || {
             let size = logs::path(&folder, &name, 0)
                 .metadata()
@@ -176,6 +206,7 @@ impl Watched {
             bridge,
             _telemetry: telemetry,
             status: None,
+            device: None,
             settings: None,
             profile: None,
             sample: None,
@@ -184,9 +215,36 @@ impl Watched {
     }
 
     fn has_changed(&mut self) -> bool {
-        (self.status.replace(self.bridge.status()) != self.status)
+        (self.status.replace((self.bridge.status(), self.bridge.last_exit.borrow().clone())) != self.status)
             | newer(&mut self.settings, Some(self.bridge.robot())).is_some()
             | newer(&mut self.profile, self.bridge.profile()).is_some()
+    }
+
+    /// The robot's entry of `GET /fleet`, with what a page needs in order to offer only what can work.
+    fn entry(&self, caller: &Caller) -> Value {
+        let (bridge, robot, profile) = (&self.bridge, self.bridge.robot(), self.profile.as_deref());
+        let declared = profile.into_iter().flat_map(Profile::declared_stops);
+        let stops: Vec<_> = robot.stop_tool.iter().cloned().chain(declared).collect();
+        let rests_itself = profile.is_some_and(|it| it.can(Capability::RestOnExit));
+        let mut entry = directory::robot(bridge, caller);
+        let is_shown =
+            |tool: &str| entry["tools"].as_array().is_some_and(|tools| tools.contains(&json!(tool)));
+        let mut tools = profile.into_iter().flat_map(Profile::tools);
+        let navigator = tools.find(|tool| tool.navigates_in.is_some()).filter(|tool| is_shown(&tool.name));
+        let places_tool = profile.and_then(|it| it.declaration().0["places_tool"].as_str());
+        let more = [
+            ("role", json!(caller.role_on(&bridge.name))),
+            ("last_exit", json!(bridge.last_exit)),
+            ("rests_on_exit", json!(rests_itself || !stops.is_empty())),
+            (
+                "stops",
+                Value::from_iter(stops.iter().map(|it| json!({"tool": it.name, "arguments": it.arguments}))),
+            ),
+            ("navigates_in", json!(navigator.map(|tool| &tool.navigates_in))),
+            ("places_tool", json!(places_tool.filter(|tool| is_shown(tool)))),
+        ];
+        more.into_iter().for_each(|(key, value)| entry[key] = value);
+        entry
     }
 
     /// The robot's new photo, if the caller may see the tool that took it.

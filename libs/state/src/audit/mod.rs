@@ -49,6 +49,27 @@ impl Trail {
         folder.join(if age == 0 { format!("{name}.jsonl") } else { format!("{name}.{age}.jsonl") })
     }
 
+    /// The last `most` bytes of the trail. The first line and the last may be incomplete.
+    pub fn tail(self, state: &StateDir, most: usize) -> Vec<u8> {
+        let mut tail = Vec::new();
+        for file in (0..FILES).filter_map(|age| File::open(self.path(&state.audit(), age)).ok()) {
+            let size = file.metadata().map_or(0, |file| file.len());
+            let mut part = vec![0; size.min((most - tail.len()) as u64) as usize];
+            let start = size - part.len() as u64;
+            if tail.len() == most || file.read_exact_at(&mut part, start).is_err() {
+                break;
+            }
+            part.append(&mut tail);
+            tail = part;
+        }
+        tail
+    }
+
+    /// Changes whenever the trail does.
+    pub fn version(self, state: &StateDir) -> Option<(u64, u64)> {
+        self.path(&state.audit(), 0).metadata().ok().map(|file| (file.ino(), file.len()))
+    }
+
     /// The trail's complete lines, oldest first.
     pub fn lines(self, state: &StateDir) -> io::Result<impl Iterator<Item = io::Result<String>> + use<>> {
         if matches!(self, Self::Actions) {
@@ -227,6 +248,16 @@ mod tests {
         let mut writer = Writer::new(Trail::Calls, &state);
         (0..1000).for_each(|number| writer.append(format!("{number:09}\n").as_bytes(), 1600).unwrap());
         assert_eq!(all(&state), (920..1000).map(|number| format!("{number:09}")).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn the_tail_reaches_into_older_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = StateDir::at(folder.path());
+        let mut writer = Writer::new(Trail::Admin, &state);
+        (0..9).for_each(|number| writer.append(format!("{number}\n").as_bytes(), 32).unwrap());
+        assert_eq!(Trail::Admin.tail(&state, 8), b"5\n6\n7\n8\n");
+        assert_eq!(Trail::Admin.tail(&state, 99).len(), 18);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleet_credentials::Caller;
+use fleet_mcp::topic::method;
 use fleet_mcp::wire::{Json, Object};
 use rusqlite::{Connection, Result, named_params, params};
 
@@ -150,6 +151,7 @@ pub struct Query {
     limit: usize,
     max_bytes: usize,
     starts_at_oldest: bool,
+    is_only_talk: bool,
 }
 
 const VISIBLE: &str = "topic = :topic AND (parties IS NULL OR instr(parties, :reader))
@@ -169,7 +171,13 @@ impl Query {
             limit,
             max_bytes: MAX_PAGE_BYTES,
             starts_at_oldest: false,
+            is_only_talk: false,
         }
+    }
+
+    /// Leaves out all but chats and events, and gives each the time at which it passed the gateway.
+    pub fn only_talk(self, is_only_talk: bool) -> Self {
+        Self { is_only_talk, ..self }
     }
 
     /// A page of a space's events: the first after `since`, or else the last. Newest first.
@@ -190,9 +198,12 @@ impl Query {
             |mark: &Mark, usual| mark.as_ref().map_or(Ok(usual), |mark| self.time_of(database, mark));
         let (before, after) = (time_of(&self.before, i64::MAX)?, time_of(&self.after, 0)?);
         let order = if self.starts_at_oldest { "ASC" } else { "DESC" };
+        let methods =
+            format!("AND frame ->> '$.payload.method' IN ('{}', '{}')", method::CHAT, method::SPACE_EVENT);
+        let methods = if self.is_only_talk { &methods } else { "" };
         let mut of_lane = database.prepare_cached(&format!(
             "SELECT time, weight FROM envelopes WHERE {VISIBLE} AND lane = :lane AND time < :before AND time > :after
-             ORDER BY time {order} LIMIT :limit"
+             {methods} ORDER BY time {order} LIMIT :limit"
         ))?;
         let mut found = Vec::<(i64, u32)>::new();
         for lane in self.lanes {
@@ -211,7 +222,16 @@ impl Query {
         found.truncate(self.limit);
         found.sort_by_key(|(time, _)| -time);
         let mut frame = database.prepare_cached("SELECT frame FROM envelopes WHERE time = ?")?;
-        found.iter().map(|(time, _)| frame.query_row([time], |row| row.get(0))).collect()
+        let read = |(time, _): &(i64, u32)| {
+            let frame: String = frame.query_row([time], |row| row.get(0))?;
+            let Some(time) = jiff::Timestamp::from_microsecond(*time).ok().filter(|_| self.is_only_talk)
+            else {
+                return Ok(frame);
+            };
+            let envelope = Object::parse(&frame.into()).unwrap_or_default();
+            Ok(envelope.with("ts", Json::of(&time.to_string())).to_json().to_string())
+        };
+        found.iter().map(read).collect()
     }
 
     /// When the envelope with this id or `ts` arrived, or else the mark read as a time.

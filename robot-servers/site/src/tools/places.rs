@@ -13,6 +13,8 @@ use crate::store::{Stored, Transaction};
 
 /// How near a robot must be to count as at a spot that was marked, in metres.
 const SPOT_RADIUS: f64 = 0.5;
+/// The most places that the console's map is given.
+const MAX_DRAWN: usize = 2000;
 
 /// Gives a place's pose; with no place, where the robots are. Example: {"place": "kitchen"}
 #[derive(Deserialize, JsonSchema)]
@@ -21,10 +23,17 @@ pub struct FindPlace {
     place: Option<String>,
     /// Fails unless on its level.
     robot: Option<String>,
+    /// For the console's map: every place, and the zones of each robot.
+    #[schemars(skip)]
+    #[serde(default)]
+    all: bool,
 }
 
 impl Tool for FindPlace {
     fn run(self, tx: &Transaction) -> Result<Value> {
+        if self.all {
+            return all_places(tx);
+        }
         let Some(typed) = self.place else {
             let whereabouts = |sighting: &Sighting| {
                 let mut shown = sighting.live().unwrap_or_default();
@@ -47,6 +56,24 @@ impl Tool for FindPlace {
         }
         Ok(json!({"place": room.summary(), "pose": pose}))
     }
+}
+
+fn all_places(tx: &Transaction) -> Result<Value> {
+    let names = |zones: &[String]| {
+        let name = |id: &String| Ok(tx.by_id(id)?.map(|zone| zone.name.clone()));
+        zones.iter().filter_map(|id| name(id).transpose()).collect::<Result<Vec<_>>>()
+    };
+    let layout = tx.layout()?;
+    let rooms = layout.places.iter().filter(|it| it.entity_type == Kind::Room && it.is_visible_to(tx.caller));
+    let mut posed = rooms.filter_map(|room| Some((room, room.content.pose()?)));
+    let places = posed.by_ref().take(MAX_DRAWN).map(|(room, pose)| {
+        let (bounds, zones) = (room.content.bounds(), names(&room.zones)?);
+        Ok(json!({"id": room.id, "name": room.name, "pose": pose, "bounds": bounds, "zones": zones}))
+    });
+    let places = places.collect::<Result<Vec<_>>>()?;
+    let zones_of = |robot: &Sighting| Ok((robot.name.to_owned(), json!({"zones": names(&robot.zones)?})));
+    let robots = sightings(tx)?.iter().map(zones_of).collect::<Result<Object>>()?;
+    Ok(json!({"places": places, "places_left_out": posed.count(), "robots": robots}))
 }
 
 /// A pose says nothing of the level, so that comes from where the map has the robot.
