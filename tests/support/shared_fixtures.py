@@ -1,5 +1,6 @@
 """Fixtures for the real clients, one process of each for the whole run, for the chain and for topics."""
 
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -81,3 +82,11 @@ def gateway(fleet):
     """Of the module's own `fleet`."""
     with gateway_of(fleet) as gateway:
         yield gateway
+
+
+@pytest.fixture(scope="session", autouse=True)
+def signals_reach_children():
+    """Under `nohup` or in the background, children would inherit that these are ignored. Not so a handler."""
+    for kind in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(kind) == signal.SIG_IGN:
+            signal.signal(kind, lambda *_: None)

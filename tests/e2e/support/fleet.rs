@@ -1,9 +1,12 @@
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use fleet_os::processes::Process;
 use serde_json::Value;
+use tokio::signal::unix::SignalKind;
 
 use super::{Client, SIGKILL, assert_has, until};
 
@@ -13,10 +16,14 @@ pub const ARM_AND_LEG: &str = "robots:
   arm: &limb {command: $PUPPET, read_only_tools: [big], stop_tool: {name: halt}}
   leg: *limb";
 
+/// After this long a test's processes are killed, so that whatever waits for one of them fails and does not hang.
+const LONGEST_TEST: Duration = Duration::from_secs(300);
+
 /// A folder of its own, with its own list of running fleets.
 pub struct Folder {
     root: tempfile::TempDir,
     pub executable: PathBuf,
+    _watchdog: mpsc::Sender<()>,
 }
 
 pub struct Ran {
@@ -27,10 +34,15 @@ pub struct Ran {
 
 impl Folder {
     pub fn empty() -> Self {
-        Self {
-            root: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
-            executable: env!("CARGO_BIN_EXE_fleet").into(),
-        }
+        let_children_hear_sighup();
+        let root = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let ((_watchdog, ended), path) = (mpsc::channel(), root.path().to_owned());
+        std::thread::spawn(move || {
+            while ended.recv_timeout(LONGEST_TEST) == Err(RecvTimeoutError::Timeout) {
+                kill_processes_in(&path);
+            }
+        });
+        Self { root, executable: env!("CARGO_BIN_EXE_fleet").into(), _watchdog }
     }
 
     pub fn with(yaml: &str) -> Self {
@@ -95,10 +107,7 @@ impl Folder {
 
     /// Every live process that works in this folder.
     pub fn processes(&self) -> Vec<i32> {
-        let is_here = |pid: &i32| {
-            std::fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd.starts_with(self.root.path()))
-        };
-        Process::all().map(|process| process.pid).filter(is_here).collect()
+        processes_in(self.root.path())
     }
 
     /// The messages that the puppets have read, with this method or tool name.
@@ -137,10 +146,32 @@ impl Drop for Folder {
         if std::thread::panicking() {
             eprintln!("{}", self.run("logs -n 60").stdout);
         }
-        // All of these were started by this test, in its own folder.
-        for pid in self.processes() {
-            let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), SIGKILL);
-        }
+        kill_processes_in(self.root.path());
+    }
+}
+
+fn processes_in(folder: &Path) -> Vec<i32> {
+    let is_here =
+        |pid: &i32| std::fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd.starts_with(folder));
+    Process::all().map(|process| process.pid).filter(is_here).collect()
+}
+
+/// All of them were started by the test that made the folder.
+fn kill_processes_in(folder: &Path) {
+    for pid in processes_in(folder) {
+        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), SIGKILL);
+    }
+}
+
+/// Under `nohup`, children would inherit that SIGHUP is ignored. They do not inherit a handler, which stays for good.
+fn let_children_hear_sighup() {
+    if fleet_os::sys::is_ignored(super::Signal::SIGHUP) {
+        let listen = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+            drop(runtime.block_on(async { tokio::signal::unix::signal(SignalKind::hangup()).unwrap() }));
+        };
+        // The test may have a runtime of its own.
+        std::thread::spawn(listen).join().unwrap();
     }
 }
 
