@@ -1,4 +1,5 @@
-//! The error of a command: its exit status and its message.
+//! The error of a command: its exit status and its message. It is a type of this crate, and not the local client's, so
+//! that the errors of the chain and of the agent SDK can convert to it.
 
 use fleet_client::local::{self, Status};
 

@@ -23,6 +23,11 @@ impl Bridge {
         self.device.borrow().status(self.state() == State::Ready)
     }
 
+    /// Goes by the latest state, which may be newer than what [`Bridge::device_status`] knows.
+    pub fn latest_device_state(&self) -> DeviceState {
+        judge(&self.device.borrow(), self.sample().filter(|_| self.state() == State::Ready).as_deref(), false).state
+    }
+
     pub fn device_heard(&self) -> Option<SystemTime> {
         self.device.borrow().heard
     }
@@ -56,13 +61,10 @@ impl Bridge {
 
 /// `sample` is `None` while the robot is not ready. `is_new` means that it has only just become so.
 fn judge(before: &Device, sample: Option<&Sample>, is_new: bool) -> Device {
-    let Some(Sample { state, time }) = sample.filter(|it| it.time.elapsed().unwrap_or_default() < LIFETIME)
-    else {
+    let Some(sample) = sample.filter(|it| it.time.elapsed().unwrap_or_default() < LIFETIME) else {
         return Device { state: DeviceState::Unknown, ..before.clone() };
     };
-    let state = state.tree();
-    let stamp =
-        state["at_ms"].as_u64().and_then(|ms| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(ms)));
+    let state = sample.state.tree();
     let battery = state["battery"].as_f64().map(|percent| percent.round().clamp(0.0, 100.0) as u8);
     match state["online"].as_bool() {
         Some(false) => Device {
@@ -71,7 +73,7 @@ fn judge(before: &Device, sample: Option<&Sample>, is_new: bool) -> Device {
         },
         online => Device {
             state: online.map_or(DeviceState::Unknown, |_| DeviceState::Online),
-            heard: stamp.map(|stamp| stamp.min(*time)).or(online.map(|_| *time)),
+            heard: sample.stamp().or(online.map(|_| sample.time)),
             battery,
             landed_because: state["landed_because"].as_str().map(|why| format!("{why:.200}")),
         },

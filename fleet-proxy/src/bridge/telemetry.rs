@@ -32,6 +32,14 @@ pub struct Sample {
     pub time: SystemTime,
 }
 
+impl Sample {
+    /// When the robot says that this was true, which cannot be after it was read.
+    pub fn stamp(&self) -> Option<SystemTime> {
+        let millis = self.state.object()?.get("at_ms")?.read()?;
+        Some(SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis))?.min(self.time))
+    }
+}
+
 impl Drop for Telemetry {
     fn drop(&mut self) {
         self.reader.abort();

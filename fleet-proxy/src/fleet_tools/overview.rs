@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use fleet_config::Name;
 use fleet_ipc::command::State;
+use fleet_ipc::health::DeviceState;
 use futures_util::future::join_all;
 use serde_json::{Map, Value, json};
 use tokio::time::timeout_at;
@@ -13,8 +14,8 @@ use tokio::time::timeout_at;
 use crate::bridge::{Bridge, ClientRequest};
 use crate::call::{CallPath, Incoming, places};
 
-/// A state that could not be read for this long no longer says whether the device is online, or moves.
-const STATE_LIFETIME: Duration = Duration::from_secs(5);
+/// A state that could not be read for this long no longer says whether the device moves.
+const MOTION_LIFETIME: Duration = Duration::from_secs(5);
 /// The overview goes without places if the map takes longer.
 const MAP_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -53,22 +54,17 @@ fn row(robot: &Bridge, place: Option<(String, Value)>) -> Map<String, Value> {
     let (status, sample) = (robot.status(), robot.sample());
     let state = sample.as_ref().map(|sample| sample.state.tree()).unwrap_or_default();
     let age = |time: SystemTime| time.elapsed().unwrap_or_default();
-    let is_current =
-        status.state == State::Ready && sample.as_ref().is_some_and(|it| age(it.time) < STATE_LIFETIME);
-    let taken =
-        state["at_ms"].as_u64().and_then(|ms| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(ms)));
-    let age = sample.map(|sample| age(taken.map_or(sample.time, |taken| taken.min(sample.time))));
-    let device = match state["online"].as_bool().filter(|_| is_current) {
-        Some(true) => "online",
-        Some(false) => "offline",
-        None => "unknown",
-    };
+    let device = robot.latest_device_state();
+    let is_current = status.state == State::Ready
+        && device != DeviceState::Offline
+        && sample.as_ref().is_some_and(|it| age(it.time) < MOTION_LIFETIME);
+    let age = sample.map(|sample| age(sample.stamp().unwrap_or(sample.time)));
     let mut row = rmcp::model::object(json!({
         "name": robot.name,
         "process": (status.state != State::Ready).then_some(status.state),
         "device": device,
         "battery": state["battery"].as_f64().map(|percent| percent.round() as i64),
-        "moving": state["moving"].as_bool().filter(|_| is_current && device != "offline"),
+        "moving": state["moving"].as_bool().filter(|_| is_current),
         "age_s": age.map(|age| (age.as_secs_f64() * 10.0).round() / 10.0),
         "estop": status.is_latched,
     }));

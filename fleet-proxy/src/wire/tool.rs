@@ -97,7 +97,7 @@ pub fn combined_name(robot: &str, tool_without_prefix: &str) -> String {
 fn parameters_in(schema: &Value, root: &Value, depth: usize) -> Vec<String> {
     const MAX_DEPTH: usize = 3;
     const MAX_PARTS: usize = 8;
-    let referred = schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?));
+    let referred = fleet_mcp::tool::referred(&schema["$ref"], root);
     let combined = ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
     let parts = combined.chain(referred).take(if depth < MAX_DEPTH { MAX_PARTS } else { 0 });
     let own = schema["properties"].as_object().into_iter().flat_map(Map::keys).cloned();

@@ -15,3 +15,4 @@ pub use definition::mend;
 pub use name::{fit_name, may_be_fitted, rename_mentions};
 pub use own_schema::tidy_schema;
 pub use portable::portable_schema;
+pub use schema::referred;
