@@ -14,6 +14,14 @@ use crate::error::Error;
 use crate::output::{print, print_json, warn};
 
 fn config(target: &Target) -> Result<Config, Error> {
+    // Without the file, the maps would be missed.
+    if !target.file().exists() {
+        let file = target.file().display();
+        return Err(Error::usage(format!(
+            "there is no {file}; put the fleet's file there, or name it with -f"
+        )));
+    }
+    target.check_state()?;
     Ok(Config::load_unserved(target.file(), Variables::of_this_process())?.0)
 }
 
@@ -21,12 +29,11 @@ pub fn backup(target: &Target, file: &Path, json: bool) -> Result<(), Error> {
     let exists = || Error::usage(format!("{} exists; name a new file", file.display()));
     if file.exists() {
         return Err(exists());
-    } else if !target.file().exists() && !target.state.path().exists() {
-        return Err(target.not_running().into());
     }
     let copied =
         fleet_backup::write(&config(target)?, &target.state, file).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => exists(),
+            ErrorKind::NotFound | ErrorKind::PermissionDenied => Error::unwritable(file, &error),
             _ => Error::failed(format!("no backup was made: {error}")),
         })?;
     warn(
@@ -44,6 +51,9 @@ pub fn backup(target: &Target, file: &Path, json: bool) -> Result<(), Error> {
 }
 
 pub fn restore(target: &Target, file: &Path, is_forced: bool, json: bool) -> Result<(), Error> {
+    if !file.exists() {
+        return Err(Error::usage(format!("{}: no such file; check its name", file.display())));
+    }
     let restoration = Restoration::prepare(&config(target)?, &target.state, file).map_err(Error::failed)?;
     let Restoration { revived, changed_keys, overwritten, notes, .. } = &restoration;
     revived

@@ -1,6 +1,6 @@
 //! `client-config`: tells a client how to run `fleet connect`.
 
-use fleet_client::local::Target;
+use fleet_client::local::{Target, robot_names};
 use fleet_config::{Config, Variables, no_robot_named};
 use fleet_mcp::tool::fit_name;
 use fleet_state::StateDir;
@@ -20,8 +20,13 @@ pub fn show(target: &Target, client: Client, names: &[String]) -> Result<(), Err
         )));
     }
     let (config, _) = Config::load_unserved(target.file(), Variables::of_this_process())?;
-    let known: Vec<_> = config.robots().map(|robot| robot.name.as_str()).chain(["fleet", "mcp"]).collect();
-    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+    let mut known: Vec<_> =
+        config.robots().map(|robot| robot.name.as_str()).chain(["fleet", "mcp"]).map(String::from).collect();
+    if config.hosts.is_some() && !names.is_empty() {
+        // Only a running hub knows its far robots.
+        known.extend(crate::block_on(async { Ok(robot_names(target, None).await?) }).unwrap_or_default());
+    }
+    if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
         return Err(Error::usage(no_robot_named(unknown, &known)));
     }
     let command = std::env::current_exe()?.display().to_string();

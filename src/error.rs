@@ -19,6 +19,14 @@ impl Error {
         Self::new(Status::Failed, message)
     }
 
+    pub fn unwritable(path: &std::path::Path, error: &std::io::Error) -> Self {
+        Self::failed(format!(
+            "cannot write {}: {}; choose a folder that you can write to",
+            path.display(),
+            error.kind()
+        ))
+    }
+
     pub fn usage(message: impl Into<String>) -> Self {
         Self::new(Status::Usage, message)
     }

@@ -125,7 +125,11 @@ async fn stop_one(
         }
     };
     let Some(greeting) = greeting else { return Ok(None) };
-    Ok(Some((Some(greeting.file), receive_reply(&mut receiver).await?)))
+    let mut reply = receive_reply(&mut receiver).await?;
+    if let Reply::Halted { robots, .. } = &mut reply {
+        robots.iter_mut().for_each(|(_, halt)| *halt = greeting.interpret(halt.clone()));
+    }
+    Ok(Some((Some(greeting.file), reply)))
 }
 
 async fn stop_through_proxy(fleet: &Target, command: &Command) -> Option<Reply> {

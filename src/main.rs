@@ -72,9 +72,11 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Status { check } => {
             block_on(status::status(&target.or_only_running()?.wherever_its_state()?, check, json))
         }
-        Verb::Doctor => block_on(doctor::run(&target.or_only_running()?, json)),
-        Verb::Backup { archive } => backup::backup(&target, &archive, json),
-        Verb::Restore { archive, force } => backup::restore(&target, &archive, force, json),
+        Verb::Doctor => block_on(doctor::run(&target.or_only_running()?.wherever_its_state()?, json)),
+        Verb::Backup { archive } => backup::backup(&target.wherever_its_state()?, &archive, json),
+        Verb::Restore { archive, force } => {
+            backup::restore(&target.wherever_its_state()?, &archive, force, json)
+        }
         Verb::Notifier => block_on(async { Ok(fleet_notify::run(&target).await?) }),
         Verb::Start { name } => {
             block_on(lifecycle::send(&target.wherever_its_state()?, Command::Start(name), json))
@@ -95,7 +97,7 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         )),
         Verb::Logs(options) => block_on(logs::show(&target.or_only_running()?, options, json)),
         Verb::Tools { name, format: Some(tools::Format::Openai) } => {
-            block_on(tools::functions(&target, name.as_deref()))
+            block_on(tools::functions(&target.wherever_its_state()?, name.as_deref()))
         }
         Verb::Tools { name, format } => {
             block_on(tools::tools(&target.wherever_its_state()?, name, json || format.is_some()))
@@ -112,11 +114,19 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Record(options) => {
             block_on(record::record(&target.or_only_running()?.wherever_its_state()?, options, json))
         }
-        Verb::Approvals => block_on(approvals::list(&target.or_only_running()?, json)),
-        Verb::Approve { id } => {
-            block_on(approvals::decide(&target.or_only_running()?, "fleet_approve", &id, json))
-        }
-        Verb::Deny { id } => block_on(approvals::decide(&target.or_only_running()?, "fleet_deny", &id, json)),
+        Verb::Approvals => block_on(approvals::list(&target.or_only_running()?.wherever_its_state()?, json)),
+        Verb::Approve { id } => block_on(approvals::decide(
+            &target.or_only_running()?.wherever_its_state()?,
+            "fleet_approve",
+            &id,
+            json,
+        )),
+        Verb::Deny { id } => block_on(approvals::decide(
+            &target.or_only_running()?.wherever_its_state()?,
+            "fleet_deny",
+            &id,
+            json,
+        )),
         Verb::Key(verb) => block_on(key::run(verb, target, json)),
         Verb::Host(verb) => block_on(hosts::hub::run(verb, target, json)),
         Verb::Join { token } => block_on(hosts::join::join(target, &token, json)),
@@ -142,7 +152,7 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
     }
 }
 
-fn block_on(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(work);
     // A read of stdin cannot be cancelled, and must not hold up the exit.

@@ -19,6 +19,15 @@ pub fn print_json(value: &serde_json::Value) -> Result<(), Error> {
     write(&if json.contains(is_control) { json.chars().map(escape).collect() } else { json })
 }
 
+/// A string without its quotes, nothing for null, and else JSON.
+pub fn text(value: &serde_json::Value) -> String {
+    match value {
+        serde_json::Value::Null => String::new(),
+        serde_json::Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
 pub fn warn(text: &str) {
     let _ = writeln!(io::stderr(), "fleet: {}", plain(text));
 }
@@ -77,7 +86,8 @@ pub fn show_progress(notification: &serde_json::Value) {
         Some(done) if done < 0.0 => warn(&format!("{message} ({} s left)", -done)),
         Some(done) => {
             let total = tenths("total").map(|total| format!("/{total}")).unwrap_or_default();
-            warn(format!("progress {done}{total} {message}").trim_end());
+            let colon = if message.is_empty() { "" } else { ": " };
+            warn(&format!("progress {done}{total}{colon}{message}"));
         }
         None => {}
     }

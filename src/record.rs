@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fleet_client::Messages;
-use fleet_client::local::{Access, Target, key};
+use fleet_client::local::{Access, Target, key, robot_names};
 use fleet_config::{Config, DiskSize, Variables};
 use fleet_credentials::Redactor;
 use fleet_credentials::keys::Role;
@@ -27,7 +27,7 @@ pub struct Options {
     #[arg(value_name = "FILE", required_unless_present = "folder", conflicts_with = "folder")]
     output: Option<PathBuf>,
     /// Write a series of files here, and delete the oldest past --max-size
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "FOLDER")]
     folder: Option<PathBuf>,
     /// Record only these robots
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME", value_parser = crate::key::name)]
@@ -43,6 +43,10 @@ pub async fn record(
     json: bool,
 ) -> Result<(), Error> {
     let mut signals = Signals::new()?;
+    target.check_state()?;
+    for name in &robots {
+        robot_names(target, Some(name.as_str())).await?;
+    }
     let names = Vec::from_iter(robots.iter().map(fleet_config::Name::as_str)).join(",");
     let route =
         if names.is_empty() { "fleet/events".to_owned() } else { format!("fleet/events?robots={names}") };
@@ -58,10 +62,13 @@ pub async fn record(
         mission: None,
     });
     let recorder = recorder.map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists if output.is_none() => {
+            Error::usage(format!("{} is a file; name a folder", path.display()))
+        }
         ErrorKind::AlreadyExists => {
             Error::usage(format!("{} exists; name a new file, or use --folder", path.display()))
         }
-        _ => Error::failed(format!("cannot write {}: {error}", path.display())),
+        _ => Error::unwritable(&path, &error),
     })?;
     warn(&format!("recording into {}; Ctrl-C ends it", path.display()));
     let followed = tokio::select! {

@@ -11,13 +11,15 @@ use crate::output::{print, print_json, print_table};
 
 pub async fn status(target: &Target, is_check: bool, json: bool) -> Result<(), Error> {
     let status = target.status().await?;
-    if json { print_json(&json!(status)) } else { show(&status) }?;
-    match problems(&status) {
-        problems if is_check && !problems.is_empty() => {
-            Err(Error::failed(format!("not all is well:\n{}", problems.join("\n"))))
-        }
-        _ => Ok(()),
+    let (problems, mut shown) = (problems(&status), json!(status));
+    if is_check {
+        (shown["ok"], shown["problems"]) = (json!(problems.is_empty()), json!(problems));
     }
+    if json { print_json(&shown) } else { show(&status) }?;
+    if is_check && !problems.is_empty() {
+        return Err(Error::failed(format!("not all is well:\n{}", problems.join("\n"))));
+    }
+    Ok(())
 }
 
 /// All that keeps a running fleet from being well, each with its next step.
@@ -32,7 +34,10 @@ pub fn problems(status: &Status) -> Vec<String> {
                 .then(|| format!("{name} is {}{exit}; {next} {name}`", member.state)),
             (*device == DeviceState::Offline).then(|| offline(name)),
             low.map(|percent| format!("the battery of {name} is at {percent} %; charge it")),
-            member.estop.then(|| format!("{name} is in e-stop; resume it once that is safe")),
+            member.estop.then(|| {
+                let place = if member.estop_on_host { " on its host" } else { "" };
+                format!("{name} is in e-stop; once that is safe, run `fleet resume {name}`{place}")
+            }),
         ]
     };
     let hosts = status.hosts.iter().filter(|host| !host.connected).map(|host| {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use fleet_client::local::{self, Target};
 use fleet_config::{Config, Overrides, Variables};
 use fleet_ipc::command::{MemberStatus, Status};
+use fleet_ipc::health::DeviceState;
 use fleet_supervisor::Notice;
 
 use crate::arguments::UpOptions;
@@ -91,8 +92,11 @@ fn show_endpoints(status: &Status, way_to_stop: &str, json: bool) -> Result<(), 
     };
     print_table(["NAME", "STATE", "URL", "DEVICE"], status.robots.iter().chain(&status.services).map(row))?;
     status::show_warnings(status)?;
+    if status.robots.iter().any(|robot| robot.device.device != DeviceState::Online) {
+        print("`fleet doctor` finds out whether each device answers, and if not, why.")?;
+    }
     print(format_args!(
-        "\nThe fleet is up; {}/fleet/mcp lists its robots, and `fleet console` shows them. {way_to_stop} stops it.",
+        "\nThe fleet is up; MCP clients reach it at {}/mcp, and `fleet console` shows it. {way_to_stop} stops it.",
         status.url
     ))
 }

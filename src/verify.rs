@@ -49,7 +49,7 @@ impl Operator for Terminal {
             ));
         }
         self.rows
-            .push(json!({"name": guarantee.name(), "result": result, "time_ms": time, "detail": detail}));
+            .push(json!({"name": guarantee.name(), "result": result, "duration_ms": time, "detail": detail}));
     }
 }
 
@@ -64,7 +64,7 @@ pub async fn verify(Options { real, action, command }: Options, json: bool) -> R
     let finished = fleet_verify::run(&plan, &mut terminal).await;
     let broken = terminal.rows.iter().filter(|row| row["result"] == "broken").count();
     if json {
-        print_json(&json!({"passed": finished.is_ok() && broken == 0, "guarantees": terminal.rows}))?;
+        print_json(&json!({"ok": finished.is_ok() && broken == 0, "guarantees": terminal.rows}))?;
     }
     finished.map_err(Error::failed)?;
     match broken {

@@ -3,14 +3,14 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fleet_config::Gateway;
 use fleet_credentials::{Caller, Redactor, keys};
 use fleet_ipc::channel::{self, Receiver};
-use fleet_ipc::command::{Greeting, State};
+use fleet_ipc::command::State;
 use fleet_ipc::link::{FromProxy, Setup, ToProxy};
 use fleet_os::processes::{Group, Run};
 use fleet_state::StateDir;
@@ -57,12 +57,7 @@ struct ControlLoop {
 }
 
 pub async fn run() -> io::Result<()> {
-    let link = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    link.local_addr()
-        .map_err(|_| io::Error::other("this program is started by fleet; run `fleet up` instead"))?;
-    link.set_nonblocking(true)?;
-    let (sender, mut receiver) = channel::open(UnixStream::from_std(link)?);
-    receiver.receive::<Greeting>().await?.check().map_err(io::Error::other)?;
+    let (sender, mut receiver) = channel::of_stdin("run `fleet up` instead").await?;
     let setup: Setup = receiver.receive().await?;
 
     // Caught so that an audit file over `ulimit -f` fails a write instead of killing the process.
@@ -149,7 +144,14 @@ impl ControlLoop {
         spawn_local(flush_after_calls(Rc::clone(&path)));
 
         let hub = HubLink::new(Rc::clone(&path));
-        let routes = Rc::new(Routes { auth, path, topics, state, proxy_restarts: setup.generation });
+        let routes = Rc::new(Routes {
+            auth,
+            path,
+            topics,
+            state,
+            proxy_restarts: setup.generation,
+            tickets: Default::default(),
+        });
         let (kept, max_files) = (setup.kept.clone(), fleet_os::sys::raise_file_limit());
         let control = Self {
             robots,

@@ -80,6 +80,9 @@ impl Options {
 }
 
 pub async fn show(target: &Target, options: Options, json: bool) -> Result<(), Error> {
+    if json && options.csv {
+        return Err(Error::usage("give only one of --csv and --json"));
+    }
     target.flush_logs().await;
     if !target.state.audit().exists() && !target.file().exists() {
         return Err(target.not_running().into());
@@ -159,16 +162,7 @@ pub fn record(target: &Target, act: &Act, outcome: &Result<(), Error>) {
 }
 
 fn parse(text: &str) -> Option<Value> {
-    let line = serde_json::from_str::<Value>(text).ok().or_else(|| {
-        // Arguments are recorded as they came, and may hold what `Value` cannot: 1e999,
-        // half a surrogate pair.
-        let members: BTreeMap<String, &serde_json::value::RawValue> = serde_json::from_str(text).ok()?;
-        let read = |(key, raw): (String, &serde_json::value::RawValue)| {
-            (key, serde_json::from_str(raw.get()).unwrap_or(Value::from(raw.get())))
-        };
-        Some(members.into_iter().map(read).collect())
-    });
-    let line = line.filter(|line| line["v"] == VERSION);
+    let line = fleet_state::audit::parse(text.as_bytes()).filter(|line| line["v"] == VERSION);
     if line.is_none() {
         warn(&format!("skipped a line that is damaged, or of a later version of fleet: {text:.80}"));
     }
@@ -185,9 +179,11 @@ fn readable(line: &Value) -> String {
     let took = line["duration_ms"].as_f64().and_then(|millis| Duration::try_from_secs_f64(millis / 1e3).ok());
     let took = took.filter(|took| !took.is_zero()).map(|took| format!(" ({took:.1?})")).unwrap_or_default();
     let (arguments, colon) = (&line["arguments"], if detail.is_empty() { "" } else { ": " });
+    let step = line["mission"].as_str().zip(line["step"].as_u64().filter(|step| *step > 0));
+    let step = step.map(|(mission, step)| format!(" in step {step} of {mission}")).unwrap_or_default();
     let host = line["host"].as_str().map(|host| format!(" on {host}")).unwrap_or_default();
     printable(&format!(
-        "{time:.23}Z {caller:9} {robot:9} {outcome:8} {tool} {arguments}{host}{took}{colon}{detail}"
+        "{time:.23}Z {caller:9} {robot:9} {outcome:8} {tool} {arguments}{step}{host}{took}{colon}{detail}"
     ))
     .into_owned()
 }

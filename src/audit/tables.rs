@@ -6,7 +6,7 @@ use fleet_text::printable;
 use serde_json::{Map, Value, json};
 
 use crate::error::Error;
-use crate::output::{print, print_json, print_table};
+use crate::output::{self, print, print_json, print_table};
 
 pub const COLUMNS: [&str; 15] = [
     "time",
@@ -29,15 +29,7 @@ const SUMMARY: [&str; 11] =
     ["caller", "robot", "calls", "actions", "stops", "ok", "error", "refused", "not_sent", "unknown", "last"];
 
 pub fn print_line(line: &Value) -> Result<(), Error> {
-    print_csv(COLUMNS.map(|key| cell(&line[key])))
-}
-
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
+    print_csv(COLUMNS.map(|key| output::text(&line[key])))
 }
 
 /// A spreadsheet takes a cell that starts with one of `=+-@` for a formula, unless an apostrophe comes first.
@@ -60,7 +52,7 @@ impl Summary {
     /// `line` is the last of its call.
     pub fn add(&mut self, line: &Value) {
         let [caller, robot, class, outcome] =
-            ["caller", "robot", "class", "outcome"].map(|key| cell(&line[key]));
+            ["caller", "robot", "class", "outcome"].map(|key| output::text(&line[key]));
         let row = self
             .0
             .entry([caller.clone(), robot.clone()])
@@ -70,13 +62,13 @@ impl Summary {
             row.entry(count).and_modify(|count| *count = json!(count.as_u64().unwrap_or(0) + 1));
         }
         row.extend(
-            [("caller", caller), ("robot", robot), ("last", cell(&line["time"]))]
+            [("caller", caller), ("robot", robot), ("last", output::text(&line["time"]))]
                 .map(|(key, it)| (key.to_owned(), it.into())),
         );
     }
 
     pub fn print(&self, csv: bool, json: bool) -> Result<(), Error> {
-        let mut rows = self.0.values().map(|row| SUMMARY.map(|key| cell(&row[key])));
+        let mut rows = self.0.values().map(|row| SUMMARY.map(|key| output::text(&row[key])));
         if csv {
             print_csv(SUMMARY).and_then(|()| rows.try_for_each(print_csv))
         } else if json {

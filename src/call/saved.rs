@@ -20,7 +20,10 @@ pub struct Output<'a> {
 impl<'a> Output<'a> {
     pub fn prepare(path: &'a Path) -> Result<Self, Error> {
         let cannot = |why: &dyn std::fmt::Display| {
-            Error::usage(format!("cannot write {}: {why}; nothing was called", path.display()))
+            Error::usage(format!(
+                "cannot write {}: {why}; nothing was called, so name another file",
+                path.display()
+            ))
         };
         if path.is_dir() {
             return Err(cannot(&"it is a folder"));
@@ -30,7 +33,10 @@ impl<'a> Output<'a> {
             let folder = std::path::absolute(path)?.with_file_name("");
             tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)
         };
-        Ok(Self { path, draft: (!is_special).then(draft).transpose().map_err(|error| cannot(&error))? })
+        Ok(Self {
+            path,
+            draft: (!is_special).then(draft).transpose().map_err(|error| cannot(&error.kind()))?,
+        })
     }
 
     /// Saves the first picture, sound or file of the result, or else its text. Gives what to say of that.

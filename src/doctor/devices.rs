@@ -1,13 +1,11 @@
 //! The robots of a fleet that is down. Only fleet's own drivers are started, since another program may move its
 //! robot when it starts.
 
-use std::process::Stdio;
 use std::time::Duration;
 
-use fleet_config::{Member, Robot, did_you_mean};
+use fleet_client::stdio::Server;
+use fleet_config::{Member, Naming, did_you_mean};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::Command;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const ROVER: &str = "switch it on, check that it is on this network, and check its --url; if a .local name does not resolve, use its IP address";
@@ -43,19 +41,20 @@ pub async fn examine(member: &Member) -> Vec<String> {
     if member.locate().is_err() {
         return Vec::new();
     }
-    let Ok(Some([listed, online])) = tokio::time::timeout(TIMEOUT, ask(member, kind)).await else {
+    let Some([listed, online]) = ask(member, kind).await else {
         return vec![format!(
             "the driver of {name} gave no answer; run `fleet up`, and see `fleet logs {name}`"
         )];
     };
     let tools: Vec<_> =
         listed["tools"].as_array().into_iter().flatten().filter_map(|tool| tool["name"].as_str()).collect();
-    let is_listed = |named: &str| {
-        let bare = named.strip_prefix(&format!("{name}_")).unwrap_or(named);
-        tools.contains(&named) || tools.contains(&&*format!("{kind}_{bare}"))
-    };
-    let unmatched = named_tools(robot).filter(|(_, tool)| !is_listed(tool));
-    let unmatched = unmatched.map(|(key, tool)| {
+    let has = |bare: &str| tools.contains(&&*format!("{kind}_{bare}"));
+    let unmatched = robot.named_tools().filter(|(_, tool, naming)| {
+        let is_combined =
+            *naming >= Naming::Combined && tool.strip_prefix(&format!("{name}_")).is_some_and(has);
+        !(tools.contains(&tool.as_str()) || is_combined || (*naming == Naming::Bare && has(tool)))
+    });
+    let unmatched = unmatched.map(|(key, tool, _)| {
         format!("{key} names {tool:?}, which {name} does not list; {}", did_you_mean(tool, &tools))
     });
     let offline = (online["structuredContent"]["online"] != true)
@@ -63,41 +62,13 @@ pub async fn examine(member: &Member) -> Vec<String> {
     offline.into_iter().chain(unmatched).collect()
 }
 
-fn named_tools(robot: &Robot) -> impl Iterator<Item = (&'static str, &String)> {
-    let lists = [
-        ("require_approval", &robot.require_approval),
-        ("read_only_tools", &robot.read_only_tools),
-        ("allowed_in_estop", &robot.allowed_in_estop),
-    ];
-    let lists = lists.into_iter().chain(robot.allowed_tools.iter().map(|tools| ("allowed_tools", tools)));
-    (lists.flat_map(|(key, tools)| tools.iter().map(move |tool| (key, tool))))
-        .chain(robot.stop_tool.iter().map(|stop| ("stop_tool", &stop.name)))
-        .chain(robot.rest_check.iter().map(|check| ("rest_check", &check.name)))
-        .chain(robot.argument_limits.keys().map(|tool| ("argument_limits", tool)))
-}
-
 /// Gives the results of `tools/list`, and of the tool that tells whether the device is online.
 async fn ask(member: &Member, kind: &str) -> Option<[Value; 2]> {
-    let (launch, mut command) = (&member.launch, Command::new(member.locate().ok()?));
-    command.args(&launch.args).current_dir(&launch.cwd).env_clear().envs(&launch.env).kill_on_drop(true);
-    let mut process =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
-    let (mut stdin, mut lines) = (process.stdin.take()?, BufReader::new(process.stdout.take()?).lines());
-    let mut request = async |method: &str, params: Value| {
-        let message = json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params});
-        stdin.write_all(format!("{message}\n").as_bytes()).await.ok()?;
-        loop {
-            let mut answer: Value = serde_json::from_str(&lines.next_line().await.ok()??).ok()?;
-            if answer["id"] == method {
-                return Some(answer["result"].take());
-            }
-        }
-    };
-    let hello = json!({"protocolVersion": fleet_mcp::Revision::Jun2025.as_str(), "capabilities": {}, "clientInfo": fleet_mcp::identity()});
-    request("initialize", hello).await?;
-    let listed = request("tools/list", json!({})).await?;
-    let online = request("tools/call", json!({"name": format!("{kind}_is_online")})).await?;
-    drop(stdin);
-    let _ = process.wait().await;
-    Some([listed, online])
+    let mut server = Server::spawn(member.launch.command().ok()?).ok()?;
+    server.connect(TIMEOUT).await.ok()?;
+    let listed = server.exchange("tools/list", json!({}), TIMEOUT).await.ok()?;
+    let online =
+        server.exchange("tools/call", json!({"name": format!("{kind}_is_online")}), TIMEOUT).await.ok()?;
+    server.close(TIMEOUT).await;
+    Some([listed, online].map(|answer| answer["result"].clone()))
 }

@@ -4,6 +4,7 @@
 mod devices;
 mod machine;
 
+use std::collections::HashSet;
 use std::net::TcpListener;
 use std::time::Duration;
 
@@ -48,6 +49,8 @@ pub async fn run(target: &Target, json: bool) -> Result<(), Error> {
         }
         (None, None) => {}
     }
+    let mut seen = HashSet::new();
+    problems.retain(|problem| seen.insert(problem.clone()));
     if json {
         print_json(
             &json!({"ok": problems.is_empty(), "running": is_up, "problems": problems, "notes": notes}),

@@ -36,10 +36,8 @@ async fn announce(target: &Target) -> Result<bool, Error> {
 /// The fleet that a command is for, which need not be running.
 fn existing(target: Target) -> Result<Target, Error> {
     let target = target.or_only_running()?.waking();
-    match target.file().exists() || target.state.path().exists() {
-        true => Ok(target),
-        false => Err(target.not_running().into()),
-    }
+    target.check_exists()?;
+    Ok(target)
 }
 
 /// Reads the fleet's file, which for a running fleet is the one that it runs from.

@@ -65,11 +65,12 @@ pub fn name(text: &str) -> Result<Name, String> {
 
 pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
     let target = target.or_only_running()?.waking();
-    if !target.file().exists() && !target.state.path().exists() {
-        return Err(target.not_running().into());
-    }
+    target.check_exists()?;
     match verb {
         Verb::Add { name, role, scope } => add(&target, name, role, scope, json).await,
+        Verb::Edit { role: None, scope, clear, .. } if scope == Scope::default() && clear.is_empty() => {
+            Err(Error::usage("nothing is to be changed; `fleet key edit --help` lists what can be"))
+        }
         Verb::Edit { name, role, scope, clear } => {
             let change = |key: &mut Key| {
                 clear.iter().for_each(|bound| bound.lift(key));

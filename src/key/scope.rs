@@ -19,7 +19,7 @@ use crate::error::Error;
 /// The bytes that each of a key's lists may take.
 const MAX_LIST: usize = 8 << 10;
 
-#[derive(Args)]
+#[derive(Args, Default, PartialEq)]
 pub struct Scope {
     /// Only these robots; NAME:viewer gives one a role of its own [default: all]
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME", value_parser = robot)]

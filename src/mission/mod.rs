@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use fleet_client::local::{Robot, Target};
+use fleet_missions::report::Report;
 use serde_json::{Value, json};
 
 use crate::error::Error;
@@ -37,7 +38,7 @@ pub enum Verb {
         #[arg(value_name = "FILE")]
         mission: PathBuf,
         /// An id of your own; given twice, it starts nothing twice
-        #[arg(long)]
+        #[arg(long, value_parser = id)]
         id: Option<String>,
     },
     /// List the latest missions; also after `fleet down`
@@ -49,7 +50,7 @@ pub enum Verb {
         /// As `fleet mission list` shows it
         id: String,
         /// Write its photos into this folder
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "FOLDER")]
         photos: Option<PathBuf>,
     },
     /// End a mission and halt its robots; its `finally` then runs
@@ -68,6 +69,10 @@ pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
         Verb::Runner => return Ok(fleet_missions::serve().await?),
         _ => target.or_only_running()?.wherever_its_state()?.waking(),
     };
+    if matches!(verb, Verb::Run { .. } | Verb::List | Verb::Show { .. }) {
+        target.check_exists()?;
+        target.check_state()?;
+    }
     match verb {
         Verb::Check { mission } => check::check(&target, &mission, false, json).await,
         Verb::Rehearse { mission } => check::check(&target, &mission, true, json).await,
@@ -92,6 +97,16 @@ async fn ask(target: &Target, tool: &str, arguments: Value) -> Result<Value, Err
         _ => fleet_client::local::Status::Failed,
     };
     Err(Error::new(status, why.unwrap_or("the fleet gave no reason")))
+}
+
+fn id(text: &str) -> Result<String, String> {
+    fleet_missions::check_id(text.trim()).map(|()| text.trim().to_owned())
+}
+
+fn open(target: &Target, id: &str) -> Result<Report, Error> {
+    let unknown =
+        || Error::usage(format!("no mission has the id {id:?}; `fleet mission list` shows those that do"));
+    Report::open(&target.state, id).map_err(Error::failed)?.ok_or_else(unknown)
 }
 
 fn read(file: &Path) -> Result<String, Error> {

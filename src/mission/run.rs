@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use fleet_client::local::{Status, Target};
+use fleet_client::local::{Status, Target, key};
 use fleet_ipc::mission::Outcome;
 use fleet_missions::report::Report;
 use fleet_text::printable;
@@ -13,7 +13,8 @@ use serde_json::json;
 use super::check::refuse_problems;
 use super::show::{describe_step, print_ending};
 use crate::error::Error;
-use crate::output::{print_json, warn};
+use crate::lifecycle::show_message;
+use crate::output::{print_json, text, warn};
 use crate::signals::Signals;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -21,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const CANCEL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub async fn run(target: &Target, file: &Path, id: Option<String>, json: bool) -> Result<(), Error> {
-    let id = id.map_or_else(|| fleet_os::random::new_id().to_lowercase(), |id| id.trim().to_owned());
+    let id = id.unwrap_or_else(|| fleet_os::random::new_id().to_lowercase());
     let arguments = json!({"mission": super::read(file)?, "id": id});
     let mut signals = Signals::new()?;
     let mission = async {
@@ -89,7 +90,7 @@ async fn follow(mut report: Report) -> Report {
                 "step {}: {}: {}",
                 step["step"],
                 describe_step(&step),
-                step["outcome"].as_str().unwrap_or_default()
+                text(&step["outcome"]).replace('_', " ")
             );
             if bar.is_hidden() { warn(&line) } else { bar.set_message(printable(&line).into_owned()) }
         }
@@ -106,12 +107,22 @@ async fn follow(mut report: Report) -> Report {
 }
 
 pub async fn cancel(target: &Target, id: &str, json: bool) -> Result<(), Error> {
-    super::ask(target, "fleet_cancel_mission", json!({"id": id})).await?;
-    let mut report = Report::open(&target.state, id).ok().flatten();
-    while let Some(report) = report.as_mut().filter(|report| report.outcome().is_none()) {
+    if let Err(error) = super::ask(target, "fleet_cancel_mission", json!({"id": id})).await {
+        // The journals would tell a key of other callers' missions.
+        if key().is_some() || target.check_state().is_err() {
+            return Err(error);
+        }
+        let ended = |outcome| Error::failed(format!("the mission {id} has already ended: {outcome}"));
+        return Err(super::open(target, id)?.outcome().map_or(error, ended));
+    }
+    let Ok(mut report) = super::open(target, id) else {
+        return show_message(&format!("the mission {id} is cancelled, and may not have ended yet"), json);
+    };
+    loop {
+        if let Some(outcome) = report.outcome() {
+            return show_message(&format!("the mission {id} has ended: {outcome}"), json);
+        }
         tokio::time::sleep(POLL_INTERVAL).await;
         report.refresh();
     }
-    let outcome = report.and_then(|report| report.outcome()).unwrap_or(Outcome::Cancelled);
-    crate::lifecycle::show_message(&format!("the mission {id} has ended: {outcome}"), json)
 }

@@ -10,15 +10,7 @@ use serde_json::{Value, json};
 
 use super::check::lines;
 use crate::error::Error;
-use crate::output::{print, print_json, print_table, warn};
-
-fn text(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
+use crate::output::{print, print_json, print_table, text, warn};
 
 pub async fn list(target: &Target, json: bool) -> Result<(), Error> {
     let listed = match key() {
@@ -47,14 +39,11 @@ pub async fn show(target: &Target, id: &str, photos: Option<&Path>, json: bool) 
     if key().is_some() {
         super::ask(target, "fleet_get_mission", json!({"id": id})).await?;
     }
-    let unknown =
-        || Error::usage(format!("no mission has the id {id:?}; `fleet mission list` shows those that do"));
-    let report = Report::open(&target.state, id).map_err(Error::failed)?.ok_or_else(unknown)?;
+    let report = super::open(target, id)?;
     let shown = report.to_json();
     if json { print_json(&shown) } else { print_steps(&shown["steps"]).and_then(|()| print_ending(&shown)) }?;
     let Some(folder) = photos else { return Ok(()) };
-    let count = write_photos(&report, folder)
-        .map_err(|error| Error::failed(format!("cannot write the photos: {error}")))?;
+    let count = write_photos(&report, folder).map_err(|error| Error::unwritable(folder, &error))?;
     warn(&format!("{count} photo(s) are in {}", folder.display()));
     Ok(())
 }

@@ -42,13 +42,14 @@ class Fleet:
         self.environment |= {"XDG_STATE_HOME": str(folder / "state"), MARK: uuid.uuid4().hex}
         # A command that runs `fleet` on another test host.
         self.wrapper: list[str] = []
+        self.executables = EXECUTABLES
 
     def configure(self, config: dict):
         (self.folder / "fleet.yaml").write_text(yaml.safe_dump(config))
 
     def attempt(self, *arguments: str) -> subprocess.CompletedProcess:
         return subprocess.run(
-            [*self.wrapper, EXECUTABLES / "fleet", *arguments],
+            [*self.wrapper, self.executables / "fleet", *arguments],
             cwd=self.folder,
             env=self.environment,
             stdin=subprocess.DEVNULL,
@@ -58,7 +59,7 @@ class Fleet:
         )
 
     def spawn(self, *arguments: str) -> subprocess.Popen:
-        command, nowhere = [*self.wrapper, EXECUTABLES / "fleet", *arguments], subprocess.DEVNULL
+        command, nowhere = [*self.wrapper, self.executables / "fleet", *arguments], subprocess.DEVNULL
         return subprocess.Popen(command, cwd=self.folder, env=self.environment, stdin=nowhere, stdout=nowhere)
 
     def run(self, *arguments: str, check=True) -> str:

@@ -51,7 +51,7 @@ impl Authenticator {
             command_line: Caller::builtin(builtin::COMMAND_LINE, Role::Admin),
             connect: Caller::builtin(builtin::CONNECT, Role::Operator),
             console: Caller::builtin(builtin::CONSOLE, Role::Admin),
-            earlier_console: Caller::builtin(builtin::CONSOLE, Role::Viewer),
+            earlier_console: Caller::builtin(builtin::EARLIER_CONSOLE, Role::Viewer),
             holders: HashMap::new(),
         }
     }

@@ -25,7 +25,8 @@ impl Bridge {
 
     /// Goes by the latest state, which may be newer than what [`Bridge::device_status`] knows.
     pub fn latest_device_state(&self) -> DeviceState {
-        judge(&self.device.borrow(), self.sample().filter(|_| self.state() == State::Ready).as_deref(), false).state
+        judge(&self.device.borrow(), self.sample().filter(|_| self.state() == State::Ready).as_deref(), false)
+            .state
     }
 
     pub fn device_heard(&self) -> Option<SystemTime> {

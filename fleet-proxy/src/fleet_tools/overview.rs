@@ -61,17 +61,17 @@ fn row(robot: &Bridge, place: Option<(String, Value)>) -> Map<String, Value> {
     let age = sample.map(|sample| age(sample.stamp().unwrap_or(sample.time)));
     let mut row = rmcp::model::object(json!({
         "name": robot.name,
-        "process": (status.state != State::Ready).then_some(status.state),
+        "state": (status.state != State::Ready).then_some(status.state),
         "device": device,
         "battery": state["battery"].as_f64().map(|percent| percent.round() as i64),
         "moving": state["moving"].as_bool().filter(|_| is_current),
-        "age_s": age.map(|age| (age.as_secs_f64() * 10.0).round() / 10.0),
+        "age_seconds": age.map(|age| (age.as_secs_f64() * 10.0).round() / 10.0),
         "estop": status.is_latched,
     }));
     row.extend(place);
     row.retain(|_, value| !value.is_null());
     row.insert(
-        "claim".to_owned(),
+        "claimed_by".to_owned(),
         json!(status.claim.and_then(|lease| lease.at(Instant::now())).map(|claim| claim.holder)),
     );
     row

@@ -59,8 +59,7 @@ impl Gate<'_> {
         if limits.peek().is_none() {
             return Ok(());
         }
-        let broken =
-            |why| Failure::denied(format!("{tool} is limited here, and {why}; tools/list shows the limits"));
+        let broken = |why| Failure::denied(format!("{tool} is limited here: {why}"));
         let tree = read_unambiguous(arguments, MAX_LIMITED_DEPTH).map_err(|why| broken(why.to_owned()))?;
         limits.try_for_each(|limits| limits.check(&tree).map_err(broken))
     }

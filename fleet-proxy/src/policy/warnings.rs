@@ -1,35 +1,25 @@
 //! Warnings of mismatches between `fleet.yaml` and a robot's tools. A misspelt name leaves a tool unguarded
 //! or a robot without a stop, and nobody would know until it mattered.
 
-use fleet_config::{Robot, did_you_mean};
+use fleet_config::{Naming, Robot, did_you_mean};
 use fleet_mcp::declaration::Capability;
 
 use crate::wire::{List, Profile};
 
 pub fn about(name: &str, robot: &Robot, profile: &Profile) -> Vec<String> {
     let tools: Vec<_> = profile.tools().iter().map(|tool| &tool.name).collect();
-    let by_own_name = (robot.stop_tool.iter().map(|stop| ("stop_tool", &stop.name)))
-        .chain(robot.rest_check.iter().map(|check| ("rest_check", &check.name)))
-        .chain(robot.allowed_tools.iter().flatten().map(|tool| ("allowed_tools", tool)))
-        .chain(robot.read_only_tools.iter().map(|tool| ("read_only_tools", tool)))
-        .filter(|(_, tool)| profile.tool(tool).is_none());
-    let by_either_name = (robot.require_approval.iter().map(|tool| ("require_approval", tool)))
-        .chain(robot.allowed_in_estop.iter().map(|tool| ("allowed_in_estop", tool)))
-        .chain(
-            robot
-                .argument_limits
-                .keys()
-                .filter(|name| !tools.iter().any(|tool| profile.without_prefix(tool) == *name))
-                .map(|tool| ("argument_limits", tool)),
-        )
-        .filter(|(_, tool)| profile.tool_by_either_name(name, tool).is_none());
     let is_listed =
         |name: &String| tools.iter().any(|tool| *tool == name || profile.without_prefix(tool) == name);
+    let unmatched = robot.named_tools().filter(|(_, tool, naming)| match naming {
+        Naming::Own => profile.tool(tool).is_none(),
+        Naming::Bare if is_listed(tool) => false,
+        Naming::Combined | Naming::Bare => profile.tool_by_either_name(name, tool).is_none(),
+    });
     let denied =
         robot.denied_tools.iter().filter(|it| !it.is_for_any_server && !it.names.iter().any(is_listed));
     let denied = denied.filter_map(|denied| Some(("the catalog's file", denied.names.first()?)));
-    let unlisted =
-        by_own_name.chain(by_either_name).chain(denied).filter(|_| profile.list(List::Tools).is_some());
+    let unlisted = unmatched.map(|(key, tool, _)| (key, tool)).chain(denied);
+    let unlisted = unlisted.filter(|_| profile.list(List::Tools).is_some());
     let describe = |(key, tool): (&str, &String)| {
         format!("{key} names {tool:?}, which {name} does not list; {}", did_you_mean(tool, &tools))
     };

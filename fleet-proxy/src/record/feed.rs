@@ -97,8 +97,8 @@ impl Feed {
 impl Line {
     fn as_seen_by(&self, watcher: &Caller) -> Option<Value> {
         let is_own = self.caller.as_ref() == Some(&watcher.id);
-        let mut line = (is_own || watcher.role == Role::Admin)
-            .then(|| serde_json::from_slice::<Value>(&self.text).ok())??;
+        let mut line =
+            (is_own || watcher.role == Role::Admin).then(|| fleet_state::audit::parse(&self.text))??;
         if let Some(token) = self.progress_token.as_ref().filter(|_| is_own) {
             line["progress_token"] = serde_json::from_slice(token).unwrap_or_default();
         }

@@ -8,6 +8,7 @@ mod http;
 mod hub;
 mod mcp;
 mod oauth;
+mod once;
 mod tools;
 mod topics;
 mod watch;
@@ -45,6 +46,7 @@ pub struct Routes {
     pub topics: Rc<TopicsGateway>,
     pub state: fleet_state::StateDir,
     pub proxy_restarts: u64,
+    pub tickets: once::Tickets,
 }
 
 impl Service for Routes {
@@ -128,6 +130,7 @@ impl Routes {
         head: &Head,
         body: &mut Unread,
     ) -> Result<HttpResponse, Rejection> {
+        self.tickets.redeem(head, &self.path.robots.recorder.run)?;
         let (first, rest) = path.split_once('/').unwrap_or((path, ""));
         match (first, rest, self.path.robots.get(first).filter(|_| caller.reaches(first))) {
             (COMBINED, "", Some(bridge)) => mcp::handle(&self.path, bridge, caller, head, body).await,
@@ -156,8 +159,9 @@ impl Routes {
         let robots = self.path.robots.reached_by(caller).map(|bridge| format!("/{}/mcp", bridge.name));
         let endpoints: Vec<_> = robots.chain(["/fleet/mcp", "/mcp"].map(String::from)).collect();
         let path = format!("/{path:.100}");
+        let whose = if caller.reaches_all() { "" } else { " for your key" };
         Rejection::not_found(format!(
-            "no robot is served at {path:?}; {}",
+            "no robot is served at {path:?}{whose}; {}",
             fleet_config::did_you_mean(&path, &endpoints)
         ))
     }

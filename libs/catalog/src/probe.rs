@@ -23,8 +23,8 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 pub async fn probe(launch: &Launch, start_timeout: Duration) -> Result<(), String> {
     let cannot = |error: std::io::Error| format!("cannot start it: {error}");
     let mut stderr = tempfile::tempfile().map_err(cannot)?;
-    let mut command = Command::new(launch.locate()?);
-    command.args(&launch.args).env_clear().envs(&launch.env).current_dir(&launch.cwd).process_group(0);
+    let mut command = Command::from(launch.command()?);
+    command.process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.try_clone().map_err(cannot)?);
     let mut child = command.spawn().map_err(cannot)?;
     let group = child.id().map(|pid| ProcessGroupGuard(Pid::from_raw(pid.cast_signed())));
@@ -49,8 +49,7 @@ pub async fn probe(launch: &Launch, start_timeout: Duration) -> Result<(), Strin
 
 /// An error counts as an answer, since a server of the stateless protocol has no `initialize`.
 async fn answers(child: &mut Child) -> Option<()> {
-    let params =
-        json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": fleet_mcp::identity()});
+    let params = fleet_mcp::initialize_params();
     let request = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params});
     let mut stdin = child.stdin.take()?;
     stdin.write_all(format!("{request}\n").as_bytes()).await.ok()?;

@@ -68,12 +68,24 @@ impl Conditions {
         self.0.iter().try_for_each(|(key, condition)| {
             let values = look_up(subject, key);
             match values.iter().find(|value| !meets(value, condition)) {
-                Some(value) => Err(format!("{key} is {:.100}, not {condition}", value.to_string())),
+                Some(value) => {
+                    Err(format!("{key} is {:.100}, and must be {}", value.to_string(), in_words(condition)))
+                }
                 None if values.is_empty() => Err(format!("{key} is missing")),
                 None => Ok(()),
             }
         })
     }
+}
+
+fn in_words(condition: &Value) -> String {
+    let Value::Object(bounds) = condition else { return condition.to_string() };
+    let words = bounds.iter().map(|(name, bound)| match name.as_str() {
+        "minimum" => format!("at least {bound}"),
+        "maximum" => format!("at most {bound}"),
+        _ => format!("one of {bound}"),
+    });
+    words.collect::<Vec<_>>().join(" and ")
 }
 
 fn narrow(schema: &mut Value, key: &str, condition: &Value) {

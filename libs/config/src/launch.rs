@@ -65,6 +65,13 @@ impl Launch {
         Self::new(keys, folder, &Variables::of_this_process())
     }
 
+    /// It has only the variables of `env`.
+    pub fn command(&self) -> Result<std::process::Command, String> {
+        let mut command = std::process::Command::new(self.locate()?);
+        command.args(&self.args).current_dir(&self.cwd).env_clear().envs(&self.env);
+        Ok(command)
+    }
+
     /// The executable to run now, or why there is none and what to do.
     pub fn locate(&self) -> Result<PathBuf, String> {
         let cannot = |why: &str| format!("cannot start {:?}: {why}", self.program);

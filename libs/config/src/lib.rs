@@ -34,7 +34,7 @@ pub use file::{Metadata, Restart, json_schema};
 pub use forms::{Assignments, Words};
 pub use hosts::{HOSTS_VARIABLE, Hosts, LEASES, OnLinkLoss, Server, check_nats_url, locate_nats_server};
 pub use launch::{Launch, REMOTE_HEADERS_VARIABLE, executables_folder, is_executable};
-pub use member::{DeniedTool, Far, Member, Robot};
+pub use member::{DeniedTool, Far, Member, Naming, Robot};
 pub use notify::{AlertKind, NOTIFY_VARIABLE, Receiver};
 pub use safety::{RestCheck, StopTool, allowed_tools};
 pub use text::{load_text, load_text_up_to, load_yaml, parse_toml, parse_yaml};

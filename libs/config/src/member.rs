@@ -84,7 +84,29 @@ pub struct DeniedTool {
     pub is_for_any_server: bool,
 }
 
+/// How a key of `fleet.yaml` may name a tool. Each way includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub enum Naming {
+    Own,
+    /// As `/mcp` lists it.
+    Combined,
+    /// Without the robot's prefix.
+    Bare,
+}
+
 impl Robot {
+    /// Each tool that its entry names, after the key that names it.
+    pub fn named_tools(&self) -> impl Iterator<Item = (&'static str, &String, Naming)> {
+        let under = |key, naming| move |tool| (key, tool, naming);
+        (self.stop_tool.iter().map(|stop| &stop.name).map(under("stop_tool", Naming::Own)))
+            .chain(self.rest_check.iter().map(|check| &check.name).map(under("rest_check", Naming::Own)))
+            .chain(self.allowed_tools.iter().flatten().map(under("allowed_tools", Naming::Own)))
+            .chain(self.read_only_tools.iter().map(under("read_only_tools", Naming::Own)))
+            .chain(self.require_approval.iter().map(under("require_approval", Naming::Combined)))
+            .chain(self.allowed_in_estop.iter().map(under("allowed_in_estop", Naming::Combined)))
+            .chain(self.argument_limits.keys().map(under("argument_limits", Naming::Bare)))
+    }
+
     pub fn denies(&self, tool: &str) -> bool {
         self.denied_tools.iter().flat_map(|denied| &denied.names).any(|name| name == tool)
     }

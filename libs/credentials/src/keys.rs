@@ -29,6 +29,8 @@ pub mod builtin {
     pub const CONNECT: &str = "connect";
     /// A browser that followed a link of `fleet console`.
     pub const CONSOLE: &str = "console";
+    /// One that did so before the last `fleet up`. No key's name can have a dot.
+    pub const EARLIER_CONSOLE: &str = "console.earlier";
     /// The audit's name for a request without a valid credential.
     pub const STRANGER: &str = "stranger";
     /// On a host, this ends the name of each of the hub's callers. No key's name can have an `@`.

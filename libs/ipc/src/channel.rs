@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,6 +36,16 @@ pub fn accept_each(
             }
         }
     }))
+}
+
+/// For a program that fleet has started with a socket as its stdin. `advice` is for someone who starts it by hand.
+pub async fn of_stdin(advice: &str) -> io::Result<(Sender, Receiver)> {
+    let link = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    link.local_addr().map_err(|_| io::Error::other(format!("this program is started by fleet; {advice}")))?;
+    link.set_nonblocking(true)?;
+    let (sender, mut receiver) = open(UnixStream::from_std(link)?);
+    receiver.receive::<crate::command::Greeting>().await?.check().map_err(io::Error::other)?;
+    Ok((sender, receiver))
 }
 
 pub fn open(stream: UnixStream) -> (Sender, Receiver) {

@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::claim::{Claim, ClaimStatus};
 use crate::health::{Alert, DeviceStatus, Waiting};
 
-/// Rises whenever a command or an answer changes in a way that an older peer would misread.
+/// Rises whenever a command or an answer changes in a way that an older peer would misread. [`Command::Estop`] and
+/// [`Reply::Halted`] never do, so that any `fleet estop` stops any fleet.
 const PROTOCOL: u32 = 1;
+const FIRST_RELEASE: &str = "0.1.0";
 
 /// The supervisor's first line on every control connection. Its shape never changes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -24,6 +26,15 @@ impl Greeting {
     pub fn new(file: &std::path::Path) -> Self {
         let version = env!("CARGO_PKG_VERSION").to_owned();
         Self { protocol: PROTOCOL, version, pid: std::process::id(), file: file.display().to_string() }
+    }
+
+    /// The first release says [`HaltResult::Stopped`] of any robot whose stop has succeeded, at rest or not.
+    pub fn interpret(&self, halt: HaltResult) -> HaltResult {
+        if halt != HaltResult::Stopped || self.version != FIRST_RELEASE {
+            return halt;
+        }
+        let reply = format!("ok, says this fleet of version {FIRST_RELEASE}");
+        HaltResult::Answered { tool: "its stop".to_owned(), reply }
     }
 
     pub fn check(&self) -> Result<(), String> {

@@ -32,6 +32,11 @@ pub fn identity() -> serde_json::Value {
     serde_json::json!({"name": "fleet", "version": env!("CARGO_PKG_VERSION")})
 }
 
+/// The parameters of `initialize`, for a client that offers nothing.
+pub fn initialize_params() -> serde_json::Value {
+    serde_json::json!({"protocolVersion": Revision::Jun2025.as_str(), "capabilities": {}, "clientInfo": identity()})
+}
+
 /// A method of fleet's own. It is `tools/call` if the call is a stop, and else fails with
 /// [`code::NOT_A_STOP`] and leaves no record. So a relay may send any call this way, any number of times.
 pub const STOP_METHOD: &str = "fleet/stop";

@@ -16,11 +16,15 @@ pub struct Lifeline {
 }
 
 pub async fn serve(listener: UnixListener, token: String, lifeline: watch::Sender<Lifeline>) {
-    let Ok((stream, _)) = listener.accept().await else { return };
-    let (sender, mut receiver) = channel::open(stream);
-    if receiver.receive().await.ok() != Some(Report::Hello { token }) {
-        return;
-    }
+    let hello = Report::Hello { token };
+    // A robot may first offer its twin, on a connection of its own.
+    let (sender, mut receiver) = loop {
+        let Ok((stream, _)) = listener.accept().await else { return };
+        let (sender, mut receiver) = channel::open(stream);
+        if receiver.receive::<Report>().await.is_ok_and(|first| first == hello) {
+            break (sender, receiver);
+        }
+    };
     sender.send(&Order::Resume { count: 0 });
     lifeline.send_modify(|lifeline| lifeline.sender = Some(sender));
     while let Ok(message) = receiver.receive().await {

@@ -128,9 +128,7 @@ impl<'a> Robot<'a> {
 
     /// Shakes hands in either protocol, and finds the state.
     pub async fn connect(&mut self) -> Result<(), String> {
-        let params =
-            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": fleet_mcp::identity()});
-        let mut greeting = self.ask("initialize", params, START_TIMEOUT).await;
+        let mut greeting = self.ask("initialize", fleet_mcp::initialize_params(), START_TIMEOUT).await;
         if greeting.is_ok() {
             self.write(json!({"method": "notifications/initialized"})).await;
         } else {

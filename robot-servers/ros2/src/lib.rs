@@ -5,6 +5,8 @@
 
 mod base;
 mod control;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod geometry;
 mod interface;
 mod limits;

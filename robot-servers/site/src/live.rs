@@ -36,7 +36,7 @@ impl Sighting<'_> {
     /// The live values with their age. `None` if the caller has none for this robot.
     pub fn live(&self) -> Option<Value> {
         let reading = self.reading?;
-        let mut live = json!({"age_s": reading.age_s()});
+        let mut live = json!({"age_seconds": reading.age_seconds()});
         for key in ["online", "moving", "battery", "pose"] {
             live[key] = reading.state[key].clone();
         }

@@ -22,7 +22,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn age_s(&self) -> f64 {
+    pub fn age_seconds(&self) -> f64 {
         let taken = self.state["at_ms"].as_f64().map_or(self.read_ms, |at| at.min(self.read_ms));
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         ((now - taken / 1000.0).max(0.0) * 10.0).round() / 10.0
@@ -38,6 +38,6 @@ impl Reading {
     }
 
     pub fn is_current(&self) -> bool {
-        self.state["online"] != false && self.age_s() <= CURRENT_FOR
+        self.state["online"] != false && self.age_seconds() <= CURRENT_FOR
     }
 }

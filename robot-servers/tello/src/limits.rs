@@ -112,10 +112,13 @@ impl Limits {
                 if max_distance <= f64::from(radius) {
                     return Ok(());
                 }
+                let doubt = match position.uncertainty.round() {
+                    0.0 => String::new(),
+                    doubt => format!(" ({doubt} cm of that is doubt left by unconfirmed moves)"),
+                };
                 Err(format!(
-                    "that move could end {max_distance} cm from the takeoff point, and the allowed radius is {radius} cm \
-                     ({:.0} cm of that is doubt left by unconfirmed moves); fly less far or turn back",
-                    position.uncertainty
+                    "that move could end {max_distance} cm from the takeoff point{doubt}, and the allowed radius is \
+                     {radius} cm; fly less far or turn back"
                 ))
             }
             _ => Ok(()),

@@ -19,23 +19,16 @@ mod schema;
 mod tools;
 
 use std::io;
-use std::os::fd::AsFd;
 
 use fleet_ipc::channel;
-use fleet_ipc::command::Greeting;
 use fleet_ipc::mission::{Job, Verb};
-use tokio::net::UnixStream;
 
+pub use journal::check_id;
 use proxy::Proxy;
 
 /// Runs the runner, whose stdin is its link to the proxy.
 pub async fn serve() -> io::Result<()> {
-    let link = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    link.local_addr()
-        .map_err(|_| io::Error::other("this is started by fleet; run `fleet mission run` instead"))?;
-    link.set_nonblocking(true)?;
-    let (sender, mut receiver) = channel::open(UnixStream::from_std(link)?);
-    receiver.receive::<Greeting>().await?.check().map_err(io::Error::other)?;
+    let (sender, mut receiver) = channel::of_stdin("run `fleet mission run` instead").await?;
     let (job, proxy): (Job, _) = (receiver.receive().await?, Proxy::new(sender));
     let (mut work, listen) = (std::pin::pin!(tools::serve(&proxy, &job)), proxy.listen(receiver));
     tokio::select! {

@@ -8,6 +8,8 @@
 //! A relay holds nothing that safety depends on. If it dies, the lease runs out, and the host's supervisor stops
 //! what the hub set moving.
 
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod host;
 mod hub;
 mod logs;

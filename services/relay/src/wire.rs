@@ -67,7 +67,7 @@ impl<H: Serialize> Frame<H> {
 }
 
 impl<H: for<'a> Deserialize<'a>> Frame<H> {
-    fn decode(mut bytes: Bytes) -> Option<Self> {
+    pub fn decode(mut bytes: Bytes) -> Option<Self> {
         if *bytes.first()? != DATA {
             return serde_json::from_slice(&bytes).ok().map(Self::Heartbeat);
         }

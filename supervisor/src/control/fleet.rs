@@ -21,7 +21,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
-use super::host::Joined;
+use super::as_host::Joined;
 use super::sockets::Sockets;
 use super::storage::{RUN_FILE, Storage, WRITE_TIMEOUT};
 use super::systemd;

@@ -12,9 +12,9 @@ use fleet_os::processes::Process;
 use fleet_state::StateDir;
 use nix::sys::signal::Signal;
 
+use super::as_host::Joined;
 use super::commands::Later;
 use super::fleet::{Fleet, Phase};
-use super::host::Joined;
 use crate::hub::{KNOWN_FILE, Known};
 use crate::lifecycle;
 use crate::process::member::Member;

@@ -2,15 +2,15 @@
 //! command does.
 
 mod access;
+mod as_host;
+mod as_hub;
 mod audit;
 mod claims;
 mod commands;
 mod estop;
 mod fleet;
 mod from_proxy;
-mod host;
 mod hosts;
-mod hub;
 mod lifeline;
 mod reload;
 mod sockets;

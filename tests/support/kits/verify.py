@@ -40,5 +40,5 @@ def results(run: subprocess.CompletedProcess) -> dict[str, str]:
     """Of a run with `--json`."""
     print(run.stdout, run.stderr)
     report = json.loads(run.stdout)
-    assert report["passed"] == (run.returncode == 0)
+    assert report["ok"] == (run.returncode == 0)
     return {row["name"]: row["result"] for row in report["guarantees"]}

@@ -1,6 +1,6 @@
 """Snapshots of what users depend on: help texts, tool schemas, and the shapes of JSON output.
 
-`UPDATE_SNAPSHOTS=1` rewrites the files in snapshots/. docs/compatibility.md says which changes are allowed.
+`UPDATE_SNAPSHOTS=1` rewrites the files in snapshots/, unless that would take away something that they promise.
 The schema of fleet.yaml is pinned as docs/fleet.schema.json, by tests/e2e/shipped.rs.
 """
 
@@ -19,7 +19,10 @@ import yaml
 from access.web import call, fetch, rpc
 from catalog.workspace import workspace_in
 from chain.files import data_uri, registration
-from harness import EXECUTABLES, PATIENCE, base_environment, configured, simulator, wait_until
+from harness import EXECUTABLES, PATIENCE, Fleet, base_environment, configured, simulator, wait_until
+from hosts.lab import Lab
+from snapshots import losses
+from stored import STORED
 from topics.gateway import Key, gateway_of
 from topics.peer import GATEWAY
 
@@ -31,15 +34,18 @@ SERVERS = {
     "ros2": simulator("ros2"),
 }
 SCHEMA = ("inputSchema", "annotations", "_meta")
+# Null until a device is first heard, which may be before a command or after it.
+READINGS = (".battery", ".device_age_seconds")
 TYPES = {bool: "boolean", int: "number", float: "number", str: "string", type(None): "null"}
 
 
 def compare(name: str, text: str):
     file = Path(__file__).parent / "snapshots" / name
+    before = file.read_text(encoding="utf-8") if file.exists() else ""
+    assert losses(name, before, text) == [], "users may depend on these"
     if os.environ.get("UPDATE_SNAPSHOTS") == "1":
         file.write_text(text, encoding="utf-8")
-    before = file.read_text(encoding="utf-8") if file.exists() else ""
-    if text != before:
+    elif text != before:
         diff = difflib.unified_diff(before.splitlines(), text.splitlines(), name, "now", lineterm="")
         advice = "If docs/compatibility.md allows this change, run the test again with UPDATE_SNAPSHOTS=1."
         pytest.fail("\n".join([f"snapshots/{name} differs:", *diff, advice]), pytrace=False)
@@ -99,6 +105,8 @@ def types_in(value, path: str, found: dict[str, set[str]]):
             types_in(item, f"{path}[]", found)
     else:
         found[path].add(TYPES.get(type(value), "object"))
+        if path.endswith(READINGS):
+            found[path] |= {"null", "number"}
 
 
 class Shapes:
@@ -117,9 +125,10 @@ class Shapes:
 
         types_in(own(value), "", self.outputs[title])
 
-    def of(self, user, verb: str, *arguments: str, free: tuple[str, ...] = ()):
+    def of(self, user, verb: str, *arguments: str, free: tuple[str, ...] = (), **options):
         """Runs a command with --json, and gives its last line."""
-        lines = [json.loads(line) for line in user.run(*verb.split(), *arguments, "--json").splitlines()]
+        printed = user.run(*verb.split(), *arguments, "--json", **options)
+        lines = [json.loads(line) for line in printed.splitlines()]
         for line in lines:
             self.note(f"fleet {verb} --json", line, free)
         return lines[-1]
@@ -181,6 +190,7 @@ def test_the_shapes_of_a_running_fleet(tmp_path):
         for verb in ("restart", "stop"):
             shapes.of(fleet, verb, "spare")
         shapes.of(fleet, "status")
+        shapes.of(fleet, "status", "--check", check=False)
         shapes.of(fleet, "start", "spare")
         robots = {"rover": rover | {"args": ["--simulate", "--sim-seed", "1"]}, "new": simulator("fakerover")}
         fleet.configure(config | {"robots": robots})
@@ -191,6 +201,57 @@ def test_the_shapes_of_a_running_fleet(tmp_path):
         for line in (tmp_path / ".fleet/audit/calls.jsonl").read_text().splitlines():
             shapes.note("a line of .fleet/audit/calls.jsonl", json.loads(line), free=("arguments",))
     compare("json-fleet.txt", str(shapes))
+
+
+def test_the_shapes_of_missions_and_of_running_a_lab(tmp_path):
+    shapes, mission = Shapes(), STORED / "2/mission.yaml"
+    free = ("arguments", "result", "state")
+    with configured(tmp_path, {"robots": {"drone": simulator("tello", "--sim-speed", "20")}}) as fleet:
+        (tmp_path / "limits.yaml").write_text("tello_move: {distance: {maximum: 50}}")
+        bounds = ["--expires", "2h", "--hours", "Tue 14:00-16:00", "--max-claim", "10m", "--resources", "*"]
+        shapes.of(fleet, "key add", "ada", "--role", "operator", *bounds, "--limits", "limits.yaml")
+        shapes.of(fleet, "key edit", "ada", "--robots", "drone:viewer")
+        shapes.of(fleet, "key list")
+        fleet.up()
+        for verb in ("check", "rehearse", "run"):
+            ran = shapes.of(fleet, f"mission {verb}", str(mission), free=free)
+        shapes.of(fleet, "mission show", ran["id"], "--photos", "photos", free=free)
+        shapes.of(fleet, "mission list")
+        (tmp_path / "wrong.yaml").write_text("steps: [{robot: drone, tool: tello_swim}]")
+        shapes.of(fleet, "mission check", "wrong.yaml", check=False)
+        (tmp_path / "long.yaml").write_text("steps: [{robot: drone, tool: tello_get_status}, {wait: 10m}]")
+        with fleet.spawn("mission", "run", "long.yaml", "--id", "long"):
+            wait_until(lambda: fleet.attempt("mission", "show", "long").stdout, "it runs")
+            shapes.of(fleet, "mission cancel", "long", free=free)
+        shapes.of(fleet, "audit --summary")
+        shapes.of(fleet, "backup", "lab.backup")
+        fleet.down()
+        shapes.of(fleet, "restore", "lab.backup", "--force")
+        fleet.configure({"robots": {"arm": {"command": "no-such-program"}}})
+        shapes.of(fleet, "doctor", check=False)
+    compare("json-lab.txt", str(shapes))
+
+
+def test_the_shapes_of_the_host_commands(tmp_path):
+    shapes = Shapes()
+    with Lab(tmp_path, "30s") as lab:
+        host = lab.computer("pi", {"robots": {"rover": simulator("fakerover")}})
+        shapes.of(host, "join", shapes.of(lab.hub, "host add", "pi")["token"])
+        lab.token("spare")
+        lab.hub.start()
+        host.start()
+        lab.await_ready("rover")
+        shapes.of(lab.hub, "host list")
+        shapes.of(host, "leave")
+        shapes.of(lab.hub, "host revoke", "pi")
+    compare("json-hosts.txt", str(shapes))
+
+
+def test_the_shape_of_a_verification(tmp_path):
+    shapes = Shapes()
+    done = Fleet(tmp_path, {}).attempt("verify", "--json", "--", EXECUTABLES / "fakerover-mcp", "--simulate")
+    shapes.note("fleet verify --json", json.loads(done.stdout))
+    compare("json-verify.txt", str(shapes))
 
 
 def test_the_shapes_of_the_chain_commands(user, chain):

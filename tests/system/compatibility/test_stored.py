@@ -25,28 +25,13 @@ from chain.files import data_uri, raw_cid, registration
 from harness import PATIENCE, configured, simulator, wait_until
 from puppeteer import text_of
 from site_maps.served import GIF, alone, attempt, run
+from stored import LATER, STORED, assert_refused, covers, edit
 from topics.gateway import Key, gateway_of
 from topics.peer import texts
 
-SAMPLES = Path(__file__).parent / "stored" / "1"
+SAMPLES = STORED / "1"
 TOKENS = json.loads((SAMPLES / "tokens.json").read_text())
 RECORD = "config/mcp-servers/gripper/installed.json"
-LATER = 1000
-
-
-def edit(file: Path, change):
-    stored = json.loads(file.read_text())
-    change(stored)
-    file.write_text(json.dumps(stored))
-
-
-def covers(new, old) -> bool:
-    """Whether `new` says all that `old` does. An object may have gained keys."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return all(key in new and covers(new[key], value) for key, value in old.items())
-    if isinstance(old, list) and isinstance(new, list):
-        return len(new) == len(old) and all(map(covers, new, old))
-    return new == old
 
 
 def lines_of(text: str) -> list[dict]:
@@ -232,31 +217,10 @@ def test_the_catalog_is_served_and_not_installed_again(workspace):
     assert not workspace.installer_runs.exists()
 
 
-@pytest.fixture(params=["alike", "reshaped"])
-def postdate(request):
-    """Marks a JSON file as a later version's. That may have kept the keys that we know, or not."""
-
-    def postdate(file: Path) -> bytes:
-        stored = json.loads(file.read_text())
-        if request.param == "reshaped":
-            stored = {key: value if key == "format" else 0 for key, value in stored.items()}
-        file.write_text(json.dumps(stored | {"version": LATER}))
-        return file.read_bytes()
-
-    return postdate
-
-
 def postdate_database(file: Path) -> bytes:
     with closing(sqlite3.connect(file)) as database:
         database.execute(f"PRAGMA user_version = {LATER}")
     return file.read_bytes()
-
-
-def assert_refused(done: subprocess.CompletedProcess, file: Path, before: bytes):
-    if done.returncode == 0:
-        pytest.fail(f"{file.name} was not refused")
-    assert "later version" in done.stderr and file.name in done.stderr, done.stderr
-    assert file.read_bytes() == before
 
 
 @pytest.mark.parametrize("name", ["estop.json", "signer.json", "grants.json", "run.json"])

@@ -210,7 +210,7 @@ def test_a_host_whose_clocks_are_a_day_off_takes_actions_and_is_shown_in_the_hub
     assert delivery(lab.hub.call("drone", "tello_takeoff")) == "ok"
     [row] = lab.hub.call("fleet", "fleet_get_overview")["structuredContent"]["robots"]
     assert row["device"] == "online"
-    assert row["age_s"] < 3600
+    assert row["age_seconds"] < 3600
     [there, here] = [
         next(line for line in it.log("drone").splitlines() if "simulator: takeoff" in line)
         for it in (pi, lab.hub)

@@ -142,7 +142,7 @@ def test_a_twin_has_its_drones_speed_and_says_what_it_cannot_foresee(idle_lab):
     lab.start_with({"tello": simulator("tello") | {"env": {"MINE": "1"}, "call_timeout": "20s"}})
     assert not lab.call("tello", "tello_set_speed", speed=10).get("isError")
     rehearsal = lab.mission("rehearse", lab.save(TAKEOFF, move("forward", 300), last=[LAND]))[1]["rehearsal"]
-    assert rehearsal["seconds"] > 30
+    assert rehearsal["duration_ms"] > 30_000
     assert [any(word in it for it in rehearsal["warnings"]) for word in ("MINE", "call_timeout")] == [
         True
     ] * 2

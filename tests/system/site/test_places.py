@@ -12,7 +12,7 @@ from site_maps.served import Proxied, names
 SITE = {"command": "site-mcp", "args": ["--db", "site.db", "--example"]}
 ROBOTS = {
     "base": simulator("ros2", "--sim-nav-speed", "300"),
-    "lost": simulator("ros2", "--sim-faults", "no-amcl", "--sim-start", "1,-4,0"),
+    "lost": simulator("ros2", "--sim-fault", "no-amcl", "--sim-start", "1,-4,0"),
     "tello": simulator("tello"),
     "site": SITE,
 }
@@ -61,7 +61,7 @@ def test_the_readmes_errand(fleet):
     assert call(fleet.url("base"), None, "ros2_get_photo")["content"][0]["mimeType"] == "image/jpeg"
     fleet.run("call", "fleet", "fleet_go_to", "robot=base", "place=dock")
     row = overview(fleet.own)["base"]
-    assert row.pop("age_s") < 5 and row.pop("battery") > 90
+    assert row.pop("age_seconds") < 5 and row.pop("battery") > 90
     assert row == dict(name="base", device="online", moving=False, estop=False, place="Dock", claim=None)
     assert fleet.site("get_entity_history", entity_id="base")["count"] == 1
 
@@ -87,7 +87,7 @@ def test_it_is_the_callers_own_action(fleet):
     assert is_refused(go_to(fleet, "corridor", token=bob), "ann")
     assert not go_to(fleet, "corridor", token=ann).get("isError")
     assert fleet.callers_of("ros2_navigate") == [("ann", "operator")]
-    assert overview(Proxied(fleet.url("fleet"), viewer))["base"]["claim"] == "ann"
+    assert overview(Proxied(fleet.url("fleet"), viewer))["base"]["claimed_by"] == "ann"
 
 
 @pytest.mark.parametrize("stops", [["call base ros2_stop"], ["estop base", "resume base"]])
@@ -177,7 +177,7 @@ def test_a_monitor_follows_a_trip(fleet):
 def test_a_stopped_robot_is_not_called_online(fleet):
     fleet.run("stop", "base")
     row = overview(fleet.own)["base"]
-    assert (row["process"], row["device"]) == ("stopped", "unknown") and "moving" not in row
+    assert (row["state"], row["device"]) == ("stopped", "unknown") and "moving" not in row
     wait_until(lambda: overview(fleet.own)["base"].get("last_place") == "Dock", "its pose is old")
     live = fleet.site("find_device_controls", device_name="base")["device"]["live"]
     assert not {"place", "online", "moving"} & set(live)

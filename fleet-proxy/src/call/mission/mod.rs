@@ -39,7 +39,7 @@ const MAX_JOBS_OF_A_CALLER: usize = 8;
 
 pub fn definitions() -> [Tool; 4] {
     let language = "YAML text or an object: {name, steps, finally}. A step is {robot, tool, arguments, expect}, {robot, go_to: \
-        PLACE}, {wait: 2s}, {repeat: N, steps} or {together: [[steps], [steps]]}. finally has reads and stops, and always runs.";
+        PLACE}, {wait: 2s}, {repeat: N, steps} or {together: [[steps], [steps]]}. finally has reads and stops, and runs last, also after a failure.";
     let (text, flag, read) =
         (json!({"type": "string"}), json!({"type": "boolean"}), ToolAnnotations::new().read_only(true));
     let tool = |name, description, properties: Value, required: &[&str]| {
@@ -113,12 +113,12 @@ impl Missions {
 
     /// Gives false if the caller has no such mission to cancel. Whoever may stop a robot that it moves may, since that
     /// stop would end it too.
-    fn cancel(&self, id: &str, caller: &Caller) -> bool {
+    fn cancel(&self, id: &str, caller: &Caller, may_be_repeat: bool) -> bool {
         if let Some(run) = self.running.borrow().get(id) {
             let may_cancel = run.caller.name == caller.name
                 || caller.reaches_all()
                 || run.claimed.iter().any(|it| caller.reaches(&it.name));
-            return may_cancel.then(|| run.cancel(&caller.name)).is_some();
+            return may_cancel.then(|| run.cancel(&caller.name, may_be_repeat)).is_some();
         }
         let is_meant = |it: &Rc<Place>| it.caller == caller.name && it.id.as_deref() == Some(id);
         let checking: Vec<_> =
@@ -224,7 +224,9 @@ pub fn serve(path: &Rc<CallPath>, fleet: &Rc<Bridge>, tool: &str, mut incoming: 
 
 fn cancel(path: &CallPath, fleet: &Rc<Bridge>, arguments: &Object, incoming: Incoming) -> Events {
     let (id, caller) = (arguments.text("id").unwrap_or_default(), &incoming.client.caller);
-    if !path.missions.cancel(id.trim(), caller) {
+    // A client that repeats its stops says so with `"hurry": false`.
+    let may_be_repeat = arguments.get("hurry").is_some_and(|hurry| hurry.tree() == false);
+    if !path.missions.cancel(id.trim(), caller, may_be_repeat) {
         let why = format!("no mission {:?} is running; {GET} tells how one has ended", format!("{id:.64}"));
         return refuse(fleet, incoming, &Failure::denied(why));
     }

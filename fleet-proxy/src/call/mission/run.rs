@@ -196,9 +196,9 @@ impl Run {
         robot.interruptions().borrow().clone().filter(|it| it.mission == self.holder)
     }
 
-    /// A second cancel cuts `finally` short.
-    pub fn cancel(&self, by: &str) {
-        if self.is_interrupted.is_cancelled() {
+    /// A second cancel cuts `finally` short, unless it may be only a repeat of the first.
+    pub fn cancel(&self, by: &str, may_be_repeat: bool) {
+        if self.is_interrupted.is_cancelled() && !may_be_repeat {
             self.hurry.cancel();
         }
         self.interrupt(format!("{by} cancelled it"), false);

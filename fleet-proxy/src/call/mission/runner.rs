@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fleet_config::AlertKind;
+use fleet_credentials::InMission;
 use fleet_ipc::channel::{self, Receiver, Sender};
 use fleet_ipc::command::Greeting;
 use fleet_ipc::health::Alert;
@@ -250,9 +251,10 @@ impl Runner<'_> {
         );
     }
 
-    /// The mission as a whole is in the audit as a call of `mission`.
+    /// The mission as a whole is in the audit as a call of `mission`. Its step, 0, tells it from anyone's call of that name.
     fn record(&self, run: &Run, verdict: Verdict, detail: &str) {
-        let incoming = judge::incoming(Rc::clone(&run.caller), "mission", &json!({"id": run.id}));
+        let caller = run.caller.in_mission(InMission { id: run.id.clone(), step: 0, approver: None });
+        let incoming = judge::incoming(caller, "mission", &json!({"id": run.id}));
         let request = incoming.classified_as(Some("mission".to_owned()), Class::Action);
         self.fleet.record_as(run.audit_id, &request, verdict, detail, self.began.elapsed());
     }

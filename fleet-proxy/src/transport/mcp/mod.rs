@@ -262,7 +262,8 @@ fn session_of(bridge: &Bridge, caller: &Caller, headers: &HeaderMap) -> Result<R
         Rejection::bad_request(code::INVALID_REQUEST, why)
     })?;
     let session = bridge.sessions.borrow_mut().find(id.as_bytes());
-    session.filter(|session| session.owner == *caller.id).ok_or_else(|| {
+    // A session of the first release knows its key only by name.
+    session.filter(|session| session.owner == *caller.id || session.owner == *caller.name).ok_or_else(|| {
         Rejection::not_found(
             "this session has ended, or is not of this endpoint and caller; send initialize again".to_owned(),
         )

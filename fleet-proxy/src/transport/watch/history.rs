@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use fleet_credentials::Caller;
 use fleet_credentials::keys::{Key, Role};
 use fleet_state::StateDir;
-use fleet_state::audit::Trail;
+use fleet_state::audit::{self, Trail};
 use futures_util::FutureExt;
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -96,7 +96,7 @@ fn calls(trail: &[u8], watcher: &Caller, run: &str) -> Vec<Value> {
     for text in trail.rsplit(|byte| *byte == b'\n').filter(|it| watcher.role == Role::Admin || has(it, &own))
     {
         let of_its_class = &mut found[usize::from(has(text, r#""class":"read""#))];
-        let line = (of_its_class.len() < MOST).then(|| serde_json::from_slice::<Value>(text).ok());
+        let line = (of_its_class.len() < MOST).then(|| audit::parse(text));
         let Some(mut line) = line.flatten().filter(|line| ids.insert(text_of(line, "id").to_owned())) else {
             continue;
         };
@@ -112,7 +112,7 @@ fn calls(trail: &[u8], watcher: &Caller, run: &str) -> Vec<Value> {
 
 fn acts(trail: &[u8], watcher: &Caller) -> Vec<Value> {
     let (mut ids, mut is_of_earlier_run) = (HashSet::new(), false);
-    let lines = trail.rsplit(|byte| *byte == b'\n').filter_map(|text| serde_json::from_slice(text).ok());
+    let lines = trail.rsplit(|byte| *byte == b'\n').filter_map(audit::parse);
     let shown = lines.filter_map(|mut line: Value| {
         let (verb, robot) = (text_of(&line, "tool"), text_of(&line, "robot"));
         is_of_earlier_run |= verb == "up";

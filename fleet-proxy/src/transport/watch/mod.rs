@@ -9,6 +9,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
+use fleet_credentials::Caller;
 use fleet_mcp::wire::Json;
 use fleet_state::StateDir;
 use futures_util::{SinkExt, Stream, StreamExt};
@@ -73,20 +74,21 @@ async fn serve(auth: &Auth, path: &Rc<CallPath>, state: StateDir, socket: &mut S
         Ok(caller) => View::new(path, caller, state, first.log.clone()),
         Err(error) => return Some(error),
     };
-    first.estop.iter().for_each(|arguments| stops::estop(path, Rc::clone(&view.caller), arguments.clone()));
 
     // Reading goes on by itself, since writing can wait for a log file or for a slow client.
     let ((mut sink, mut stream), wanted_log) = (socket.split(), Cell::new(None));
     let (stops, mut answers) = stops::open();
+    let carry_out = |estop: Option<Json>, stop: Option<Stop>, caller: &Rc<Caller>| {
+        estop.into_iter().for_each(|arguments| stops::estop(path, Rc::clone(caller), arguments));
+        stop.into_iter().for_each(|stop| stops.submit(path, Rc::clone(caller), stop));
+    };
+    carry_out(first.estop, first.stop, &view.caller);
     let read = async {
         loop {
             match (next_message(&mut stream).await?, identify()) {
                 (_, Err(_)) => return Some(AuthError::StaleToken),
-                (ClientMessage { estop: Some(arguments), .. }, Ok(caller)) => {
-                    stops::estop(path, caller, arguments)
-                }
-                (ClientMessage { stop: Some(stop), .. }, Ok(caller)) => stops.submit(path, caller, stop),
-                (ClientMessage { log, .. }, Ok(_)) => wanted_log.set(Some(log)),
+                (ClientMessage { estop: None, stop: None, log, .. }, Ok(_)) => wanted_log.set(Some(log)),
+                (ClientMessage { estop, stop, .. }, Ok(caller)) => carry_out(estop, stop, &caller),
             }
         }
     };

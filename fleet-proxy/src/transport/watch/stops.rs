@@ -23,6 +23,7 @@ const MAX_UNANSWERED: usize = 64;
 #[derive(Deserialize)]
 pub struct Stop {
     /// The key of its answer.
+    #[serde(default)]
     id: u64,
     robot: String,
     tool: String,

@@ -91,13 +91,16 @@ impl View {
         let robots = &*path.robots;
         // The log comes first: reading it waits, and the rest must be fresh.
         let mut news = self.log().await.map(|log| Object::default().with("log", log)).unwrap_or_default();
-        if self.tools.as_ref().is_none_or(Vec::is_empty) {
-            let tools = self.tools.insert(
-                robots.get(FLEET).map(|fleet| directory::tools(&fleet, &self.caller)).unwrap_or_default(),
-            );
+        // A page starts afresh at each `you`, so nothing is told until the fleet's own tools are known.
+        if self.tools.is_none() {
+            let Some(fleet) = robots.get(FLEET).filter(|fleet| fleet.profile().is_some()) else {
+                return news;
+            };
+            let tools = self.tools.insert(directory::tools(&fleet, &self.caller));
             let (caller, Caller { name, role, .. }) = (&self.caller, &*self.caller);
             let max_claim =
                 caller.can_claim().then(|| caller.max_claim().unwrap_or(Claim::LONGEST).as_secs());
+            news.set("run", Json::of(&robots.recorder.run));
             news.set(
                 "you",
                 Json::of(

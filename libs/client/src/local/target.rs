@@ -70,17 +70,35 @@ impl Target {
         }
     }
 
-    /// Finds the file's fleet even if `up` had a `FLEET_STATE_DIR` that this shell lacks. Only for commands
-    /// that do not open the state folder.
+    /// Finds the file's fleet even if `up` had a `FLEET_STATE_DIR` that this shell lacks. A command that
+    /// opens the state folder must also [`Target::check_state`].
     pub fn wherever_its_state(self) -> Result<Self, Error> {
         match &self.of_same_file()[..] {
             [] => Ok(self),
-            [only] => Ok(Self { address: Some(only.clone()), ..self }),
+            [only] => {
+                let own =
+                    StateDir::running().into_iter().find(|state| Address::of_state(state).contains(only));
+                Ok(Self { address: Some(only.clone()), state: own.unwrap_or(self.state), ..self })
+            }
             _ => Err(Error::usage(format!(
                 "several fleets run from {}; set FLEET_STATE_DIR as it was for the `fleet up` of one",
                 self.file().display()
             ))),
         }
+    }
+
+    /// Fails if the fleet runs, but its state folder was not found.
+    pub fn check_state(&self) -> Result<(), Error> {
+        if self.address.is_some() && self.state.connect().is_err() {
+            let advice = "set FLEET_STATE_DIR as it was for its `fleet up`";
+            return Err(Error::usage(format!("this fleet keeps its state in another folder; {advice}")));
+        }
+        Ok(())
+    }
+
+    /// Fails if there is neither a fleet file nor any state.
+    pub fn check_exists(&self) -> Result<(), Error> {
+        if self.file().exists() || self.state.path().exists() { Ok(()) } else { Err(self.not_running()) }
     }
 
     fn of_same_file(&self) -> Vec<Address> {
@@ -128,11 +146,9 @@ impl Target {
     pub async fn greet_any(&self) -> Result<Option<ControlConnection>, Error> {
         let Some((_, stream)) = self.connect()? else { return Ok(None) };
         let (sender, mut receiver) = channel::open(stream);
-        Ok(receive_greeting(&mut receiver).await?.map(|greeting| ControlConnection {
-            greeting,
-            sender,
-            receiver,
-        }))
+        let greeting = receive_greeting(&mut receiver).await?;
+        greeting.iter().try_for_each(Greeting::check).map_err(Error::failed)?;
+        Ok(greeting.map(|greeting| ControlConnection { greeting, sender, receiver }))
     }
 
     /// Gives the supervisor's pid with the connection. `None` if the fleet is not running.
@@ -197,7 +213,7 @@ impl Target {
                     true => "start one with `fleet init` and `fleet up`".to_owned(),
                     false => format!("name the file of a running one with -f{}", listed(&running)),
                 };
-                Error::new(status, format!("there is no {file}, and its fleet is not running; {next_step}"))
+                Error::new(status, format!("there is no {file}, so there is no fleet to ask; {next_step}"))
             }
         }
     }
@@ -210,15 +226,12 @@ impl ControlConnection {
     }
 }
 
-/// Reads and checks the supervisor's greeting. `None` if the supervisor has just ended.
+/// Reads the supervisor's greeting, of whatever release. `None` if the supervisor has just ended.
 pub async fn receive_greeting(receiver: &mut Receiver) -> Result<Option<Greeting>, Error> {
     let silent = |_| {
         Error::failed("the supervisor does not answer; if Ctrl-Z suspended `fleet up`, resume it with fg")
     };
-    let greeting =
-        tokio::time::timeout(GREETING_TIMEOUT, receiver.receive::<Greeting>()).await.map_err(silent)?.ok();
-    greeting.iter().try_for_each(Greeting::check).map_err(Error::failed)?;
-    Ok(greeting)
+    Ok(tokio::time::timeout(GREETING_TIMEOUT, receiver.receive()).await.map_err(silent)?.ok())
 }
 
 pub async fn receive_reply(receiver: &mut Receiver) -> Result<Reply, Error> {

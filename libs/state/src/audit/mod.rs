@@ -1,12 +1,14 @@
 //! The audit's files: JSON lines, in trails that rotate apart, so that a flood of one kind of line
 //! cannot push out another. `docs/audit.md` describes a line.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use fleet_config::Name;
@@ -226,6 +228,17 @@ pub fn append_act(state: &StateDir, line: &str) -> io::Result<()> {
     let folder = File::open(state.audit())?;
     folder.lock()?;
     Writer::new(Trail::Admin, state).append(line.as_bytes(), SMALL_TRAIL)
+}
+
+/// Arguments are recorded as they came, and may hold what `Value` cannot, such as 1e999. They are then given as text.
+pub fn parse(line: &[u8]) -> Option<Value> {
+    serde_json::from_slice(line).ok().or_else(|| {
+        let members: BTreeMap<String, &RawValue> = serde_json::from_slice(line).ok()?;
+        let read = |(key, raw): (String, &RawValue)| {
+            (key, serde_json::from_str(raw.get()).unwrap_or(Value::from(raw.get())))
+        };
+        Some(members.into_iter().map(read).collect())
+    })
 }
 
 /// Formats a time in UTC at a fixed width, so that times sort as text.

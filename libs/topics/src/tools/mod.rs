@@ -113,17 +113,20 @@ pub fn names<'a>() -> impl Iterator<Item = &'a str> {
 }
 
 pub fn listed_for(caller: &Caller) -> Vec<Value> {
-    DEFINITIONS
-        .iter()
-        .filter(|tool| is_for(caller, tool["name"].as_str().unwrap_or_default()))
-        .cloned()
-        .collect()
+    let can_work = |tool| {
+        is_for_all(tool) || (caller.role != fleet_credentials::keys::Role::Viewer && caller.has_tool(tool))
+    };
+    DEFINITIONS.iter().filter(|tool| can_work(tool["name"].as_str().unwrap_or_default())).cloned().collect()
 }
 
-/// Whether the caller may use a tool. Every key may read, enter and leave, whatever its tools.
 fn is_for(caller: &Caller, tool: &str) -> bool {
+    is_for_all(tool) || caller.has_tool(tool)
+}
+
+/// Every key may read, enter and leave, whatever its tools.
+fn is_for_all(tool: &str) -> bool {
     let name = tool.strip_prefix(PREFIX).unwrap_or(tool);
-    READS.contains(&name) || ["enter", "leave"].contains(&name) || caller.has_tool(tool)
+    READS.contains(&name) || ["enter", "leave"].contains(&name)
 }
 
 pub async fn call(

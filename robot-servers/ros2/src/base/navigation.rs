@@ -156,7 +156,7 @@ impl ProgressReport {
             progress(
                 self.driven,
                 self.driven + self.remaining,
-                format_args!("{:.1} m to go", self.remaining),
+                format_args!("{:.1} m to go", self.remaining.abs()),
             );
         }
     }

@@ -25,10 +25,10 @@ pub struct Options {
     pub sim_clock_offset: i32,
     /// Where the bridge is kinder than the reference server
     #[arg(long, value_enum, value_name = "LIST", value_delimiter = ',')]
-    pub sim_kind: Vec<Kindness>,
+    pub sim_lenient: Vec<Kindness>,
     /// What is wrong with the robot
     #[arg(long, value_enum, value_name = "LIST", value_delimiter = ',')]
-    pub sim_faults: Vec<Fault>,
+    pub sim_fault: Vec<Fault>,
     /// For a twin: where the base has got to since its start, in the frame `map`.
     #[arg(skip)]
     pub pose: Option<Pose>,
@@ -87,10 +87,10 @@ impl Options {
     }
 
     pub fn is_kind(&self, kindness: Kindness) -> bool {
-        self.sim_kind.iter().any(|given| [kindness, Kindness::All].contains(given))
+        self.sim_lenient.iter().any(|given| [kindness, Kindness::All].contains(given))
     }
 
     pub fn has(&self, fault: Fault) -> bool {
-        self.sim_faults.contains(&fault)
+        self.sim_fault.contains(&fault)
     }
 }

@@ -43,7 +43,7 @@ async fn send_someone_elses_goal(rig: &Rig) {
 #[tokio::test(start_paused = true)]
 async fn it_drives_turns_and_navigates_with_either_twist_and_any_clock() {
     for flags in [
-        "--twist plain --sim-kind all",
+        "--twist plain --sim-lenient all",
         "--sim-clock-offset -90 --sim-start -1,0.5,0",
         "--sim-clock-offset 90",
     ] {
@@ -73,9 +73,9 @@ async fn a_motion_past_a_limit_is_not_sent() {
         ("--area -1,-1,1,1", 1.2, "outside the allowed area (x -1 to 1, y -1 to 1); it may go 1.00 m"),
         ("--keep-out 0.5,-1,0.6,1", 1.0, "in a keep-out area"),
         ("--keep-out -0.2,-1,1,1", 0.1, "in a keep-out area"),
-        ("--area -1,-1,1,1 --sim-faults no-amcl", 0.1, "not localised in map"),
+        ("--area -1,-1,1,1 --sim-fault no-amcl", 0.1, "not localised in map"),
         ("--sim-battery 9", 0.1, "battery is at 9 %"),
-        ("--sim-faults no-scan", 0.1, "--scan-topic"),
+        ("--sim-fault no-scan", 0.1, "--scan-topic"),
         ("--odom-topic odometry", 0.1, "--odom-topic"),
     ];
     for (flags, distance, words) in cases {
@@ -84,8 +84,7 @@ async fn a_motion_past_a_limit_is_not_sent() {
         assert_fails(rig.drive(distance).await, Delivery::NotSent, words);
         assert_eq!(rig.robot().pose, Default::default());
     }
-    for flags in
-        ["--keep-out -0.2,-1,1,1", "--scan-topic '' --sim-faults no-scan", "--sim-faults late-sensors"]
+    for flags in ["--keep-out -0.2,-1,1,1", "--scan-topic '' --sim-fault no-scan", "--sim-fault late-sensors"]
     {
         assert!(Rig::new(flags).await.drive(-0.5).await.is_ok(), "{flags}");
     }
@@ -117,8 +116,8 @@ async fn when_nothing_moves_the_failure_names_the_flag() {
         Delivery::Unknown,
         "--cmd-vel-topic",
     );
-    for faults in ["inactive", "inactive --sim-kind all", "no-nav2"] {
-        let rig = Rig::new(&format!("--sim-faults {faults}")).await;
+    for faults in ["inactive", "inactive --sim-lenient all", "no-nav2"] {
+        let rig = Rig::new(&format!("--sim-fault {faults}")).await;
         assert_fails(
             rig.navigate(1.0, 0.0).await,
             Delivery::Unknown,
@@ -264,7 +263,7 @@ async fn an_exit_waits_for_a_goal_that_is_on_its_way() {
 
 #[tokio::test(start_paused = true)]
 async fn the_next_driver_stops_a_drive_that_the_last_one_left() {
-    let (rig, folder) = (Rig::new("--sim-faults no-timeout").await, tempfile::tempdir().unwrap());
+    let (rig, folder) = (Rig::new("--sim-fault no-timeout").await, tempfile::tempdir().unwrap());
     let start = || Rig::driver(&rig.relay, &rig.flags, false, Some(folder.path().join("note"))).0;
     let first = start();
     first.prepare().await.unwrap();
@@ -281,7 +280,7 @@ async fn the_next_driver_stops_a_drive_that_the_last_one_left() {
 
 #[tokio::test(start_paused = true)]
 async fn a_base_that_has_just_connected_is_not_said_to_be_lost() {
-    for (flags, frame) in [("", "map"), ("--sim-faults no-amcl", "odom"), ("--pose-topic ''", "odom")] {
+    for (flags, frame) in [("", "map"), ("--sim-fault no-amcl", "odom"), ("--pose-topic ''", "odom")] {
         let rig = Rig::new(flags).await;
         while rig.base.state()["pose"].is_null() {
             sleep(Duration::from_millis(1)).await;

@@ -78,8 +78,8 @@ impl Step {
 
 fn random_flags(random: &mut Rng) -> String {
     let twist = ["plain", "stamped"][random.usize(..2)];
-    let kindness = ["", "", "--sim-kind all", "--sim-kind threaded-goals"][random.usize(..4)];
-    let faults = ["", "--sim-faults no-timeout", "--sim-faults late-sensors"][random.usize(..3)];
+    let kindness = ["", "", "--sim-lenient all", "--sim-lenient threaded-goals"][random.usize(..4)];
+    let faults = ["", "--sim-fault no-timeout", "--sim-fault late-sensors"][random.usize(..3)];
     let (offset, heading) = (random.i32(-5..=5), random.u32(..360));
     format!("--twist {twist} {kindness} {faults} --sim-clock-offset {offset} --sim-start 0,0,{heading}")
 }

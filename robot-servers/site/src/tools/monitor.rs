@@ -105,6 +105,7 @@ impl MonitorDevice {
 
 /// A new age alone is no news.
 fn is_news(before: Option<&Value>, now: &Value) -> bool {
-    let values = |live: &Value| live.as_object().cloned().map(|mut live| (live.remove("age_s"), live).1);
+    let values =
+        |live: &Value| live.as_object().cloned().map(|mut live| (live.remove("age_seconds"), live).1);
     before.and_then(values) != values(now)
 }

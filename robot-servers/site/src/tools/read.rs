@@ -99,7 +99,7 @@ impl Tool for FindDeviceControls {
         {
             let reading = |live: &Value| {
                 Some(
-                    json!({"name": name, "type": kind, "value": live.get(name)?, "writable": false, "age_s": live["age_s"]}),
+                    json!({"name": name, "type": kind, "value": live.get(name)?, "writable": false, "age_seconds": live["age_seconds"]}),
                 )
             };
             controls.extend(live.as_ref().and_then(reading));

@@ -207,7 +207,7 @@ fn the_map_follows_a_localised_robot_and_only_guesses_at_a_reckoned_one() {
         lab.call("ada", "find_device_controls", json!({"device_name": "base"})).unwrap()["controls"].take();
     assert_eq!(
         controls[2],
-        json!({"name": "battery", "type": "integer", "value": 80, "writable": false, "age_s": 0.0})
+        json!({"name": "battery", "type": "integer", "value": 80, "writable": false, "age_seconds": 0.0})
     );
     assert_eq!(lab.call("ada", "get_entity_history", json!({"entity_id": "base"})).unwrap()["count"], 1);
 

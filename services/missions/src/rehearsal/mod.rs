@@ -235,12 +235,13 @@ impl Rehearsal<'_> {
                 .into_iter()
                 .flatten()
                 .for_each(|(key, value)| step[key] = value.clone());
-            (step["detail"], step["at_s"]) = (json!(detail), json!(start.map(tenths)));
+            (step["detail"], step["after_ms"]) =
+                (json!(detail), json!(start.map(|it| it.as_millis() as u64)));
             step
         };
         json!({
             "ok": !self.has_failed, "complete": self.steps.iter().all(|(outcome, ..)| *outcome != Outcome::NotRehearsed),
-            "seconds": tenths(self.length), "summary": self.summary(), "warnings": self.warnings,
+            "duration_ms": self.length.as_millis() as u64, "summary": self.summary(), "warnings": self.warnings,
             "robots": self.robots, "steps": Value::from_iter(self.steps.iter().enumerate().map(step)),
         })
     }
@@ -260,7 +261,8 @@ impl Rehearsal<'_> {
             tenths(self.length)
         );
         let ends = self.robots.iter().filter(|(_, robot)| robot["state"].is_object());
-        let ends = ends.map(|(name, robot)| format!("{name} ends with {:.500}", robot["state"].to_string()));
+        let ends = ends
+            .map(|(name, robot)| format!("{name} ends with {:.500}", readings(&robot["state"]).join(", ")));
         [whole]
             .into_iter()
             .chain(failures)
@@ -268,6 +270,17 @@ impl Rehearsal<'_> {
             .chain(self.warnings.iter().map(|it| format!("warning: {it}")))
             .collect()
     }
+}
+
+/// Such as `battery 98` and `x_m 1.5`. What is null, and the time, are left out.
+fn readings(state: &Value) -> Vec<String> {
+    let members = state.as_object().into_iter().flatten().filter(|(key, _)| *key != "at_ms");
+    let reading = |(key, value): (&String, &Value)| match value {
+        Value::Null => Vec::new(),
+        Value::Object(_) => readings(value),
+        value => vec![format!("{key} {value}")],
+    };
+    members.flat_map(reading).collect()
 }
 
 fn tenths(time: Duration) -> f64 {

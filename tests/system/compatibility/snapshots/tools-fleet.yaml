@@ -58,7 +58,7 @@ fleet:
           - {type: string}
           description: 'YAML text or an object: {name, steps, finally}. A step is {robot, tool, arguments, expect},
             {robot, go_to: PLACE}, {wait: 2s}, {repeat: N, steps} or {together: [[steps], [steps]]}. finally has
-            reads and stops, and always runs.'
+            reads and stops, and runs last, also after a failure.'
         rehearse: {type: boolean}
       required: [mission]
       type: object
