@@ -6,6 +6,7 @@ const REVISION = "2026-07-28";
 const TOKEN = `fleet token ${location.pathname}`;
 const FROM_LINK = `fleet link ${location.pathname}`;
 const LINK_PATIENCE_MS = 10_000;
+const REPEATED = 409;
 
 /** Relative to the page, since a reverse proxy may serve the fleet under a path. */
 export const route = (/** @type {string} */ path) => new URL(`../${path}`, location.href);
@@ -15,8 +16,9 @@ export const token = () => sessionStorage.getItem(TOKEN);
 export const isFromLink = () => sessionStorage.getItem(FROM_LINK) !== null;
 
 /** @param {string | null} value */
-export function setToken(value) {
-  sessionStorage.removeItem(FROM_LINK);
+export function setToken(value, cameByLink = false) {
+  if (cameByLink) sessionStorage.setItem(FROM_LINK, "");
+  else sessionStorage.removeItem(FROM_LINK);
   if (value) sessionStorage.setItem(TOKEN, value);
   else sessionStorage.removeItem(TOKEN);
 }
@@ -29,16 +31,14 @@ const credential = () => (token() ? { authorization: `Bearer ${token()}` } : {})
 
 /**
  * @param {string} code
- * @returns {Promise<"taken" | "refused" | "unanswered">}
+ * @returns {Promise<{token: string} | "refused" | "unanswered">}
  */
 export async function useLink(code) {
   try {
     const signal = AbortSignal.timeout(LINK_PATIENCE_MS);
     const response = await fetch(route("fleet/console"), { method: "POST", body: code, signal });
     if (!response.ok) return response.status === 401 ? "refused" : "unanswered";
-    setToken((await response.json()).token);
-    sessionStorage.setItem(FROM_LINK, "");
-    return "taken";
+    return await response.json();
   } catch {
     return "unanswered";
   }
@@ -68,7 +68,7 @@ export const failure = (outcome, text) => ({ outcome, content: [{ type: "text", 
  * @param {CallOptions} options
  * @returns {Promise<Answer>}
  */
-export async function call(robot, tool, argumentsJson, { id = newId(), signal, onProgress } = {}) {
+export async function call(robot, tool, argumentsJson, { id = newId(), onceIn, signal, onProgress } = {}) {
   const meta = JSON.stringify({
     "io.modelcontextprotocol/protocolVersion": REVISION,
     "io.modelcontextprotocol/clientCapabilities": {},
@@ -82,6 +82,7 @@ export async function call(robot, tool, argumentsJson, { id = newId(), signal, o
       signal,
       headers: {
         ...credential(),
+        ...(onceIn && { "fleet-once": `${onceIn}/${id}` }),
         "content-type": "application/json",
         accept: "application/json, text/event-stream",
         "mcp-protocol-version": REVISION,
@@ -90,6 +91,7 @@ export async function call(robot, tool, argumentsJson, { id = newId(), signal, o
       },
       body: `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":${params}}`,
     });
+    if (response.status === REPEATED) return doubt("The connection broke");
     for await (const message of messages(response)) {
       if (message.method === "notifications/progress") onProgress?.(message.params.message);
       else if (message.error) return failure(response.ok ? "unknown" : "not_sent", message.error.message);
@@ -98,9 +100,11 @@ export async function call(robot, tool, argumentsJson, { id = newId(), signal, o
   } catch {
     // Nothing tells how far the request got.
   }
-  const cause = signal?.aborted ? "The call was cancelled" : "The fleet did not answer";
-  return failure("unknown", `${cause}. It may have run: check the robot before you repeat it.`);
+  return doubt(signal?.aborted ? "The call was cancelled" : "The fleet did not answer");
 }
+
+/** @param {string} cause */
+const doubt = (cause) => failure("unknown", `${cause}. It may have run: check the robot before you repeat it.`);
 
 /**
  * @param {{content: Block[], structuredContent?: {results: {outcome: Answer["outcome"], result?: {structuredContent?: unknown}}[]}}} result

@@ -2,7 +2,7 @@
 
 import { call, complaint, failure } from "./api.js";
 import { notify } from "./dialogs.js";
-import { isLive, stopOverSocket } from "./link.js";
+import { currentRun, isLive, stopOverSocket } from "./link.js";
 
 /** @import { Stop } from "./types.js" */
 
@@ -24,7 +24,8 @@ export async function quickCall(robot, tool, given, options = {}) {
   const request = new AbortController();
   options.signal?.addEventListener("abort", () => request.abort());
   open.add(request);
-  return call(robot, tool, given, { ...options, signal: request.signal }).finally(() => open.delete(request));
+  const answer = call(robot, tool, given, { ...options, onceIn: currentRun(), signal: request.signal });
+  return answer.finally(() => open.delete(request));
 }
 
 /** @type {typeof call} */

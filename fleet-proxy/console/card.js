@@ -6,6 +6,7 @@ import { button, el, fill, note, picture, pill } from "./dom.js";
 import { reportPill, resume, stop } from "./estop.js";
 import { Gauge, kindOf } from "./gauge.js";
 import { isLive } from "./link.js";
+import { stemAndUnit } from "./schema.js";
 import { ago, plain, shortened, span } from "./text.js";
 
 /** @import { Device, Photo, Robot, Sample, You } from "./types.js" */
@@ -114,7 +115,7 @@ export class Card {
         this.#gauges.set(key, gauge);
         gauge.add(time, value);
       } else if (value !== null && value !== false && key !== "online" && key !== "at_ms") {
-        const [, stem = key, unit = ""] = key.match(/^(?:is_)?(.*?)(?:_(ms|s|cm|m))?$/s) ?? [];
+        const [stem, unit] = stemAndUnit(key.replace(/^is_/, ""));
         const words = stem.replaceAll("_", " ");
         const fact = value === true ? words : `${words} ${value} ${unit}`;
         facts.push(at_ms - time > STALE_MS ? `${fact.slice(0, 60)}, ${span((at_ms - time) / 1000)} ago` : fact);

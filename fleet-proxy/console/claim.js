@@ -39,8 +39,9 @@ export class Claim {
     this.#release.hidden = !(tools.includes("fleet_release_robot") && (isOwn || this.you.role === "admin"));
     this.element.hidden = !claim;
     if (!claim) return;
-    const until = claim.holder.startsWith("mission ") ? "that ends" : when(claim.until);
-    fill(this.#text, "Claimed by ", el("strong", {}, plain(claim.holder)), ` until ${until}`);
+    // A mission holds its claim for as long as it runs.
+    const until = claim.holder.startsWith("mission ") ? "" : ` until ${when(claim.until)}`;
+    fill(this.#text, "Claimed by ", el("strong", {}, plain(claim.holder)), until);
   }
 
   get #subject() {

@@ -89,7 +89,8 @@ export function closePanel() {
 }
 
 addEventListener("popstate", () => {
-  if (!isGoingBack) closePanel();
-  else if (panel.open) history.pushState({ hasPanel: true }, "");
+  if (!isGoingBack) {
+    if (closePanel()) withdrawQuestion();
+  } else if (panel.open) history.pushState({ hasPanel: true }, "");
   isGoingBack = false;
 });

@@ -11,7 +11,7 @@ import { plain, textOf } from "./text.js";
  * @typedef {{element: HTMLElement, json: (isNeeded?: boolean) => string, check: (isNeeded?: boolean) => void}} Field
  * @typedef {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} Control
  * @typedef {{control: Control, json: () => string, rules?: string[], fault?: () => string | false}} Input
- * @typedef {{root: Schema, depth: number, budget: {left: number}}} Context
+ * @typedef {{root: Schema, depth: number, budget: {left: number}, unit?: string}} Context
  */
 
 /** Past these, a nested value is typed as JSON. A schema may refer to itself. */
@@ -52,15 +52,17 @@ export function stopForm([stop]) {
 /** @type {(name: string, written: Schema, isRequired: boolean, context: Context) => Field} */
 function fieldOf(name, written, isRequired, context) {
   const schema = simplified(written, context.root);
-  const inner = { ...context, depth: context.depth + 1 };
+  // The items of a list have its unit, unless they name their own.
+  schema.unit = unitOf(name, schema) || context.unit;
+  const inner = { ...context, depth: context.depth + 1, unit: schema.properties ? undefined : schema.unit };
   const hasRoom = context.depth < MAX_DEPTH && (context.budget.left -= 1) > 0 && !schema.enum;
   const tuple = schema.prefixItems ?? schema.items;
   if (hasRoom && Object.keys(schema.properties ?? {}).length > 0) {
     return grouped(name, schema, isRequired, membersOf(schema, inner));
   } else if (hasRoom && Array.isArray(tuple)) {
-    return grouped(name, schema, isRequired, tupleOf(name, tuple, inner));
+    return grouped(name, { ...schema, minItems: 0, maxItems: 0 }, isRequired, tupleOf(name, tuple, inner));
   } else if (hasRoom && schema.type === "array" && tuple && Object.keys(tuple).length > 0) {
-    return grouped(name, schema, isRequired, listOf(name, schema, isRequired, inner));
+    return grouped(name, schema, isRequired, listOf(name, schema, isRequired && !schema.nullable, inner));
   }
   return labelled(name, schema, isRequired && !schema.nullable, inputFor(schema));
 }
@@ -106,13 +108,13 @@ function listOf(name, schema, isRequired, context) {
   const { minItems = 0, maxItems = Infinity, uniqueItems } = schema;
   /** @type {Field[]} */
   let items = [];
-  let lastNumber = 0;
+  let [lastNumber, isBegun] = [0, false];
   const [rows, adder] = [el("div", { className: "fields" }), button("Add", () => addByHand())];
   // The list's own faults need a control for the browser to report them at.
   const anchor = el("input", { className: "anchor", tabIndex: -1, ariaHidden: "true" });
   const add = () => {
     const label = `${name} ${(lastNumber += 1)}`;
-    const item = fieldOf(label, { unit: unitOf(name, schema) || undefined, ...schema.items }, true, context);
+    const item = fieldOf(label, schema.items ?? {}, true, context);
     const remove = () => {
       items = items.filter((other) => other !== item);
       row.remove();
@@ -126,18 +128,20 @@ function listOf(name, schema, isRequired, context) {
     return row.querySelector("input") ?? row.querySelector("select") ?? remover;
   };
   const addByHand = () => {
-    context.budget.left = MAX_FIELDS;
+    [context.budget.left, isBegun] = [MAX_FIELDS, true];
     add().focus();
   };
   adder.ariaLabel = `Add to ${name}`;
   while (isRequired && items.length < Math.min(minItems, MAX_FIRST_ITEMS) && context.budget.left > 0) add();
+  // The rows that it starts with do not count while they are empty, or an object around it could not be left out.
+  const json = (isNeeded = false) => jsonOfItems(items, isNeeded || (isBegun && items.length > 0));
   const check = (isNeeded = false) => {
-    items.forEach((item) => item.check(true));
-    const isShort = items.length < minItems && (isNeeded || items.length > 0);
-    const hasTwins = uniqueItems && new Set(items.map((item) => item.json(true))).size < items.length;
+    const isUsed = json(isNeeded) !== "";
+    items.forEach((item) => item.check(isUsed));
+    const isShort = isUsed && items.length < minItems;
+    const hasTwins = isUsed && uniqueItems && new Set(items.map((item) => item.json(true))).size < items.length;
     anchor.setCustomValidity(isShort ? `Give at least ${minItems}.` : hasTwins ? "No two may be the same." : "");
   };
-  const json = (isNeeded = false) => jsonOfItems(items, isNeeded || items.length > 0);
   return { element: el("div", {}, rows, adder, anchor), json, check };
 }
 
@@ -210,7 +214,7 @@ const notesOf = (words, isRequired) =>
 function labelled(name, schema, isRequired, { control, json, rules = [], fault }) {
   control.id = `field-${(lastId += 1)}`;
   control.setAttribute("aria-describedby", `${control.id}-hint`);
-  const unit = control.type === "number" && unitOf(name, schema);
+  const unit = control.type === "number" && schema.unit;
   const notes = notesOf([unit && `in ${unit}`, ...rules], isRequired);
   const heading = el("div", { className: "heading" }, el("label", { htmlFor: control.id }, plain(name)), notes);
   const hint = Object.assign(note(textOf(schema.description)), { id: `${control.id}-hint` });
@@ -223,7 +227,10 @@ function labelled(name, schema, isRequired, { control, json, rules = [], fault }
 
 /** @type {(name: string, schema: Schema, isRequired: boolean, parts: Field) => Field} */
 function grouped(name, { description, minItems, maxItems, nullable }, isRequired, parts) {
-  const notes = notesOf([!!minItems && `at least ${minItems}`, !!maxItems && `at most ${maxItems}`], isRequired);
+  const notes = notesOf(
+    [!!minItems && `at least ${minItems}`, !!maxItems && `at most ${maxItems}`],
+    isRequired && !nullable,
+  );
   const legend = el("legend", {}, plain(name), " ", notes);
   return {
     element: el("fieldset", { ariaLabel: name }, legend, note(textOf(description)), parts.element),

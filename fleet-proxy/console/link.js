@@ -16,6 +16,9 @@ let current = null;
 
 export const isLive = () => current?.isLive ?? false;
 
+/** Tells the proxy that the page is connected to from any other. */
+export const currentRun = () => current?.run;
+
 /**
  * Returns whether there was a live connection to send it on.
  * @param {object} message
@@ -49,6 +52,7 @@ export class Link {
   #log = null;
   /** By the fleet's clock; zero before the first message. */
   heardAt = 0;
+  run = "";
 
   /** @param {{onNews: (news: News, isFirst: boolean) => void, onRefused: () => void, onChange: () => void}} listener */
   constructor(listener) {
@@ -105,7 +109,7 @@ export class Link {
     const [isFirst, wasLive] = [this.#isFirst, this.isLive];
     setClock(news.now, isFirst);
     for (const [id, answer] of Object.entries(news.stops ?? {})) stops.get(id)?.(answer);
-    [this.heardAt, this.#isFirst] = [news.now, false];
+    [this.heardAt, this.#isFirst, this.run] = [news.now, false, news.run ?? this.run];
     this.listener.onNews(news, isFirst);
     if (!wasLive) this.listener.onChange();
   }

@@ -12,7 +12,7 @@ import { Missions } from "./missions.js";
 import { Robots } from "./robots.js";
 import { Session } from "./session.js";
 import { ago } from "./text.js";
-import { checkTopic, resetTopic, showSeat } from "./topic.js";
+import { checkTopic, refreshTools, resetTopic, showSeat } from "./topic.js";
 
 /** @import { News } from "./types.js" */
 
@@ -37,6 +37,7 @@ function onNews(news, isFirst) {
   lab?.map.hear(news);
   lab?.missions.hear(news);
   if (isFirst) checkTopic();
+  if (news.robots) refreshTools(news.robots);
   if (news.approvals) showApprovals(news.approvals);
   if (news.calls) addCalls(news.calls, news.calls_skipped);
   if (news.history) addCalls(news.history);

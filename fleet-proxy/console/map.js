@@ -17,7 +17,7 @@ import { Track } from "./track.js";
 /**
  * One level of one map, in one frame.
  * @typedef {{server: Robot, frame: string, zones: string[], isOnly: boolean, plot: Plot}} Level
- * @typedef {{levels: Level[], robots: Record<string, {zones: string[]}>, problem: string}} Site
+ * @typedef {{levels: Level[], drawn: string, robots: Record<string, {zones: string[]}>, problem: string}} Site
  */
 
 const section = find("#map", HTMLElement);
@@ -32,6 +32,12 @@ const GATHER_MS = 500;
 /** @type {(some: string[], all: string[]) => boolean} */
 const isWithin = (some, all) => some.every((zone) => all.includes(zone));
 
+/** @param {string} id */
+function focusPlace(id) {
+  const view = plots.querySelector(`[data-id="${CSS.escape(id)}"]`);
+  if (view instanceof SVGElement) view.focus({ preventScroll: true });
+}
+
 export class LabMap {
   /** @type {Map<string, Site>} */
   #sites = new Map();
@@ -44,6 +50,7 @@ export class LabMap {
   /** @type {Map<string, HTMLElement>} */
   #trips = new Map();
   #isCleared = false;
+  #canSend = false;
 
   /** @param {Robots} robots */
   constructor(robots) {
@@ -65,6 +72,10 @@ export class LabMap {
         ?.add(sample);
     }
     for (const name of Object.keys(robots)) this.#readSoon(name, 0);
+    // The first robot that can be sent may be ready later than the map.
+    const couldSend = this.#canSend;
+    this.#canSend = this.robots.all().some((robot) => this.#mayGo(robot));
+    if (this.#canSend !== couldSend) for (const name of this.#sites.keys()) this.#readSoon(name, 0);
     for (const call of calls) if (call.class === "action" && !isOpen(call)) this.#readSoon(call.robot, GATHER_MS);
     if (Object.keys({ ...robots, ...telemetry }).length > 0) this.draw();
   }
@@ -109,13 +120,15 @@ export class LabMap {
       markers.set(plot, [...(markers.get(plot) ?? []), marker]);
     }
     this.#smallPlots = smallPlots;
+    const focused = plots.querySelector(":focus");
     markers.forEach((its, plot) => plot.draw(its));
     arrange(
       plots,
       [...markers.keys()].map(({ element }) => element),
     );
+    if (focused instanceof SVGElement && focused !== document.activeElement) focusPlace(focused.dataset.id ?? "");
     section.hidden = markers.size === 0 && this.#sites.size === 0;
-    form.hidden = !robots.some((robot) => this.#mayGo(robot)) || this.#levels.length === 0;
+    form.hidden = !this.#canSend || this.#levels.length === 0;
   }
 
   get #levels() {
@@ -151,19 +164,28 @@ export class LabMap {
   async #read(server) {
     const answer = await quickCall(server.name, server.places_tool ?? "", '{"all":true}');
     if (this.#isCleared) return;
-    const { places, robots = {}, places_left_out: leftOut } = Object(answer.data);
+    const { places, robots, places_left_out: leftOut } = Object(answer.data);
     const isRead = answer.outcome === "ok" && Array.isArray(places);
-    const levels = isRead ? this.#levelsOf(server, places) : (this.#sites.get(server.name)?.levels ?? []);
+    // A plan that is as before is kept, and with it its scale.
+    const known = this.#sites.get(server.name) ?? { levels: [], drawn: "", robots: {} };
+    const drawn = isRead ? JSON.stringify([places, this.#canSend]) : known.drawn;
+    const levels = drawn === known.drawn ? known.levels : this.#levelsOf(server, places);
     const lack = leftOut
       ? `${leftOut} more places are not drawn.`
       : levels.length
         ? ""
         : "None of its places has a pose.";
     const problem = isRead ? lack : `Its places cannot be read. ${complaint(answer)}`;
-    this.#sites.set(server.name, { levels, robots, problem: problem && `${server.name}: ${problem}` });
+    this.#sites.set(server.name, {
+      levels,
+      drawn,
+      robots: robots ?? known.robots,
+      problem: problem && `${server.name}: ${problem}`,
+    });
     fill(problems, ...[...this.#sites.values()].map(({ problem }) => problem && note(problem)));
     const all = [...new Set(this.#levels.flatMap(({ plot }) => plot.places))].sort((a, b) => byName(a.name, b.name));
-    fill(destination, option("", "Choose a place…"), ...all.map(({ id, name }) => option(id, name)));
+    const chosen = all.find(({ id }) => id === destination.value)?.id ?? "";
+    fill(destination, option("", "Choose a place…"), ...all.map(({ id, name }) => option(id, name))).value = chosen;
     this.draw();
   }
 
@@ -178,7 +200,6 @@ export class LabMap {
     const levels = kinds.filter(
       (kind) => !kinds.some((it) => it !== kind && it.frame === kind.frame && isWithin(kind.zones, it.zones)),
     );
-    const canSend = this.robots.all().some((robot) => this.#mayGo(robot));
     return levels
       .sort((a, b) => byName(String(a.zones), String(b.zones)))
       .map(({ frame, zones }) => {
@@ -190,9 +211,10 @@ export class LabMap {
           frame,
           zones,
           isOnly,
-          plot: new Plot(title, own, canSend ? (place) => this.#send(place) : undefined),
+          plot: new Plot(title, own, this.#canSend ? (place) => this.#send(place) : undefined),
         };
-      });
+      })
+      .sort((a, b) => b.plot.places.length - a.plot.places.length);
   }
 
   /** @param {Robot} robot */

@@ -49,7 +49,7 @@ class Row {
     this.#about.textContent = plain(about.filter(Boolean).join(" · "));
     Object.assign(this.#bar, { max: count || 1, value: done, hidden: hasEnded });
     const current = Object.entries(running).map(([number, title]) => `step ${number}: ${title}`);
-    this.#steps.textContent = hasEnded
+    this.#steps.textContent = this.#steps.title = hasEnded
       ? ""
       : plain([`${done} of ${count} steps done`, ...current.slice(0, 4)].join(" · "));
     // A second cancel would cut its finally short.
@@ -71,11 +71,13 @@ export class Missions {
   constructor(map) {
     this.map = map;
     earlier.onclick = async () => {
-      const { data } = await order("fleet_get_mission", {});
+      const { outcome, data } = await order("fleet_get_mission", {});
       /** @type {Mission[]} */
       const missions = Object(data).missions ?? [];
       for (const mission of missions.filter(({ state }) => state === "ended")) this.#row(mission.id).update(mission);
       this.#show();
+      if (outcome === "ok" && this.#rows.size === 0)
+        fill(list, el("li", {}, note("There is no mission that you may see.")));
     };
   }
 

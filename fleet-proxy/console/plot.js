@@ -109,7 +109,7 @@ export class Plot {
     const label = bounds ? { x: box.x + 6, y: box.y + 16 } : { x: x + 8, y: y - 8 };
     const view = svg(
       "g",
-      { class: "place" },
+      { class: "place", "data-id": place.id },
       svg("title", {}, plain(name)),
       bounds && svg("rect", box),
       svg("circle", { cx: x, cy: y, r: bounds ? 3 : 6 }),

@@ -4,6 +4,16 @@
 
 const MAX_DEPTH = 8;
 const MAX_VARIANTS = 256;
+const BOUNDS = /** @type {const} */ ([
+  "minimum",
+  "maximum",
+  "exclusiveMinimum",
+  "exclusiveMaximum",
+  "minLength",
+  "maxLength",
+  "minItems",
+  "maxItems",
+]);
 /** A name's ending gives its unit. The longer endings come first. */
 const UNITS = Object.entries({
   mm_s: "mm/s",
@@ -23,10 +33,22 @@ const UNITS = Object.entries({
   percent: "%",
 });
 
+/** The last word of these is only a part of the unit. */
+const OTHER_UNITS = /_(per|n|km|kg)_[a-z]+$/;
+
+/**
+ * Splits a name such as `speed_m_s` into its stem and its unit, which is "" if it has none that is known.
+ * @type {(name: string) => [string, string]}
+ */
+export function stemAndUnit(name) {
+  const known = OTHER_UNITS.test(name) ? undefined : UNITS.find(([end]) => name.endsWith(`_${end}`));
+  return known ? [name.slice(0, -known[0].length - 1), known[1]] : [name, ""];
+}
+
 /** @type {(name: string, schema: Schema) => string} */
 export function unitOf(name, schema) {
   const declared = schema.unit ?? schema.units ?? schema["x-unit"];
-  return typeof declared === "string" ? declared : (UNITS.find(([end]) => name.endsWith(`_${end}`))?.[1] ?? "");
+  return typeof declared === "string" ? declared : stemAndUnit(name)[1];
 }
 
 /**
@@ -37,32 +59,53 @@ export function unitOf(name, schema) {
  */
 export function simplified(schema, root, depth = 0, budget = { left: MAX_VARIANTS }) {
   if (typeof schema !== "object" || schema === null || depth > MAX_DEPTH || (budget.left -= 1) < 0) return {};
-  const { $ref, anyOf, oneOf, allOf = [], ...own } = schema;
+  const { $ref, anyOf, oneOf, allOf, ...own } = schema;
   const simplify = (/** @type {Schema} */ part) => simplified(part, root, depth + 1, budget);
-  const all = (anyOf ?? oneOf ?? []).map(simplify);
+  const all = listed(anyOf ?? oneOf).map(simplify);
   const variants = all.filter((variant) => variant.type !== "null");
-  const parts = [...($ref ? [referred($ref, root)] : []), ...allOf].map(simplify);
+  const parts = [...($ref ? [referred($ref, root)] : []), ...listed(allOf)].map(simplify);
   const merged = [...parts, ...(variants.length === 1 ? variants : []), own].reduce(both, {});
-  if (variants.length > 1 && variants.every((it) => it.enum)) merged.enum = variants.flatMap((it) => it.enum);
+  if (variants.length > 1 && variants.every((it) => Array.isArray(it.enum)))
+    merged.enum = variants.flatMap((it) => it.enum);
   if ("const" in merged) merged.enum = [merged.const];
   const types = [merged.type].flat().filter((type) => type !== "null");
   const nullable = merged.nullable || variants.length < all.length || [merged.type].flat().includes("null");
   return { ...merged, nullable, type: merged.type === "null" ? "null" : types.length === 1 ? types[0] : undefined };
 }
 
-/** @type {(reference: string, root: Schema) => Schema} */
+/** @type {(schemas?: Schema[]) => Schema[]} */
+const listed = (schemas) => (Array.isArray(schemas) ? schemas : []);
+
+/**
+ * A reference that leads nowhere, or into another document, allows anything.
+ * @type {(reference: string, root: Schema) => Schema}
+ */
 function referred(reference, root) {
-  const keys = decodeURIComponent(reference).split("/").slice(1);
-  return keys.reduce((at, key) => Reflect.get(at, key.replaceAll("~1", "/").replaceAll("~0", "~")) ?? {}, root);
+  try {
+    const [start, ...keys] = decodeURIComponent(reference).split("/");
+    if (start !== "#") return {};
+    return keys.reduce((at, key) => Reflect.get(at, key.replaceAll("~1", "/").replaceAll("~0", "~")), root);
+  } catch {
+    return {};
+  }
 }
 
 /** @type {(a: Schema, b: Schema) => Schema} */
 function both(a, b) {
   const merged = { ...a, ...b, type: b.type ?? a.type };
-  if (a.properties && b.properties) merged.properties = { ...a.properties, ...b.properties };
+  if (a.properties && b.properties) {
+    const shared = Object.entries(a.properties).map(([name, it]) => [name, { allOf: [it, b.properties?.[name]] }]);
+    merged.properties = { ...a.properties, ...b.properties, ...Object.fromEntries(shared) };
+  }
+  if (Array.isArray(a.enum) && Array.isArray(b.enum)) {
+    const allowed = new Set(b.enum.map((choice) => JSON.stringify(choice)));
+    merged.enum = a.enum.filter((choice) => allowed.has(JSON.stringify(choice)));
+  }
   if (Array.isArray(a.required) && Array.isArray(b.required)) merged.required = [...a.required, ...b.required];
-  if (a.minimum !== undefined && b.minimum !== undefined) merged.minimum = Math.max(a.minimum, b.minimum);
-  if (a.maximum !== undefined && b.maximum !== undefined) merged.maximum = Math.min(a.maximum, b.maximum);
+  for (const bound of BOUNDS) {
+    const [one, other, stricter] = [a[bound], b[bound], /min/i.test(bound) ? Math.max : Math.min];
+    if (typeof one === "number" && typeof other === "number") merged[bound] = stricter(one, other);
+  }
   return merged;
 }
 
@@ -84,7 +127,7 @@ export function rulesOfNumber({ minimum, maximum, exclusiveMinimum, exclusiveMax
   else if (typeof most === "number") rules.push([`at most ${most}`, (value) => value <= most]);
   if (typeof above === "number") rules.push([`above ${above}`, (value) => value > above]);
   if (typeof below === "number") rules.push([`below ${below}`, (value) => value < below]);
-  if (typeof multipleOf === "number") {
+  if (typeof multipleOf === "number" && multipleOf > 0) {
     const isMultiple = (/** @type {number} */ value) =>
       Math.abs(value / multipleOf - Math.round(value / multipleOf)) < 1e-9;
     rules.push([`a multiple of ${multipleOf}`, isMultiple]);

@@ -15,6 +15,8 @@ const toggle = find("#sign", HTMLButtonElement);
 const RETRY_MS = 2000;
 const NEW_LINK = "Run `fleet console` for a new link.";
 
+const codeOfLink = () => new URLSearchParams(location.hash.slice(1)).get("link");
+
 export class Session {
   /** @type {You | null} */
   you = null;
@@ -25,6 +27,7 @@ export class Session {
   /** Why the last credential was dropped. */
   #ending = "";
   #hasLinkNotice = false;
+  #linkRetry = 0;
 
   /**
    * @param {Link} link
@@ -38,24 +41,37 @@ export class Session {
       const typed = key.value.trim().replace(/^Bearer\s+/i, "");
       form.reset();
       this.#wantsForm = false;
+      this.#dropLink();
       this.#connect(typed);
     };
     toggle.onclick = () => this.#toggle();
     addEventListener("hashchange", () => this.start());
   }
 
-  async start() {
-    const code = new URLSearchParams(location.hash.slice(1)).get("link");
+  async start(isRetry = false) {
+    clearTimeout(this.#linkRetry);
+    const code = codeOfLink();
     const result = code && (await useLink(code));
+    if (code !== codeOfLink()) return;
     if (result === "unanswered") {
       this.#noteLink("The fleet did not answer, so the link has not signed you in yet. Trying again.");
-      setTimeout(() => location.hash.includes(code ?? "") && this.start(), RETRY_MS);
-    } else {
-      history.replaceState(null, "", location.pathname);
-      if (result === "refused") this.#noteLink(`That link has been used, or has expired. ${NEW_LINK}`);
+      this.#linkRetry = setTimeout(() => this.start(true), RETRY_MS);
+    } else this.#dropLink();
+    if (result === "refused") {
+      const why = isRetry
+        ? "That link no longer works: an earlier try got through and its answer may have been lost, or it has expired."
+        : "That link has been used, or has expired.";
+      this.#noteLink(`${why} ${NEW_LINK}`);
     }
-    if (result === "taken") this.#wantsForm = false;
-    if (result === "taken" || !this.you) this.link.open();
+    if (typeof result === "object" && result) {
+      this.#wantsForm = false;
+      this.#connect(result.token, true);
+    } else if (!this.you) this.link.open();
+  }
+
+  #dropLink() {
+    clearTimeout(this.#linkRetry);
+    history.replaceState(null, "", location.pathname);
   }
 
   /** @param {You} you */
@@ -99,10 +115,10 @@ export class Session {
   }
 
   /** @param {string | null} credential */
-  #connect(credential) {
+  #connect(credential, cameByLink = false) {
     withdrawCalls();
     if (credential) [this.#ending, this.isShutOut] = ["", false];
-    setToken(credential);
+    setToken(credential, cameByLink);
     this.you = null;
     this.link.open();
     this.#show();

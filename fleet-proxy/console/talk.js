@@ -97,7 +97,10 @@ export class Talk {
     if (line) this.#unheard.delete(id);
     if (!line?.isGivenBack) return;
     // It has got through after all.
-    problem.textContent = "";
+    const isOtherKept = [...this.#unheard.values()].some(
+      ({ text, isGivenBack }) => isGivenBack && words.value.includes(text),
+    );
+    if (!isOtherKept) problem.textContent = "";
     if (words.value.startsWith(line.text)) words.value = words.value.slice(line.text.length).trimStart();
   }
 }

@@ -3,9 +3,11 @@
 import { now } from "./clock.js";
 
 const CONTROL = /[^\P{Cc}\n\t]|[\p{Cf}\p{Zl}\p{Zp}]/u.source;
-/** Joiners and direction marks after a character that is not ASCII, and the tags of a flag. */
-const PART_OF_A_WORD = /(?<=\P{ASCII})[\u200c-\u200f]|\u{1f3f4}[\u{e0061}-\u{e007a}]{2,6}\u{e007f}/u.source;
-const UNREADABLE = new RegExp(`(${PART_OF_A_WORD})|${CONTROL}`, "gu");
+/** Word breaks, joiners and direction marks, which emoji and many scripts need, though ASCII never does. */
+const JOINER = /[\u200b-\u200f]/u.source;
+const NOT_ASCII = /[^\p{ASCII}\p{Cf}]/u.source;
+const FLAG = /\u{1f3f4}[\u{e0061}-\u{e007a}]{2,6}\u{e007f}/u.source;
+const UNREADABLE = new RegExp(`((?<=${NOT_ASCII})${JOINER}|${JOINER}(?=${NOT_ASCII})|${FLAG})|${CONTROL}`, "gu");
 const INVISIBLE = new RegExp(`${CONTROL}|\\p{Default_Ignorable_Code_Point}`, "gu");
 
 const spelt = (/** @type {string} */ mark) => `\\u{${mark.codePointAt(0)?.toString(16)}}`;

@@ -1,7 +1,7 @@
 // The topic panel: joining, who is present, and the peers' tools.
 
 import { getTopics } from "./api.js";
-import { button, el, fill, find, note, pill } from "./dom.js";
+import { arrange, button, el, fill, find, note, pill } from "./dom.js";
 import { GATEWAY, Seat } from "./seat.js";
 import { Talk, clearWords, offerChat } from "./talk.js";
 import { byName, plain } from "./text.js";
@@ -91,19 +91,30 @@ function onChange() {
 }
 
 /** @param {string} peer */
-async function choose(peer) {
-  const asked = seat;
+function choose(peer) {
   chosen = chosen === peer ? "" : peer;
   onChange();
-  if (!asked || !chosen) return;
+  if (!chosen) return;
   fill(tools, toolLists.get(peer)?.element ?? note("Asking for its tools…"));
+  listTools(peer);
+}
+
+/** @param {Record<string, Robot | null>} robots The entries that have come again, since their tools may have changed. */
+export function refreshTools(robots) {
+  if (Object.hasOwn(robots, chosen) && robots[chosen]?.state === "ready") listTools(chosen);
+}
+
+/** @param {string} peer */
+async function listTools(peer) {
+  const asked = seat;
+  if (!asked) return;
   try {
     const found = await asked.toolsOf(peer);
     if (asked !== seat || chosen !== peer) return;
     const list = toolLists.get(peer) ?? new ToolList(peer, asked.call);
     toolLists.set(peer, list);
     list.show(found, asked.peers.get(peer)?.kind === "robot" ? robotNamed(peer) : undefined);
-    if (!list.element.isConnected) fill(tools, list.element);
+    arrange(tools, [list.element]);
   } catch (error) {
     if (asked !== seat || chosen !== peer) return;
     const why = note(`Its tools cannot be listed. ${error instanceof Error ? error.message : ""}`, "problem");

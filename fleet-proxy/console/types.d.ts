@@ -94,6 +94,8 @@ export interface Call {
 export interface CallOptions {
   /** The progress token, by which the call's lines are told from others. */
   id?: string;
+  /** The proxy's run. With it, the fleet refuses the call if the browser sends it a second time by itself. */
+  onceIn?: string;
   signal?: AbortSignal;
   onProgress?: (message: string) => void;
 }
@@ -143,6 +145,7 @@ export interface News {
   now: number;
   error?: string;
   you?: You;
+  run?: string;
   robots?: Record<string, Robot | null>;
   devices?: Record<string, Device>;
   telemetry?: Record<string, Sample>;
