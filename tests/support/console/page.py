@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -45,12 +46,24 @@ def open_by_link(page, fleet) -> str:
 
 def sign_in(page, fleet, key: str):
     page.goto(f"{fleet.status()['url']}/console")
+    type_key(page, key)
+
+
+def type_key(page, key: str):
     page.get_by_label("Key", exact=True).fill(key)
     page.keyboard.press("Enter")
 
 
 def press(within, name: str):
     within.get_by_role("button", name=name, exact=True).click()
+
+
+def escape_twice(page):
+    """The presses are dated 0.1 s apart, however long a busy machine takes over them."""
+    keyboard, start = page.context.new_cdp_session(page), time.time()
+    key = {"key": "Escape", "code": "Escape", "windowsVirtualKeyCode": 27}
+    for step, kind in enumerate(["rawKeyDown", "keyUp"] * 2):
+        keyboard.send("Input.dispatchKeyEvent", key | {"type": kind, "timestamp": start + step * 0.05})
 
 
 def card(page, name: str):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from playwright.sync_api import expect
 
 from access.web import call, fetch
-from console.page import MARKUP, card, form, frozen, height, open_by_link, press, sign_in
+from console.page import MARKUP, card, escape_twice, form, frozen, height, open_by_link, press, sign_in
 from harness import running, simulator, wait_until
 from peers import python
 
@@ -67,8 +67,7 @@ def test_the_keyboard_stops_all_from_within_a_form_and_each_answer_is_shown(page
     with running(tmp_path, {"arm": arm, "rover": simulator("tumbller")}) as fleet:
         open_by_link(page, fleet)
         form(page, "arm", "pick").get_by_label("label").focus()
-        page.keyboard.press("Escape")
-        page.keyboard.press("Escape")
+        escape_twice(page)
         expect(page.locator("#estop li")).to_have_text([re.compile("no stop tool.*arm"), "at restrover"])
         expect(page.locator("#held")).to_contain_text("1 of 2 confirmed at rest")
 

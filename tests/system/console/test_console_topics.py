@@ -1,20 +1,16 @@
 """The console's topic panel, in headless Chromium, with a stock WebSocket client as the other side."""
 
-import json
 import re
-import uuid
-from contextlib import ExitStack
-from datetime import UTC, datetime
+from datetime import datetime
 
 import pytest
 from playwright.sync_api import expect
-from websockets.sync.client import connect
 
 from access.web import fetch
-from console.page import MARKUP, card, height, open_by_link, press, sign_in
-from harness import PATIENCE, wait_until
+from console.agent import Agent, agents, join, peers, said, say, tool_form
+from console.page import MARKUP, card, escape_twice, height, open_by_link, press, sign_in
+from harness import wait_until
 
-GATEWAY = "system:gateway"
 ECHO = {
     "name": "echo",
     "description": MARKUP,
@@ -22,86 +18,10 @@ ECHO = {
 }
 
 
-class Agent:
-    def __init__(self, name: str, socket):
-        self.name, self.socket = name, socket
-        self.next(lambda envelope: envelope["payload"].get("type") == "welcome")
-
-    def send(self, to: list[str], fields: dict | None = None, **payload) -> str:
-        envelope = {"protocol": "mcp-x/v0", "id": str(uuid.uuid4()), "ts": datetime.now(UTC).isoformat()}
-        envelope |= {"from": self.name, "to": to, "kind": "mcp", "payload": {"jsonrpc": "2.0"} | payload}
-        self.socket.send(json.dumps(envelope | (fields or {})))
-        return envelope["id"]
-
-    def next(self, is_wanted) -> dict:
-        while not is_wanted(envelope := json.loads(self.socket.recv(PATIENCE))):
-            pass
-        return envelope
-
-    def asked(self, method: str) -> dict:
-        """The next request or notification addressed to it, which must be this one."""
-        envelope = self.next(lambda it: it.get("to") == [self.name] and "method" in it["payload"])
-        assert envelope["payload"]["method"] == method
-        return envelope
-
-    def answer(self, request: dict, **outcome):
-        self.send(
-            [request["from"]], {"correlation_id": request["id"]}, id=request["payload"]["id"], **outcome
-        )
-
-    def ask(self, peer: str, method: str, **params) -> dict:
-        sent = self.send([peer], id=7, method=method, params=params)
-        return self.next(lambda it: it.get("correlation_id") == sent)["payload"]
-
-    def space(self, tool: str, **arguments):
-        assert not self.ask(GATEWAY, "tools/call", name=tool, arguments=arguments)["result"].get("isError")
-
-    def say(self, text):
-        sent = self.send([], method="notifications/chat/message", params={"text": text})
-        self.next(lambda it: it["id"] == sent)
-
-    def shake_hands(self):
-        self.answer(self.asked("initialize"), result={"protocolVersion": "2025-06-18", "capabilities": {}})
-        self.asked("notifications/initialized")
-
-
 @pytest.fixture
 def agent(fleet):
-    keys = {}
-
-    def join_as(name: str, topic="fleet", role="operator") -> Agent:
-        keys[name] = keys.get(name) or fleet.add_key(name, role)
-        url = f"{fleet.status()['url'].replace('http', 'ws')}/v0/ws?topic={topic}"
-        headers = {"Authorization": f"Bearer {keys[name]}"}
-        socket = connect(url, additional_headers=headers, proxy=None, max_queue=None)
-        return Agent(name, sockets.enter_context(socket))
-
-    with ExitStack() as sockets:
+    with agents(fleet) as join_as:
         yield join_as
-
-
-def join(page, topic=""):
-    page.get_by_label("Topic name").fill(topic)
-    page.keyboard.press("Enter")
-    expect(page.locator("#seat")).to_have_text("joined")
-
-
-def say(page, text: str):
-    page.get_by_label("Say something").fill(text)
-    page.keyboard.press("Enter")
-
-
-def said(page):
-    return page.get_by_role("log").locator("p")
-
-
-def peers(page):
-    return page.locator("#peers button")
-
-
-def tool_form(page, tool: str):
-    page.locator("#topic summary", has_text=tool).click()
-    return page.get_by_role("form", name=tool, exact=True)
 
 
 def echo_form(page, bot: Agent):
@@ -238,10 +158,10 @@ def test_refusals_are_shown(page, fleet):
     expect(problem).to_be_empty()
     expect(page.get_by_label("Say something")).to_be_hidden()
     press(page, "gateway")
-    narrate = tool_form(page, "space_narrate")
-    narrate.get_by_label("text").fill("All is well.")
-    press(narrate, "Call")
-    expect(narrate.get_by_role("status")).to_contain_text(re.compile("(not sent|error).*narrate", re.S))
+    enter = tool_form(page, "space_enter")
+    enter.get_by_label("space").fill("yard")
+    press(enter, "Call")
+    expect(enter.get_by_role("status")).to_contain_text(re.compile("not sent.*yard", re.S))
 
 
 def test_a_lost_connection_shows_and_comes_back_without_repeating_a_call(page, fleet, agent):
@@ -348,6 +268,6 @@ def test_it_moves_no_stop_button_and_the_keyboard_stops_all_from_its_input(page,
     assert places() == before
     assert page.evaluate("document.documentElement.scrollWidth") == width
 
-    page.get_by_label("Say something").press("Escape")
-    page.keyboard.press("Escape")
+    page.get_by_label("Say something").focus()
+    escape_twice(page)
     expect(page.locator("#held")).to_contain_text("2 of 2 confirmed at rest")
