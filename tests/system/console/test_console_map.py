@@ -101,7 +101,7 @@ def test_a_robot_is_on_its_own_level_and_is_not_sent_to_another(page, fleet):
 
 
 def test_a_pose_that_is_only_reckoned_is_marked_and_kept_off_the_site(page, tmp_path):
-    robots = {"base": simulator("ros2", "--sim-faults", "no-amcl"), "drone": simulator("tello"), "site": SITE}
+    robots = {"base": simulator("ros2", "--sim-fault", "no-amcl"), "drone": simulator("tello"), "site": SITE}
     with running(tmp_path, robots) as fleet:
         open_by_link(page, fleet)
         expect(level(page, "Ground floor")).to_be_visible()

@@ -95,7 +95,7 @@ def test_a_failed_mission_says_why_and_is_still_there_after_a_reload_and_a_resta
     start(fleet, "grounded", FORWARD, TAKEOFF)
     mission = row(page, "grounded")
     expect(mission.locator(".pill")).to_have_text("failed")
-    expect(mission).to_contain_text(re.compile("Survey.*step 1"))
+    expect(mission).to_contain_text("step 1: the drone is not seen to fly")
     page.reload()
     expect(mission.locator(".pill")).to_have_text("failed")
     fleet.down()
