@@ -1,10 +1,15 @@
 // The credential, and calls. They go to /fleet/mcp, like any other client's.
 
+import { now } from "./clock.js";
+
 /** @import { Answer, Block, CallOptions, Tool } from "./types.js" */
 
 const REVISION = "2026-07-28";
 const TOKEN = `fleet token ${location.pathname}`;
 const FROM_LINK = `fleet link ${location.pathname}`;
+/** The fleet takes it for the moment at which the request arrives. */
+const FAR_FUTURE = Number.MAX_SAFE_INTEGER;
+const NOT_A_STOP = -31001;
 const LINK_PATIENCE_MS = 10_000;
 const REPEATED = 409;
 
@@ -68,7 +73,9 @@ export const failure = (outcome, text) => ({ outcome, content: [{ type: "text", 
  * @param {CallOptions} options
  * @returns {Promise<Answer>}
  */
-export async function call(robot, tool, argumentsJson, { id = newId(), onceIn, signal, onProgress } = {}) {
+export async function call(robot, tool, argumentsJson, { id = newId(), ...options } = {}) {
+  const { onceIn, isStop, signal, onProgress } = options;
+  const method = isStop ? "fleet/stop" : "tools/call";
   const meta = JSON.stringify({
     "io.modelcontextprotocol/protocolVersion": REVISION,
     "io.modelcontextprotocol/clientCapabilities": {},
@@ -82,18 +89,21 @@ export async function call(robot, tool, argumentsJson, { id = newId(), onceIn, s
       signal,
       headers: {
         ...credential(),
-        ...(onceIn && { "fleet-once": `${onceIn}/${id}` }),
+        // A request may wait long in the browser or on its way, and must not then pass a later stop.
+        ...(onceIn && { "fleet-once": `${onceIn}/${id}`, "fleet-asked-at": `${now() * 1000}-${FAR_FUTURE}` }),
         "content-type": "application/json",
         accept: "application/json, text/event-stream",
         "mcp-protocol-version": REVISION,
-        "mcp-method": "tools/call",
+        "mcp-method": method,
         "mcp-name": "fleet_call",
       },
-      body: `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":${params}}`,
+      body: `{"jsonrpc":"2.0","id":1,"method":"${method}","params":${params}}`,
     });
     if (response.status === REPEATED) return doubt("The connection broke");
     for await (const message of messages(response)) {
       if (message.method === "notifications/progress") onProgress?.(message.params.message);
+      else if (message.error?.code === NOT_A_STOP)
+        return failure("not_sent", "Not sent: this is no stop, and there is no connection to the fleet.");
       else if (message.error) return failure(response.ok ? "unknown" : "not_sent", message.error.message);
       else if (message.result) return answerIn(message.result);
     }

@@ -21,6 +21,7 @@ let slowCalls = 0;
  */
 export async function quickCall(robot, tool, given, options = {}) {
   if (!isLive()) return failure("not_sent", "Not sent: there is no connection to the fleet.");
+  if (options.signal?.aborted) return failure("not_sent", "Not sent: it was cancelled.");
   const request = new AbortController();
   options.signal?.addEventListener("abort", () => request.abort());
   open.add(request);
@@ -39,13 +40,16 @@ export async function slowCall(...request) {
 
 /** @type {typeof call} */
 export async function sendStop(robot, tool, given, options) {
-  const answer = given.length > MAX_STOP ? "lost" : await stopOverSocket(robot, tool, JSON.parse(given));
+  const answer = given.length > MAX_STOP ? null : await stopOverSocket(robot, tool, JSON.parse(given));
   if (answer === null) return slowCall(robot, tool, given, options);
-  if (answer === "lost") return call(robot, tool, given, { ...options, signal: undefined });
+  if (answer === "lost") return call(robot, tool, given, { ...options, isStop: true, signal: undefined });
   return { outcome: answer.outcome, content: [{ type: "text", text: answer.text }] };
 }
 
-/** @type {(stops: Stop[], tool: string, given: string) => boolean} */
+/**
+ * Whether it may be one. The fleet has the last word.
+ * @type {(stops: Stop[], tool: string, given: string) => boolean}
+ */
 export function isStop(stops, tool, given) {
   const values = JSON.parse(given) ?? {};
   const isGiven = (/** @type {[string, unknown]} */ [key, value]) =>

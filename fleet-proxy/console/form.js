@@ -151,7 +151,7 @@ function inputFor(schema) {
   if (schema.type === "boolean") return choiceInput(schema, [true, false]);
   if (schema.type === "integer" || schema.type === "number") return numberInput(schema);
   if (schema.type !== "string") return jsonInput(schema);
-  const control = el("input", { placeholder: String(schema.default ?? ""), autocomplete: "off" });
+  const control = el("input", { placeholder: textOf(schema.default ?? ""), autocomplete: "off" });
   const json = () => control.value && JSON.stringify(control.value);
   return { control, json, ...judged(rulesOfText(schema), () => control.value) };
 }
@@ -179,7 +179,7 @@ function choiceInput(schema, choices) {
 /** @type {(schema: Schema) => Input} */
 function numberInput(schema) {
   const step = schema.type === "integer" ? "1" : "any";
-  const control = el("input", { type: "number", placeholder: String(schema.default ?? ""), step });
+  const control = el("input", { type: "number", placeholder: textOf(schema.default ?? ""), step });
   // A long whole number would be rounded on its way through a float.
   const json = () =>
     control.value && (/^-?[1-9]\d*$/.test(control.value) ? control.value : String(control.valueAsNumber));

@@ -48,6 +48,8 @@ export class Link {
   #openedAt = 0;
   #isFirst = true;
   #isWanted = false;
+  /** By `performance.now`, which setting the clock does not change. */
+  #liveAt = 0;
   /** @type {string | null} */
   #log = null;
   /** By the fleet's clock; zero before the first message. */
@@ -110,14 +112,18 @@ export class Link {
     setClock(news.now, isFirst);
     for (const [id, answer] of Object.entries(news.stops ?? {})) stops.get(id)?.(answer);
     [this.heardAt, this.#isFirst, this.run] = [news.now, false, news.run ?? this.run];
+    if (this.isLive) this.#liveAt = performance.now();
     this.listener.onNews(news, isFirst);
     if (!wasLive) this.listener.onChange();
   }
 
   #check() {
-    if (!this.isLive) stops.forEach((resolve) => resolve("lost"));
+    if (this.isLive) this.#liveAt = performance.now();
+    else stops.forEach((resolve) => resolve("lost"));
     const age = Math.abs(Date.now() - this.#openedAt);
-    const isStuck = this.#isFirst ? age > GIVE_UP_MS : now() - this.heardAt > GIVE_UP_MS;
+    // Once this clock has been put forward, every message looks late, until a new connection compares the clocks.
+    const silence = Math.max(now() - this.heardAt, PATIENCE_MS + performance.now() - this.#liveAt);
+    const isStuck = (this.#isFirst ? age : silence) > GIVE_UP_MS;
     if (this.#isWanted && (this.#socket ? isStuck : age >= RETRY_MS)) this.open();
     this.listener.onChange();
   }

@@ -33,14 +33,24 @@ function onNews(news, isFirst) {
     session.onAdmitted(news.you);
     doubtOpenCalls();
   }
-  lab?.robots.hear(news, news.you !== undefined);
-  lab?.map.hear(news);
-  lab?.missions.hear(news);
-  if (isFirst) checkTopic();
-  if (news.robots) refreshTools(news.robots);
-  if (news.approvals) showApprovals(news.approvals);
-  if (news.calls) addCalls(news.calls, news.calls_skipped);
-  if (news.history) addCalls(news.history);
+  const parts = [
+    () => lab?.robots.hear(news, news.you !== undefined),
+    () => lab?.map.hear(news),
+    () => lab?.missions.hear(news),
+    () => isFirst && checkTopic(),
+    () => news.robots && refreshTools(news.robots),
+    () => news.approvals && showApprovals(news.approvals),
+    () => news.calls && addCalls(news.calls, news.calls_skipped),
+    () => news.history && addCalls(news.history),
+  ];
+  // What one robot says must not cost the page the rest of the message.
+  for (const part of parts) {
+    try {
+      part();
+    } catch (error) {
+      reportError(error);
+    }
+  }
 }
 
 /** Leaves nothing of one user for the next. */

@@ -1,6 +1,6 @@
 // The missions that are running, with their progress, and those that have ended.
 
-import { order, sendStop } from "./calls.js";
+import { order, quickCall, sendStop } from "./calls.js";
 import { arrange, button, el, fill, find, note, outcomePill } from "./dom.js";
 import { isOpen } from "./feed.js";
 import { review } from "./review.js";
@@ -12,6 +12,7 @@ import { plain, when } from "./text.js";
 const list = find("#mission-list", HTMLElement);
 const earlier = find("#earlier", HTMLButtonElement);
 const KEPT = 100;
+const LINE_PATIENCE_MS = 500;
 
 class Row {
   #heading = el("div", { className: "heading" });
@@ -56,9 +57,15 @@ class Row {
     Object.assign(this.#cancel, { hidden: hasEnded, disabled: state === "ending" });
   }
 
+  /** For an admin of only some robots, who is not sent the lines of others' missions. */
+  async askHowItEnded() {
+    const { outcome, data } = await quickCall("fleet", "fleet_get_mission", JSON.stringify({ id: this.id }));
+    if (outcome === "ok" && Object(data).state === "ended") this.update(Object(data));
+  }
+
   async #askToEnd() {
     this.#cancel.disabled = true;
-    const { outcome } = await order("fleet_cancel_mission", { id: this.id }, sendStop);
+    const { outcome } = await order("fleet_cancel_mission", { id: this.id, hurry: false }, sendStop);
     this.#cancel.disabled = outcome === "ok";
   }
 }
@@ -88,8 +95,11 @@ export class Missions {
       const hasGone = row.mission.running && !missions?.some(({ id }) => id === row.id);
       // Its line in the audit then tells how it has ended.
       if (hasGone) row.update({ state: "ended", running: undefined });
+      if (hasGone) setTimeout(() => row.mission.outcome ?? row.askHowItEnded(), LINE_PATIENCE_MS);
     }
-    const lines = [...calls, ...history].filter(({ robot, tool }) => robot === "fleet" && tool === "mission");
+    const lines = [...calls, ...history].filter(
+      ({ robot, tool, step }) => robot === "fleet" && tool === "mission" && step === 0,
+    );
     for (const line of lines) this.#hearLine(line);
     if (missions || lines.length > 0) this.#show();
   }
@@ -101,8 +111,7 @@ export class Missions {
 
   /** @param {Call} line */
   #hearLine(line) {
-    const { id } = Object(line.arguments);
-    if (typeof id !== "string" || line.outcome === "refused" || line.outcome === "not_sent") return;
+    const id = line.mission ?? "";
     const started = new Date(Date.parse(line.time) - (line.duration_ms ?? 0)).toISOString();
     if (isOpen(line)) return this.#rows.get(id)?.update({ started: this.#rows.get(id)?.mission.started ?? started });
     const [, outcome = line.outcome, detail = line.detail] =

@@ -3,7 +3,7 @@
 import { failure, newId, sentence } from "./api.js";
 import { button, el, fill, outcomePill, picture } from "./dom.js";
 import { followers, isOpen } from "./feed.js";
-import { plain, shortened } from "./text.js";
+import { plain, shortened, textOf } from "./text.js";
 
 /** @import { Answer, Block, Call, CallOptions } from "./types.js" */
 
@@ -59,7 +59,7 @@ export class Result {
 /** @param {Block} block */
 function blockView(block) {
   const text = block.text ?? (block.data ? `[${block.mimeType}, which cannot be shown]` : JSON.stringify(block));
-  const shown = indented(shortened(String(text), MAX_TEXT));
+  const shown = indented(shortened(textOf(text), MAX_TEXT));
   return picture(block, "The tool's picture") ?? (shown && el("pre", { tabIndex: 0 }, plain(shown)));
 }
 

@@ -1,7 +1,7 @@
 // The tools of a robot or a peer, each with its form and its result.
 
 import { isStop, sendStop, slowCall } from "./calls.js";
-import { arrange, el, fill, note, pill } from "./dom.js";
+import { arrange, button, el, fill, note, pill } from "./dom.js";
 import { formOf, stopForm } from "./form.js";
 import { Result } from "./result.js";
 import { plain, textOf } from "./text.js";
@@ -68,30 +68,35 @@ class ToolView {
     const mayOnlyStop = robot?.role === "viewer" && stops.length > 0 && !isRead;
     const fields = mayOnlyStop ? stopForm(stops) : formOf(inputSchema);
     const kind = isRead ? "reads" : stops.length > 0 && "can stop";
+    let running = 0;
+    const send = async (/** @type {string} */ given) => {
+      const [{ owner, by }, isAStop] = [this.list, isStop(stops, name, given)];
+      // The same tool may move the robot and stop it, and the stop must not wait for the move.
+      if (running > 0 && !isAStop) return;
+      const way = by ?? (isAStop ? sendStop : slowCall);
+      const isRecorded = robot !== undefined && !isRead && !isAStop;
+      running += 1;
+      this.#submit.disabled = stops.length === 0;
+      await this.#result.run(owner, (options) => way(owner, name, given, options), isRecorded);
+      running -= 1;
+      this.#submit.disabled = false;
+    };
+    // Limits narrow the fields, and must not hold back a stop.
+    const hasFields = !mayOnlyStop && Object.keys(inputSchema?.properties ?? {}).length > 0;
+    const stopper = hasFields && stops[0] && button("Call as a stop", () => send(JSON.stringify(stops[0]?.arguments)));
     fill(this.#summary, el("code", {}, plain(name)), kind && pill(kind));
     fill(
       this.#form,
       before && note("This tool has changed, so its form is new.", "problem"),
       note(textOf(description), ""),
       fields.element,
-      this.#submit,
+      el("div", { className: "row" }, this.#submit, stopper),
       this.#result.element,
     );
     this.#form.oninput = this.#submit.onclick = () => fields.check();
-    let running = 0;
-    this.#form.onsubmit = async (event) => {
+    this.#form.onsubmit = (event) => {
       event.preventDefault();
-      const [{ owner, by }, given] = [this.list, fields.json()];
-      const isAStop = isStop(stops, name, given);
-      // The same tool may move the robot and stop it, and the stop must not wait for the move.
-      if (running > 0 && !isAStop) return;
-      const send = by ?? (isAStop ? sendStop : slowCall);
-      const isRecorded = robot !== undefined && !isRead && !isAStop;
-      running += 1;
-      this.#submit.disabled = stops.length === 0;
-      await this.#result.run(owner, (options) => send(owner, name, given, options), isRecorded);
-      running -= 1;
-      this.#submit.disabled = false;
+      send(fields.json());
     };
     return this;
   }

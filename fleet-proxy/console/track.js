@@ -2,7 +2,7 @@
 
 import { STALE_MS, timeOf } from "./card.js";
 import { now } from "./clock.js";
-import { ago } from "./text.js";
+import { ago, textOf } from "./text.js";
 
 /** @import { Marker, Point } from "./plot.js" */
 /** @import { Sample } from "./types.js" */
@@ -35,10 +35,10 @@ export class Track {
     const last = this.#trail.at(-1);
     const step = last ? Math.hypot(x - last.x, y - last.y) : Infinity;
     const isBreak = !wasCurrent || timeOf(sample) - this.#time > STALE_MS || (this.#wasStill && step > JUMP);
-    if (String(frame) !== this.frame) this.#trail = [];
+    if (textOf(frame) !== this.frame) this.#trail = [];
     if (step >= LEAST_STEP) this.#trail = [...this.#trail, ...(isBreak ? [null] : []), { x, y }].slice(-MAX_TRAIL);
     this.#at = { x, y, yaw: isSound(yaw) ? yaw : undefined };
-    [this.frame, this.isReckoned] = [String(frame), source !== "localised"];
+    [this.frame, this.isReckoned] = [textOf(frame), source !== "localised"];
     [this.#time, this.#wasStill] = [timeOf(sample), sample.state.moving === false];
   }
 

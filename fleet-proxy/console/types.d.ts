@@ -75,6 +75,8 @@ export interface Approval {
 }
 
 export interface Call {
+  mission?: string;
+  step?: number;
   id: string;
   time: string;
   caller: string;
@@ -96,6 +98,8 @@ export interface CallOptions {
   id?: string;
   /** The proxy's run. With it, the fleet refuses the call if the browser sends it a second time by itself. */
   onceIn?: string;
+  /** The fleet then runs the call only if it is a stop. */
+  isStop?: boolean;
   signal?: AbortSignal;
   onProgress?: (message: string) => void;
 }

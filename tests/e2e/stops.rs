@@ -184,7 +184,7 @@ fn a_rest_check_confirms_a_stop_or_leaves_it_unconfirmed() {
     assert_eq!(fleet.json("estop")["robots"][0]["confirmed_by"], "rest_check");
     fleet.write("fleet.yaml", &check("1"));
     fleet.ok("reload");
-    fleet.fails("estop", 1, &["unconfirmed", "speed is 0, not 1"]);
+    fleet.fails("estop", 1, &["unconfirmed", "speed is 0, and must be 1"]);
     assert_has(&fleet.ok("status"), &["the e-stop of arm is unconfirmed"]);
     fleet.wait_until_heard("halt", 3);
     fleet.fails("down", 1, &["not confirmed at rest", "rest_check"]);

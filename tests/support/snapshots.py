@@ -81,7 +81,9 @@ def schema_losses(old: dict, new: dict, roots: tuple[dict, dict], path: str) -> 
 
 
 def narrowings(was: dict, now: dict, roots: tuple[dict, dict], path: str) -> Iterator[str]:
-    yield from (f"{path} needs {key}" for key in now.get("required", []) if key not in was.get("required", []))
+    yield from (
+        f"{path} needs {key}" for key in now.get("required", []) if key not in was.get("required", [])
+    )
     if "enum" in now:
         lost = [it for it in was.get("enum", ["other values"]) if it is not None and it not in now["enum"]]
         yield from (f"{path} refuses {value}" for value in lost)

@@ -71,7 +71,8 @@ fn serve(request: &Value) {
         ("resources/list", _) => json!({"resources": [{"uri": "arm:state", "name": "state"}]}),
         ("resources/subscribe" | "resources/unsubscribe" | "odd/method", _) => json!({"request": request}),
         _ if has("--mute") => return,
-        _ if has("--fragile") => std::process::exit(1),
+        // A server that lists a resource knows how one is read.
+        _ if has("--fragile") && method != "resources/read" => std::process::exit(1),
         _ => return say(&json!({"id": id, "error": {"code": -32601, "message": "unknown"}})),
     };
     say(&json!({"id": id, "result": result}));

@@ -30,7 +30,12 @@ def test_its_snapshot_holds_as_a_subset(promised):
     [
         ("help-fleet.txt", "  -d, --detach ", "      --detach ", "fleet up -d"),
         ("help-fleet.txt", "--port <PORT>", "--port", "fleet up --port _"),
-        ("help-fleet.txt", "fleet estop [OPTIONS] [NAME]", "fleet estop [OPTIONS] <NAME>", "fleet estop needs"),
+        (
+            "help-fleet.txt",
+            "fleet estop [OPTIONS] [NAME]",
+            "fleet estop [OPTIONS] <NAME>",
+            "fleet estop needs",
+        ),
         ("json-fleet.txt", ".count: number", ".count: string", "GET /fleet: .count as number"),
         ("tools-robots.yaml", "tello_flip:", "tello_roll:", "tello_flip is gone"),
         ("tools-robots.yaml", "left, right, stop]", "left, stop]", "fakerover_move.direction refuses right"),
@@ -50,7 +55,9 @@ def old() -> Path:
 
 
 def flying(fleet) -> bool:
-    return json.loads(fleet.run("call", "drone", "tello_get_status", "--json"))["structuredContent"]["is_flying"]
+    return json.loads(fleet.run("call", "drone", "tello_get_status", "--json"))["structuredContent"][
+        "is_flying"
+    ]
 
 
 def test_a_robot_of_its_kit_hears_an_estop_with_the_proxy_frozen(tmp_path, old):

@@ -1,6 +1,6 @@
 """Snapshots of what users depend on: help texts, tool schemas, and the shapes of JSON output.
 
-`UPDATE_SNAPSHOTS=1` rewrites the files in snapshots/, unless that would take away something that they promise.
+`UPDATE_SNAPSHOTS=1` rewrites the files in snapshots/, unless that takes away what they promise.
 The schema of fleet.yaml is pinned as docs/fleet.schema.json, by tests/e2e/shipped.rs.
 """
 

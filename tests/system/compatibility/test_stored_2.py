@@ -71,7 +71,9 @@ def test_narrowed_keys_keep_their_bounds(hub):
 
 def assert_has_the_mission(hub):
     shown = json.loads(hub.run("mission", "show", "hop", "--photos", "photos", "--json"))
-    assert covers(shown, json.loads((SAMPLES / "mission.json").read_text().replace("@FOLDER@", str(hub.folder))))
+    assert covers(
+        shown, json.loads((SAMPLES / "mission.json").read_text().replace("@FOLDER@", str(hub.folder)))
+    )
     [photo] = (hub.folder / "photos").iterdir()
     assert photo.read_bytes().startswith(b"\xff\xd8")
 
@@ -107,7 +109,10 @@ def test_a_later_journal_is_refused(hub):
 
 
 def test_a_later_backup_is_refused(lab):
-    file, manifest = lab.hub.folder / "later", json.dumps({"format": "fleet-backup", "version": LATER}).encode()
+    file, manifest = (
+        lab.hub.folder / "later",
+        json.dumps({"format": "fleet-backup", "version": LATER}).encode(),
+    )
     with tarfile.open(file, "w:gz") as archive:
         entry = tarfile.TarInfo("backup.json")
         entry.size = len(manifest)

@@ -213,7 +213,10 @@ impl Target {
                     true => "start one with `fleet init` and `fleet up`".to_owned(),
                     false => format!("name the file of a running one with -f{}", listed(&running)),
                 };
-                Error::new(status, format!("there is no {file}, so there is no fleet to ask; {next_step}"))
+                Error::new(
+                    status,
+                    format!("there is no {file}, and a fleet of that file is not running; {next_step}"),
+                )
             }
         }
     }
