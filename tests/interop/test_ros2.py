@@ -115,6 +115,7 @@ def test_no_goal_outlives_a_crash_of_the_driver_or_of_the_bridge(fleet, robot):
     assert robot.truth()["goals"] == 2
 
 
+@pytest.mark.alone
 def test_verify_passes(tmp_path, robot):
     run = verify(
         tmp_path, "--json", "--real", "--", *robot.driver("--max-distance", "0.25"), answers="y\n" * 50

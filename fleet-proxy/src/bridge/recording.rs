@@ -49,9 +49,9 @@ impl Recording {
                 None => bridge.news.notify_waiters(),
             }
             let shown = json!({
-                "process": status.state, "restarts": status.restarts, "estop": status.is_latched, "estop_count": status.estops,
+                "state": status.state, "restarts": status.restarts, "estop": status.is_latched, "estop_count": status.estops,
                 "estop_report": status.halt.as_ref().map(|halt| halt.to_json()),
-                "claim": status.claim.as_ref().and_then(|claim| Some(&claim.last()?.0)),
+                "claimed_by": status.claim.as_ref().and_then(|claim| Some(&claim.last()?.0)),
             });
             let event =
                 json!({"robot": bridge.name, "read_ms": unix_millis(SystemTime::now()), "status": shown});

@@ -200,6 +200,8 @@ impl<'a> Trials<'a> {
         was_discarded(robot, waiting).await?;
         self.refusal(robot, action, json!({ESTOPS_KEY: 1}), "an action during the e-stop").await?;
         robot.order(Order::Resume { count: 1 });
+        // This also gives the resume time to arrive, or the latch alone would refuse the next action.
+        stays_still(robot, "when it was resumed").await?;
         self.refusal(robot, action, json!({ESTOPS_KEY: 0}), "an action from before the e-stop").await?;
         // An e-stop may have undone what the motion needs, as a landing undoes a takeoff.
         if self.plan.preparations.is_empty() {

@@ -76,6 +76,7 @@ def test_a_real_client_refreshes_without_the_browser(fleet, base, key, app, conn
     assert len(user.heard("sign_in")) == 1
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("client", ["npm-sdk", "npm-client-auto"])
 def test_calls_at_once_may_each_refresh(fleet, base, key, app, connect):
     reconfigure(fleet, with_oauth(token_lifetime="3s"))

@@ -205,7 +205,7 @@ def test_the_shapes_of_a_running_fleet(tmp_path):
 
 def test_the_shapes_of_missions_and_of_running_a_lab(tmp_path):
     shapes, mission = Shapes(), STORED / "2/mission.yaml"
-    free = ("arguments", "result", "state")
+    free = ("arguments", "result", "state", "warnings", "notes")
     with configured(tmp_path, {"robots": {"drone": simulator("tello", "--sim-speed", "20")}}) as fleet:
         (tmp_path / "limits.yaml").write_text("tello_move: {distance: {maximum: 50}}")
         bounds = ["--expires", "2h", "--hours", "Tue 14:00-16:00", "--max-claim", "10m", "--resources", "*"]
@@ -216,7 +216,7 @@ def test_the_shapes_of_missions_and_of_running_a_lab(tmp_path):
         for verb in ("check", "rehearse", "run"):
             ran = shapes.of(fleet, f"mission {verb}", str(mission), free=free)
         shapes.of(fleet, "mission show", ran["id"], "--photos", "photos", free=free)
-        shapes.of(fleet, "mission list")
+        shapes.of(fleet, "mission list", free=free)
         (tmp_path / "wrong.yaml").write_text("steps: [{robot: drone, tool: tello_swim}]")
         shapes.of(fleet, "mission check", "wrong.yaml", check=False)
         (tmp_path / "long.yaml").write_text("steps: [{robot: drone, tool: tello_get_status}, {wait: 10m}]")

@@ -251,11 +251,12 @@ def test_a_map_on_a_host_knows_and_steers_only_that_hosts_robots(lab):
     base = simulator("ros2", "--sim-nav-speed", "300")
     hub.configure(hub.config | {"robots": {"near": base}})
     hub.start()
-    lab.add_host("pi", {"far": base, "annex": site})
-    lab.await_ready("far", "annex")
+    lab.add_host("pi", {"base": base, "annex": site})
+    lab.await_ready("base", "annex")
     assert "no site map" in text(hub.call("fleet", "fleet_go_to", robot="near", place="kitchen"))
-    assert delivery(hub.call("fleet", "fleet_go_to", robot="far", place="kitchen")) == "ok"
+    wait_until(lambda: '"place":"Dock"' in text(hub.call("fleet", "fleet_get_overview")), "it is localised")
+    assert delivery(hub.call("fleet", "fleet_go_to", robot="base", place="kitchen")) == "ok"
     rows = hub.call("fleet", "fleet_get_overview")["structuredContent"]["robots"]
-    assert {row["name"]: row.get("place") for row in rows} == {"near": None, "far": "Kitchen"}
-    assert delivery(hub.call("annex", "site_mark_place", name="Here", robot="far")) == "ok"
+    assert {row["name"]: row.get("place") for row in rows} == {"near": None, "base": "Kitchen"}
+    assert delivery(hub.call("annex", "site_mark_place", name="Here", robot="base")) == "ok"
     assert delivery(hub.call("annex", "site_mark_place", name="There", robot="near")) == "error"

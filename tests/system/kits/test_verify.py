@@ -21,6 +21,7 @@ INCLUDED = {
     "fakerover": ["--simulate"],
     "ros2": ["--simulate"],
 }
+pytestmark = pytest.mark.alone
 
 
 @pytest.fixture(scope="module")

@@ -216,7 +216,10 @@ def test_a_long_finally_is_cut_short_and_still_sends_its_stops(idle_lab, ending)
     lab.call("fleet", "fleet_cancel_mission", key, id="m")
     ENDINGS[ending](lab)
     assert lab.ended()["outcome"] == "cancelled"
-    assert "finally" in [it.tag for it in lab.arm.heard()]
+    # The end of a key also brings the robot to rest, which may come first and take the place of that stop.
+    is_replaced = ending != "cancel" and "to rest" in lab.ended()["steps"][-1].get("detail", "")
+    assert is_replaced or "finally" in [it.tag for it in lab.arm.heard()]
+    assert not lab.arm.is_moving()
 
 
 def test_an_estop_of_one_robot_keeps_every_stop_of_finally_back(lab):

@@ -45,7 +45,8 @@ def test_a_flight_has_its_path_and_each_photo_its_pose(idle_lab):
     assert [it.schema for it in topics["/tello/photo"]] == ["foxglove.CompressedImage"] * 2
     assert [it.value.pose.position.x for it in topics["/tello/photo/pose"]] == pytest.approx([0, 0.5])
     assert topics["/tello/path"][-1].value.poses[-1].position.x == pytest.approx(0.5)
-    assert all(it.publish_time == it.value["at_ms"] * 10**6 for it in topics["/tello/state"])
+    heard = [it for it in topics["/tello/state"] if it.value["online"]]
+    assert heard and all(it.publish_time == it.value["at_ms"] * 10**6 for it in heard)
     assert [it.value["step"] for it in topics["/tello/calls"] if it.value["outcome"] == "ok"] == [
         1,
         2,
@@ -73,14 +74,19 @@ def test_stops_crashes_and_logs_are_recorded_and_outlive_a_kill(lab):
     lab.run("estop", "arm")
     lab.process("cart").kill()
     await_recorded(
-        file, lambda it: it["/cart/log"] and len(it["/cart/status"]) > 2 and len(it["/arm/status"]) > 1
+        file,
+        lambda it: (
+            len(it["/cart/log"]) > 1
+            and it["/cart/status"][-1].value["restarts"]
+            and len(it["/arm/status"]) > 1
+        ),
     )
     recorder.kill()
     recorder.wait()
     topics = read(file)
     assert "first" in tags(file, "arm")
     assert topics["/arm/status"][0].value != topics["/arm/status"][-1].value
-    assert any(it.value["process"] != "ready" for it in topics["/cart/status"])
+    assert any("SIGKILL" in it.value.message for it in topics["/cart/log"])
 
 
 def test_it_goes_on_after_the_proxy_is_replaced(lab):

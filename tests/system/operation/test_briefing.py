@@ -13,6 +13,7 @@ from peers import ROOT
 MAX_LIST_BYTES = 16_400
 FOR_PLACES = ("base_", "fleet_go_to", "fleet_get_overview", "site_find_place", "site_mark_place")
 MAX_BYTES_FOR_PLACES = 4_400
+MAX_BYTES_FOR_MISSIONS = 1_600
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +84,8 @@ def test_the_shipped_list_stays_short(tmp_path):
     robots = yaml.safe_load((ROOT / "fleet.yaml").read_text())["robots"]
     with running(tmp_path, robots, XDG_DATA_HOME=str(tmp_path)) as fleet:
         tools = tools_of(f"{fleet.status()['url']}/mcp", None)
+    for_missions = [tools.pop(name) for name in list(tools) if name.endswith("_mission")]
     for_places = [tools.pop(name) for name in list(tools) if name.startswith(FOR_PLACES)]
     assert len(json.dumps(list(tools.values()), separators=(",", ":"))) <= MAX_LIST_BYTES
     assert len(json.dumps(for_places, separators=(",", ":"))) <= MAX_BYTES_FOR_PLACES
+    assert len(json.dumps(for_missions, separators=(",", ":"))) <= MAX_BYTES_FOR_MISSIONS

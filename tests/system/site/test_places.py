@@ -62,7 +62,7 @@ def test_the_readmes_errand(fleet):
     fleet.run("call", "fleet", "fleet_go_to", "robot=base", "place=dock")
     row = overview(fleet.own)["base"]
     assert row.pop("age_seconds") < 5 and row.pop("battery") > 90
-    assert row == dict(name="base", device="online", moving=False, estop=False, place="Dock", claim=None)
+    assert row == dict(name="base", device="online", moving=False, estop=False, place="Dock", claimed_by=None)
     assert fleet.site("get_entity_history", entity_id="base")["count"] == 1
 
 

@@ -38,7 +38,7 @@ const MAX_RUNNERS: usize = 64;
 const MAX_JOBS_OF_A_CALLER: usize = 8;
 
 pub fn definitions() -> [Tool; 4] {
-    let language = "YAML text or an object: {name, steps, finally}. A step is {robot, tool, arguments, expect}, {robot, go_to: \
+    let language = "YAML or JSON: {name, steps, finally}. A step is {robot, tool, arguments, expect}, {robot, go_to: \
         PLACE}, {wait: 2s}, {repeat: N, steps} or {together: [[steps], [steps]]}. finally has reads and stops, and runs last, also after a failure.";
     let (text, flag, read) =
         (json!({"type": "string"}), json!({"type": "boolean"}), ToolAnnotations::new().read_only(true));
@@ -46,7 +46,8 @@ pub fn definitions() -> [Tool; 4] {
         let schema = json!({"type": "object", "properties": properties, "required": required});
         Tool::new(name, description, rmcp::model::object(schema))
     };
-    let mission = |description| json!({"anyOf": [{"type": "object"}, text], "description": description});
+    // An object is taken too, but several clients refuse a parameter of two types.
+    let mission = |description| json!({"type": "string", "description": description});
     [
         tool(
             CHECK,

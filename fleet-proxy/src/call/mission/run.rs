@@ -171,6 +171,7 @@ impl Run {
         }
     }
 
+    /// Bringing a robot to rest counts as an e-stop that does not hold.
     fn has_met_estop(&self) -> bool {
         let statuses = self.claimed.iter().map(|robot| robot.status());
         statuses.zip(&self.estops).any(|(now, at_start)| now.is_latched || now.estops != *at_start)
@@ -374,7 +375,9 @@ impl Run {
             _ if !self.moved.borrow().contains(&robot.name) => "this run has not moved the robot",
             _ if is_claimed && !self.has(robot) => "this run no longer has the robot",
             _ if self.is_leaving(robot) => "fleet is stopping the robot",
-            Class::Stop if self.has_met_estop() => "after an e-stop, finally only reads",
+            Class::Stop if self.has_met_estop() => {
+                "after an e-stop, or once fleet has brought a robot to rest, finally only reads"
+            }
             Class::ReadOnly if self.hurry.is_cancelled() => "finally was cut short",
             _ => return None,
         };

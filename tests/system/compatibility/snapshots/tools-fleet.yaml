@@ -52,13 +52,9 @@ fleet:
     description: Finds a mission's mistakes, and moves nothing. With rehearse it also runs on simulated twins.
     inputSchema:
       properties:
-        mission:
-          anyOf:
-          - {type: object}
-          - {type: string}
-          description: 'YAML text or an object: {name, steps, finally}. A step is {robot, tool, arguments, expect},
+        mission: {description: 'YAML or JSON: {name, steps, finally}. A step is {robot, tool, arguments, expect},
             {robot, go_to: PLACE}, {wait: 2s}, {repeat: N, steps} or {together: [[steps], [steps]]}. finally has
-            reads and stops, and runs last, also after a failure.'
+            reads and stops, and runs last, also after a failure.', type: string}
         rehearse: {type: boolean}
       required: [mission]
       type: object
@@ -170,11 +166,7 @@ fleet:
     inputSchema:
       properties:
         id: {type: string}
-        mission:
-          anyOf:
-          - {type: object}
-          - {type: string}
-          description: As for fleet_check_mission.
+        mission: {description: As for fleet_check_mission., type: string}
       required: [mission]
       type: object
   fleet_start_robot:
