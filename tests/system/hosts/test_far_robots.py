@@ -258,5 +258,5 @@ def test_a_map_on_a_host_knows_and_steers_only_that_hosts_robots(lab):
     assert delivery(hub.call("fleet", "fleet_go_to", robot="base", place="kitchen")) == "ok"
     rows = hub.call("fleet", "fleet_get_overview")["structuredContent"]["robots"]
     assert {row["name"]: row.get("place") for row in rows} == {"near": None, "base": "Kitchen"}
-    assert delivery(hub.call("annex", "site_mark_place", name="Here", robot="base")) == "ok"
-    assert delivery(hub.call("annex", "site_mark_place", name="There", robot="near")) == "error"
+    assert delivery(hub.call("annex", "mark_place", name="Here", robot="base")) == "ok"
+    assert delivery(hub.call("annex", "mark_place", name="There", robot="near")) == "error"
