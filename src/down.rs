@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use fleet_client::local::Target;
 use fleet_ipc::command::{Command, Reply};
 use fleet_os::processes::Process;
+use fleet_state::running::Address;
 
 use crate::error::Error;
 use crate::lifecycle::show_done;
@@ -27,6 +28,12 @@ pub async fn down(target: &Target, json: bool) -> Result<(), Error> {
             }
         } else if !target.file().exists() {
             return Err(target.not_running().into());
+        }
+        if !Address::of_file(target.file()).is_empty() {
+            let advice = "set FLEET_STATE_DIR as it was for its `fleet up`, or unset it";
+            return Err(Error::failed(format!(
+                "a fleet of this file runs with another state folder; {advice}"
+            )));
         }
         return show_done(Reply::Done("the fleet is not running".to_owned()), json);
     };

@@ -70,7 +70,10 @@ pub async fn estop(fleets: &[Target], name: Option<String>, json: bool) -> Resul
     }
     if !was_heard {
         return Err(errors.pop().unwrap_or_else(|| {
-            Error::failed("no fleet is running, so nothing was stopped; stop the devices by hand")
+            Error::failed(match fleet_state::StateDir::running().is_empty() {
+                true => "no fleet is running, so nothing was stopped; stop the devices by hand",
+                false => "no fleet of this file was found, so nothing was stopped; with no file named, `fleet estop` stops all",
+            })
         }));
     }
     // A named robot need be in only one of the fleets.

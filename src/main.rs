@@ -95,7 +95,9 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
             Command::Resume(name),
             json,
         )),
-        Verb::Logs(options) => block_on(logs::show(&target.or_only_running()?, options, json)),
+        Verb::Logs(options) => {
+            block_on(logs::show(&target.or_only_running()?.wherever_its_state()?, options, json))
+        }
         Verb::Tools { name, format: Some(tools::Format::Openai) } => {
             block_on(tools::functions(&target.wherever_its_state()?, name.as_deref()))
         }
@@ -132,10 +134,14 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Join { token } => block_on(hosts::join::join(target, &token, json)),
         Verb::Leave => block_on(hosts::join::leave(target, json)),
         Verb::Relay(options) => hosts::relay(&target, options),
-        Verb::Audit(options) => block_on(audit::show(&target.or_only_running()?, options, json)),
+        Verb::Audit(options) => {
+            block_on(audit::show(&target.or_only_running()?.wherever_its_state()?, options, json))
+        }
         Verb::Connect { robot, supervised } => block_on(connect::connect(target, &robot, supervised)),
         Verb::ClientConfig { client, names } => client_config::show(&target, client, &names),
-        Verb::Console { print } => block_on(console::open(&target.or_only_running()?, print, json)),
+        Verb::Console { print } => {
+            block_on(console::open(&target.or_only_running()?.wherever_its_state()?, print, json))
+        }
         Verb::FetchClient { .. } => block_on(helper_process::fetch_client()),
         #[cfg(feature = "chain")]
         Verb::Chain(verb) => block_on(chain::run(verb, &target, json)),

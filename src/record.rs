@@ -44,6 +44,7 @@ pub async fn record(
 ) -> Result<(), Error> {
     let mut signals = Signals::new()?;
     target.check_state()?;
+    target.check_release().await?;
     for name in &robots {
         robot_names(target, Some(name.as_str())).await?;
     }

@@ -11,7 +11,6 @@ const FROM_LINK = `fleet link ${location.pathname}`;
 const FAR_FUTURE = Number.MAX_SAFE_INTEGER;
 const NOT_A_STOP = -31001;
 const LINK_PATIENCE_MS = 10_000;
-const REPEATED = 409;
 
 /** Relative to the page, since a reverse proxy may serve the fleet under a path. */
 export const route = (/** @type {string} */ path) => new URL(`../${path}`, location.href);
@@ -99,9 +98,9 @@ export async function call(robot, tool, argumentsJson, { id = newId(), ...option
       },
       body: `{"jsonrpc":"2.0","id":1,"method":"${method}","params":${params}}`,
     });
-    if (response.status === REPEATED) return doubt("The connection broke");
     for await (const message of messages(response)) {
       if (message.method === "notifications/progress") onProgress?.(message.params.message);
+      else if (message.error?.code === NOT_A_STOP && !isStop) return doubt("The connection broke");
       else if (message.error?.code === NOT_A_STOP)
         return failure("not_sent", "Not sent: this is no stop, and there is no connection to the fleet.");
       else if (message.error) return failure(response.ok ? "unknown" : "not_sent", message.error.message);

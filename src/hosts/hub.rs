@@ -51,7 +51,7 @@ pub struct NewHost {
 }
 
 pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
-    let target = existing(target)?;
+    let target = existing(target).await?;
     match verb {
         Verb::Add(new) => add(&target, new, json).await,
         Verb::List => list(&target, json).await,

@@ -21,7 +21,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub async fn join(target: Target, token: &str, json: bool) -> Result<(), Error> {
     let membership = Membership::from_token(&read_token(token)?).map_err(Error::usage)?;
-    let target = existing(target)?;
+    let target = existing(target).await?;
     config_of(&target).await?.set_joined(true).map_err(Error::usage)?;
     if Membership::load(&target.state)
         .map_err(Error::failed)?
@@ -92,7 +92,7 @@ async fn await_lease(target: &Target) -> Result<(), Error> {
 }
 
 pub async fn leave(target: Target, json: bool) -> Result<(), Error> {
-    let target = existing(target)?;
+    let target = existing(target).await?;
     let file = target.state.path().join(MEMBERSHIP_FILE);
     let was_joined = file.exists();
     if was_joined {

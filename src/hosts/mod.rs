@@ -34,9 +34,11 @@ async fn announce(target: &Target) -> Result<bool, Error> {
 }
 
 /// The fleet that a command is for, which need not be running.
-fn existing(target: Target) -> Result<Target, Error> {
-    let target = target.or_only_running()?.waking();
+async fn existing(target: Target) -> Result<Target, Error> {
+    let target = target.or_only_running()?.wherever_its_state()?.waking();
     target.check_exists()?;
+    target.check_state()?;
+    target.check_release().await?;
     Ok(target)
 }
 

@@ -64,8 +64,9 @@ pub fn name(text: &str) -> Result<Name, String> {
 }
 
 pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
-    let target = target.or_only_running()?.waking();
+    let target = target.or_only_running()?.wherever_its_state()?.waking();
     target.check_exists()?;
+    target.check_state()?;
     match verb {
         Verb::Add { name, role, scope } => add(&target, name, role, scope, json).await,
         Verb::Edit { role: None, scope, clear, .. } if scope == Scope::default() && clear.is_empty() => {
@@ -77,6 +78,7 @@ pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
                 key.role = role.unwrap_or(key.role);
                 scope.apply(key)
             };
+            target.check_release().await?;
             edit(&target, name.trim(), change, json).await
         }
         Verb::List => list(
@@ -98,6 +100,9 @@ async fn add(target: &Target, name: Name, role: Role, scope: Scope, json: bool) 
     let (token, is_first) = (keys::new_token()?, !keys::were_ever_made(&target.state));
     let mut key = Key::new(name.clone(), role, &token);
     scope.apply(&mut key)?;
+    if !key.bounds.is_empty() {
+        target.check_release().await?;
+    }
     let act = Act::new(builtin::COMMAND_LINE, "key add", None, describe(&key));
     change(
         target,

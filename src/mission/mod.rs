@@ -73,6 +73,9 @@ pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
         target.check_exists()?;
         target.check_state()?;
     }
+    if matches!(verb, Verb::Check { .. } | Verb::Rehearse { .. } | Verb::Run { .. }) {
+        target.check_release().await?;
+    }
     match verb {
         Verb::Check { mission } => check::check(&target, &mission, false, json).await,
         Verb::Rehearse { mission } => check::check(&target, &mission, true, json).await,

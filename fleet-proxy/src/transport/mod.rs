@@ -130,12 +130,14 @@ impl Routes {
         head: &Head,
         body: &mut Unread,
     ) -> Result<HttpResponse, Rejection> {
-        self.tickets.redeem(head, &self.path.robots.recorder.run)?;
+        let is_repeat = self.tickets.is_repeat(head, &self.path.robots.recorder.run);
         let (first, rest) = path.split_once('/').unwrap_or((path, ""));
         match (first, rest, self.path.robots.get(first).filter(|_| caller.reaches(first))) {
-            (COMBINED, "", Some(bridge)) => mcp::handle(&self.path, bridge, caller, head, body).await,
+            (COMBINED, "", Some(bridge)) => {
+                mcp::handle(&self.path, bridge, caller, head, body, is_repeat).await
+            }
             (COMBINED, ..) => Err(self.no_such_route(&caller, path)),
-            (_, "mcp", Some(bridge)) => mcp::handle(&self.path, bridge, caller, head, body).await,
+            (_, "mcp", Some(bridge)) => mcp::handle(&self.path, bridge, caller, head, body, is_repeat).await,
             (topics::ROOT, ..) => {
                 Box::pin(topics::handle(&self.topics, caller, rest, head, &body.connection)).await
             }

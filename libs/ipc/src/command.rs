@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::claim::{Claim, ClaimStatus};
 use crate::health::{Alert, DeviceStatus, Waiting};
 
-/// Rises whenever a command or an answer changes in a way that an older peer would misread. [`Command::Estop`] and
-/// [`Reply::Halted`] never do, so that any `fleet estop` stops any fleet.
+/// Rises whenever a command or an answer changes in a way that an older peer would misread. [`Command::Estop`]
+/// never changes, and every earlier [`Reply::Halted`] stays readable, so that `fleet estop` stops any earlier fleet.
 const PROTOCOL: u32 = 1;
 const FIRST_RELEASE: &str = "0.1.0";
 
@@ -28,9 +28,13 @@ impl Greeting {
         Self { protocol: PROTOCOL, version, pid: std::process::id(), file: file.display().to_string() }
     }
 
+    pub fn is_of_first_release(&self) -> bool {
+        self.version == FIRST_RELEASE
+    }
+
     /// The first release says [`HaltResult::Stopped`] of any robot whose stop has succeeded, at rest or not.
     pub fn interpret(&self, halt: HaltResult) -> HaltResult {
-        if halt != HaltResult::Stopped || self.version != FIRST_RELEASE {
+        if halt != HaltResult::Stopped || !self.is_of_first_release() {
             return halt;
         }
         let reply = format!("ok, says this fleet of version {FIRST_RELEASE}");

@@ -42,6 +42,10 @@ impl Address {
         Self::listening(|_, state| state == wanted)
     }
 
+    pub fn is_of(&self, state: &StateDir) -> bool {
+        self.0.rsplit('/').nth(1) == Some(&digest(state.path()))
+    }
+
     fn listening(matches: impl Fn(&str, &str) -> bool) -> Vec<Self> {
         let (table, prefix) = (fs::read("/proc/net/unix").unwrap_or_default(), prefix());
         let is_wanted = |name: &&str| {

@@ -95,3 +95,18 @@ def test_todays_estop_stops_its_running_fleet_and_holds_through_the_upgrade(tmp_
         fleet.up()
         fleet.environment["FLEET_KEY"] = key
         assert "fleet resume" in fleet.run("call", "drone", "tello_takeoff", check=False)
+
+
+def test_what_it_lacks_is_refused_with_the_way_to_upgrade(tmp_path, old):
+    with configured(tmp_path, {"robots": {"drone": simulator("tello")}}) as fleet:
+        new, fleet.executables = fleet.executables, old
+        fleet.up()
+        fleet.executables = new
+        for command in (
+            "key add ada --role operator --expires 1h",
+            "leave",
+            "mission run square.yaml",
+            "record a",
+        ):
+            assert "first release" in fleet.attempt(*command.split()).stderr, command
+        assert "ada" not in fleet.run("key", "list")

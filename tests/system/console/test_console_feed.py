@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 from websockets.sync.client import connect
 
-from access.web import call, fetch
+from access.web import call, fetch, rpc
 from console.cart import cart
 from console.mirror import mirror
 from console.page import card, open_by_link, sign_in
@@ -127,3 +127,11 @@ def test_a_frame_that_is_no_text_costs_the_page_nothing(page, tmp_path):
     with running(tmp_path, {"odd": odd}) as fleet:
         open_by_link(page, fleet)
         expect(page.locator(".marker")).to_have_count(1)
+
+
+def test_a_request_that_may_be_a_repeat_runs_only_if_it_is_a_stop(fleet):
+    stale = {"Fleet-Once": "an earlier run/1"}
+    answers = [
+        rpc(fleet.url("cart"), None, "tools/call", stale, name=tool).json() for tool in ("pace", "halt")
+    ]
+    assert ["result" in it for it in answers] == [False, True]

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from access.web import fetch
 from harness import simulator
 from missions.lab import step
 
@@ -71,3 +72,25 @@ def test_the_doctor_finds_the_same_wrong_names_with_the_fleet_up_or_down(lab):
     down = found()
     lab.start()
     assert len(down) == 3 and found() == down
+
+
+def test_keys_and_the_audit_are_those_of_the_running_fleet(moved):
+    moved.add_key("ada")
+    assert fetch(f"http://127.0.0.1:{moved.port}/fleet").status == 401
+    assert "key add" in moved.run("audit")
+    assert not (moved.folder / ".fleet").exists()
+
+
+def test_another_files_fleet_in_the_folder_takes_no_command_that_is_not_for_it(moved):
+    (moved.folder / "other.yaml").write_text(json.dumps({"robots": {"rover": simulator("fakerover")}}))
+    moved.run("up", "--detach", "--port", "0", "-f", "other.yaml")
+    assert "arm" in moved.estop("-f", "fleet.yaml")
+    moved.run("down")
+    assert "rover" in moved.run("status", "-f", "other.yaml")
+
+
+def test_a_stale_state_variable_hides_no_fleet_from_a_stop(lab, tmp_path):
+    lab.start()
+    lab.environment["FLEET_STATE_DIR"] = str(tmp_path / "stale")
+    assert "arm" in lab.estop("-f", "fleet.yaml")
+    assert "FLEET_STATE_DIR" in lab.attempt("down").stderr

@@ -66,10 +66,6 @@ impl Rejection {
             .with_header(CONNECTION, "close")
     }
 
-    pub fn repeated() -> Self {
-        Self::plain(StatusCode::CONFLICT, "this request may have arrived before, so it was not run again")
-    }
-
     pub fn not_found(why: String) -> Self {
         Self::plain(StatusCode::NOT_FOUND, why)
     }

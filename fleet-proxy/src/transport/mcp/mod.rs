@@ -33,6 +33,8 @@ struct Post<'a> {
     asked: Asked,
     /// The connection limit, if this request's connection is over it.
     over_limit: Option<usize>,
+    /// Whether a browser may have sent it a second time.
+    is_repeat: bool,
 }
 
 enum Parsed {
@@ -46,6 +48,7 @@ pub async fn handle(
     caller: Rc<Caller>,
     head: &Head,
     body: &mut Unread,
+    is_repeat: bool,
 ) -> Result<HttpResponse, Rejection> {
     let headers = &head.headers;
     let is_in_session =
@@ -68,7 +71,7 @@ pub async fn handle(
             body.connection.note_body_read();
             let accepts = Accepts::of(headers);
             let client = Client { caller, session: None, streams: accepts != Accepts::Json };
-            let post = Post { path, bridge, client, headers, accepts, asked, over_limit };
+            let post = Post { path, bridge, client, headers, accepts, asked, over_limit, is_repeat };
             match parsed {
                 Parsed::One(message) => post.one(message).await,
                 Parsed::Batch(messages) => post.batch(messages).await,
@@ -233,7 +236,8 @@ impl Post<'_> {
         };
         let (id, is_stateless) = (request.id.clone(), self.client.session.is_none());
         let incoming = Incoming {
-            restriction: self.over_limit.map(|_| Restriction::StopsOnly(None)),
+            restriction: (self.over_limit.is_some() || self.is_repeat)
+                .then_some(Restriction::StopsOnly(None)),
             param_headers: is_stateless.then(|| stateless::param_headers(self.headers)),
             ..Incoming::new(request, self.client.clone(), self.asked)
         };

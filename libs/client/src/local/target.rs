@@ -76,8 +76,7 @@ impl Target {
         match &self.of_same_file()[..] {
             [] => Ok(self),
             [only] => {
-                let own =
-                    StateDir::running().into_iter().find(|state| Address::of_state(state).contains(only));
+                let own = StateDir::running().into_iter().find(|state| only.is_of(state));
                 Ok(Self { address: Some(only.clone()), state: own.unwrap_or(self.state), ..self })
             }
             _ => Err(Error::usage(format!(
@@ -101,9 +100,22 @@ impl Target {
         if self.file().exists() || self.state.path().exists() { Ok(()) } else { Err(self.not_running()) }
     }
 
+    /// Fails if the fleet runs the first release, which would misread what was added since.
+    pub async fn check_release(&self) -> Result<(), Error> {
+        let greeting = self.greet_any().await.ok().flatten().map(|connection| connection.greeting);
+        if greeting.is_some_and(|it| it.is_of_first_release()) {
+            let advice = "run `fleet down` and `fleet up`, and then this command again";
+            return Err(Error::failed(format!(
+                "the running fleet is of the first release, which lacks this; {advice}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The fleets of this file, unless the one that has the state folder is among them or was asked for by name.
     fn of_same_file(&self) -> Vec<Address> {
-        let is_lost = StateDir::moved().is_none() && self.state.connect().is_err();
-        if is_lost { Address::of_file(self.file()) } else { Vec::new() }
+        let own = if StateDir::moved().is_none() { Address::of_file(self.file()) } else { Vec::new() };
+        if own.iter().any(|address| address.is_of(&self.state)) { Vec::new() } else { own }
     }
 
     /// Resumes a suspended supervisor on connecting. For a command that may carry a stop, or must not be left
@@ -119,7 +131,11 @@ impl Target {
         let others = if self.named.is_none() { StateDir::running() } else { Vec::new() };
         let by_state = [self.state.clone()].into_iter().chain(others).map(|state| target(state, None));
         by_state
-            .chain(self.of_same_file().into_iter().map(|address| target(self.state.clone(), Some(address))))
+            .chain(
+                Address::of_file(self.file())
+                    .into_iter()
+                    .map(|address| target(self.state.clone(), Some(address))),
+            )
             .collect()
     }
 
