@@ -43,7 +43,11 @@ pub async fn show(target: &Target, id: &str, photos: Option<&Path>, json: bool) 
     let shown = report.to_json();
     if json { print_json(&shown) } else { print_steps(&shown["steps"]).and_then(|()| print_ending(&shown)) }?;
     let Some(folder) = photos else { return Ok(()) };
-    let count = write_photos(&report, folder).map_err(|error| Error::unwritable(folder, &error))?;
+    std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, &error))?;
+    let count = write_photos(&report, folder).map_err(|error| {
+        let (from, to) = (report.recording.display(), folder.display());
+        Error::failed(format!("cannot copy the photos of {from} into {to}: {error}"))
+    })?;
     warn(&format!("{count} photo(s) are in {}", folder.display()));
     Ok(())
 }
@@ -51,7 +55,6 @@ pub async fn show(target: &Target, id: &str, photos: Option<&Path>, json: bool) 
 /// The names have the mission's id, so that writing them again replaces only themselves.
 fn write_photos(report: &Report, folder: &Path) -> io::Result<usize> {
     let mut steps = Vec::new();
-    std::fs::create_dir_all(folder)?;
     photos::read(&report.recording, |Photo { step, robot, format, bytes }| {
         let earlier = steps.iter().filter(|it| **it == step).count();
         let suffix = if earlier > 0 { format!("-{}", earlier + 1) } else { String::new() };

@@ -70,7 +70,8 @@ impl McapFile {
         file.lock()?;
         let options =
             WriteOptions::new().library(concat!("fleet ", env!("CARGO_PKG_VERSION"))).disable_seeking(true);
-        let writer = options.create(NoSeek::new(buffer.clone())).map_err(io::Error::other)?;
+        let writer =
+            options.compression(None).create(NoSeek::new(buffer.clone())).map_err(io::Error::other)?;
         let header = std::mem::take(&mut *buffer.bytes());
         file.write_all_at(&[&header[..], &provisional_ending()].concat(), 0)?;
         Ok(Self {

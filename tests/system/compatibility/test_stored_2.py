@@ -118,3 +118,11 @@ def test_a_later_backup_is_refused(lab):
         entry.size = len(manifest)
         archive.addfile(entry, io.BytesIO(manifest))
     assert_refused(lab.hub.attempt("restore", "later"), file, file.read_bytes())
+
+
+def test_a_recording_with_a_damaged_length_is_named(hub):
+    file = hub.folder / ".fleet/missions/hop.mcap"
+    whole = file.read_bytes()
+    file.write_bytes(whole[:9] + (2**62).to_bytes(8, "little") + whole[17:])
+    done = hub.attempt("mission", "show", "hop", "--photos", "photos")
+    assert (done.returncode, "hop.mcap" in done.stderr) == (1, True), done.stderr
