@@ -42,7 +42,14 @@ def pi(lab, tmp_path):
         assert namespace.stdout.readline() == b"ready\n"
         pi = lab.computer("pi", yaml.safe_load((archive / "fleet.yaml").read_text()))
         pi.executables = archive / "bin"
-        pi.wrapper = ["nsenter", f"--target={namespace.pid}", "--user", "--mount", f"--wd={pi.folder}"]
+        pi.wrapper = [
+            "nsenter",
+            f"--target={namespace.pid}",
+            "--user",
+            "--mount",
+            "env",
+            f"--chdir={pi.folder}",
+        ]
         yield pi
         print(pi.run("logs", check=False))
 
