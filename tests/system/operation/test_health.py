@@ -141,6 +141,8 @@ def test_each_kind_of_trouble_is_posted_once_and_a_dead_receiver_holds_nothing_u
     lab.run("estop", "arm", check=False)
     assert [next_post()["event"], next_post()["event"]] == ["estop", "unconfirmed"]
     for count in range(3):
+        # A death during the handshake would be blamed on the protocol probe, and not counted.
+        lab.await_state("cart", "ready")
         lab.process("cart").kill()
         wait_until(lambda count=count: lab.robot("cart")["restarts"] > count, "it is restarted")
     assert next_post()["text"].startswith("cart keeps crashing")

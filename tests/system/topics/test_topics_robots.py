@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+import psutil
 import pytest
 
 from access.web import call
@@ -285,14 +286,22 @@ def test_a_call_can_be_cancelled_after_its_robot_has_left_the_space(fleet, gatew
 def test_a_frozen_proxy_does_not_run_the_calls_of_one_who_has_left(fleet, gateway, ran, count):
     ada, bob = gateway.crowd(2)
     ada.call("bot", "getenv")
-    proxy = fleet.status()["proxy"]["pid"]
-    os.kill(proxy, signal.SIGSTOP)
+    proxy, address = psutil.Process(fleet.status()["proxy"]["pid"]), ada.socket.local_address
+    proxy.suspend()
     try:
+        wait_until(lambda: proxy.status() == psutil.STATUS_STOPPED, "it is frozen")
         for _ in range(count):
             ada.begin("bot", "note", text="late")
         ada.socket.close_socket()
+        # Even on loopback, the end of a connection can take a moment to arrive.
+        wait_until(
+            lambda: (
+                (address, "ESTABLISHED") not in [(it.raddr, it.status) for it in proxy.net_connections("tcp")]
+            ),
+            "the hang-up has arrived",
+        )
     finally:
-        os.kill(proxy, signal.SIGCONT)
+        proxy.resume()
     bob.hear_presence("leave", ada.id)
     bob.call("bot", "note", text="marker")
     assert ran() == ["getenv", "note marker"]
