@@ -168,9 +168,15 @@ impl<'a> Trials<'a> {
         let motion = set_moving(robot, action).await?;
         let sent = Instant::now();
         robot.cancel(motion.id).await;
-        let rested = until_still(robot, self.well_before_the_end(motion)).await?;
-        let rested = rested.ok_or(format!("the motion went on after the cancellation{LONGER}"))?;
-        stays_still(robot, "after the cancellation").await.map(|()| (rested - sent, "until at rest"))
+        loop {
+            let rested = until_still(robot, self.well_before_the_end(motion)).await?;
+            let rested = rested.ok_or(format!("the motion went on after the cancellation{LONGER}"))?;
+            let stayed = stays_still(robot, "after the cancellation").await;
+            // A motion that has only just begun may show late, and in fits.
+            if stayed.is_ok() || sent.elapsed() > STATE_LAG {
+                return stayed.map(|()| (rested - sent, "until at rest"));
+            }
+        }
     }
 
     async fn estop(&self, robot: &mut Robot<'_>, action: &Call) -> Finding {
