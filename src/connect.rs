@@ -21,7 +21,7 @@ pub async fn connect(target: Target, robot: &str, is_supervised: bool) -> Result
         let recovery = if is_supervised { Recovery::Supervised } else { Recovery::Persist };
         return forward_stdio(&remote(robot, is_supervised)?, recovery, lines).await.map_err(Error::failed);
     }
-    let fleet = &AccessCache::new(target.or_only_running()?.wherever_its_state()?)?;
+    let fleet = &AccessCache::new(target.find()?)?;
     robot_names(&fleet.target, Some(robot)).await?;
     let find = async || Ok::<_, Error>(fleet.access().await?.robot(robot)?.endpoint);
     let follow = async || match fleet.known() {

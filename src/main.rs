@@ -69,10 +69,8 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Up(options) => up::up(&target, options, json),
         Verb::Down => block_on(down::down(&target.wherever_its_state()?.waking(), json)),
         Verb::Reload { dry_run } => block_on(reload::reload(&target.wherever_its_state()?, dry_run, json)),
-        Verb::Status { check } => {
-            block_on(status::status(&target.or_only_running()?.wherever_its_state()?, check, json))
-        }
-        Verb::Doctor => block_on(doctor::run(&target.or_only_running()?.wherever_its_state()?, json)),
+        Verb::Status { check } => block_on(status::status(&target.find()?, check, json)),
+        Verb::Doctor => block_on(doctor::run(&target.find()?, json)),
         Verb::Backup { archive } => backup::backup(&target.wherever_its_state()?, &archive, json),
         Verb::Restore { archive, force } => {
             backup::restore(&target.wherever_its_state()?, &archive, force, json)
@@ -84,20 +82,12 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
         Verb::Stop { name } => {
             block_on(lifecycle::send(&target.wherever_its_state()?.waking(), Command::Stop(name), json))
         }
-        Verb::Restart { name } => block_on(lifecycle::send(
-            &target.or_only_running()?.wherever_its_state()?,
-            Command::Restart(name),
-            json,
-        )),
+        Verb::Restart { name } => block_on(lifecycle::send(&target.find()?, Command::Restart(name), json)),
         Verb::Estop { name } => block_on(estop::estop(&target.and_all_running(), name, json)),
-        Verb::Resume { name } => block_on(lifecycle::send(
-            &target.or_only_running()?.wherever_its_state()?.waking(),
-            Command::Resume(name),
-            json,
-        )),
-        Verb::Logs(options) => {
-            block_on(logs::show(&target.or_only_running()?.wherever_its_state()?, options, json))
+        Verb::Resume { name } => {
+            block_on(lifecycle::send(&target.find()?.waking(), Command::Resume(name), json))
         }
+        Verb::Logs(options) => block_on(logs::show(&target.find()?, options, json)),
         Verb::Tools { name, format: Some(tools::Format::Openai) } => {
             block_on(tools::functions(&target.wherever_its_state()?, name.as_deref()))
         }
@@ -113,35 +103,19 @@ fn run(Arguments { file, json, verb }: Arguments) -> Result<(), Error> {
             json,
         )),
         Verb::Mission(verb) => block_on(mission::run(verb, target, json)),
-        Verb::Record(options) => {
-            block_on(record::record(&target.or_only_running()?.wherever_its_state()?, options, json))
-        }
-        Verb::Approvals => block_on(approvals::list(&target.or_only_running()?.wherever_its_state()?, json)),
-        Verb::Approve { id } => block_on(approvals::decide(
-            &target.or_only_running()?.wherever_its_state()?,
-            "fleet_approve",
-            &id,
-            json,
-        )),
-        Verb::Deny { id } => block_on(approvals::decide(
-            &target.or_only_running()?.wherever_its_state()?,
-            "fleet_deny",
-            &id,
-            json,
-        )),
+        Verb::Record(options) => block_on(record::record(&target.find()?, options, json)),
+        Verb::Approvals => block_on(approvals::list(&target.find()?, json)),
+        Verb::Approve { id } => block_on(approvals::decide(&target.find()?, "fleet_approve", &id, json)),
+        Verb::Deny { id } => block_on(approvals::decide(&target.find()?, "fleet_deny", &id, json)),
         Verb::Key(verb) => block_on(key::run(verb, target, json)),
         Verb::Host(verb) => block_on(hosts::hub::run(verb, target, json)),
         Verb::Join { token } => block_on(hosts::join::join(target, &token, json)),
         Verb::Leave => block_on(hosts::join::leave(target, json)),
         Verb::Relay(options) => hosts::relay(&target, options),
-        Verb::Audit(options) => {
-            block_on(audit::show(&target.or_only_running()?.wherever_its_state()?, options, json))
-        }
+        Verb::Audit(options) => block_on(audit::show(&target.find()?, options, json)),
         Verb::Connect { robot, supervised } => block_on(connect::connect(target, &robot, supervised)),
         Verb::ClientConfig { client, names } => client_config::show(&target, client, &names),
-        Verb::Console { print } => {
-            block_on(console::open(&target.or_only_running()?.wherever_its_state()?, print, json))
-        }
+        Verb::Console { print } => block_on(console::open(&target.find()?, print, json)),
         Verb::FetchClient { .. } => block_on(helper_process::fetch_client()),
         #[cfg(feature = "chain")]
         Verb::Chain(verb) => block_on(chain::run(verb, &target, json)),

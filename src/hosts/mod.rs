@@ -35,7 +35,7 @@ async fn announce(target: &Target) -> Result<bool, Error> {
 
 /// The fleet that a command is for, which need not be running.
 async fn existing(target: Target) -> Result<Target, Error> {
-    let target = target.or_only_running()?.wherever_its_state()?.waking();
+    let target = target.find()?.waking();
     target.check_exists()?;
     target.check_state()?;
     target.check_release().await?;

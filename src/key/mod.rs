@@ -64,7 +64,7 @@ pub fn name(text: &str) -> Result<Name, String> {
 }
 
 pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
-    let target = target.or_only_running()?.wherever_its_state()?.waking();
+    let target = target.find()?.waking();
     target.check_exists()?;
     target.check_state()?;
     match verb {

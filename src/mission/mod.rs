@@ -67,7 +67,7 @@ pub enum Verb {
 pub async fn run(verb: Verb, target: Target, json: bool) -> Result<(), Error> {
     let target = match verb {
         Verb::Runner => return Ok(fleet_missions::serve().await?),
-        _ => target.or_only_running()?.wherever_its_state()?.waking(),
+        _ => target.find()?.waking(),
     };
     if matches!(verb, Verb::Run { .. } | Verb::List | Verb::Show { .. }) {
         target.check_exists()?;

@@ -1,63 +1,25 @@
 """A real nginx in front of the fleet, with its default buffering."""
 
-import socket
-import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from access.oauth import browser_with
-from access.web import free_port, rpc
-from harness import configured, running, simulator, wait_until
-from peers import CHILDREN, installed, sdk_clients
+from access.web import rpc
+from harness import configured, running, simulator
+from nginx import running_nginx
+from peers import CHILDREN, sdk_clients
 from puppeteer import text_of
 
 PUBLIC_HOST = "proxy_set_header Host robots.example;"
 FORWARDED_FOR = "proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;"
-CONFIG = """
-daemon off;
-master_process off;
-pid nginx.pid;
-events {{}}
-http {{
-    access_log off;
-    client_body_temp_path body;
-    proxy_temp_path proxy;
-    fastcgi_temp_path fastcgi;
-    scgi_temp_path scgi;
-    uwsgi_temp_path uwsgi;
-    server {{
-        listen 127.0.0.1:{port};
-        location / {{
-            proxy_pass {upstream};
-            {directives}
-        }}
-    }}
-}}
-"""
 
 
 @contextmanager
 def nginx_before(fleet, *directives: str):
-    folder: Path = fleet.folder / "nginx"
-    folder.mkdir()
-    port = free_port()
-    config = CONFIG.format(port=port, upstream=fleet.status()["url"], directives="\n".join(directives))
-    (folder / "nginx.conf").write_text(config)
-
-    def is_listening():
-        assert nginx.poll() is None
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    command = [installed("nginx") / "nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
-    with subprocess.Popen(command) as nginx:
-        try:
-            wait_until(is_listening, "nginx listens")
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            nginx.kill()
+    location = "\n".join(["location / {", f"proxy_pass {fleet.status()['url']};", *directives, "}"])
+    with running_nginx(fleet.folder / "nginx", location) as port:
+        yield f"http://127.0.0.1:{port}"
 
 
 @sdk_clients

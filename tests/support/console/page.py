@@ -3,12 +3,14 @@
 import os
 import signal
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness import PATIENCE
+from hosts.forwarder import Forwarder
 from peers import installed
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -52,6 +54,15 @@ def sign_in(page, fleet, key: str):
 def type_key(page, key: str):
     page.get_by_label("Key", exact=True).fill(key)
     page.keyboard.press("Enter")
+
+
+@contextmanager
+def signed_in_by_forwarder(page, fleet, key: str):
+    """Yields the page's way to the fleet, which a test can stall or cut."""
+    with closing(Forwarder(urlsplit(fleet.status()["url"]).port)) as forwarder:
+        page.goto(f"http://{forwarder.address}/console/")
+        type_key(page, key)
+        yield forwarder
 
 
 def press(within, name: str):

@@ -2,17 +2,15 @@
 
 import re
 import time
-from contextlib import closing
 from datetime import UTC, datetime
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
 from console.agent import GATEWAY, agents, join, said, say
-from console.page import sign_in, type_key
+from console.page import sign_in, signed_in_by_forwarder
 from harness import running, simulator
-from hosts.forwarder import DOWN, UP, Forwarder
+from hosts.forwarder import DOWN, UP
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +29,7 @@ def agent(lab):
 @pytest.fixture
 def link(page, lab):
     """The page's way to the fleet, with the page signed in over it."""
-    with closing(Forwarder(urlsplit(lab.status()["url"]).port)) as forwarder:
-        page.goto(f"http://{forwarder.address}/console/")
-        type_key(page, lab.key)
+    with signed_in_by_forwarder(page, lab, lab.key) as forwarder:
         yield forwarder
 
 

@@ -1,8 +1,6 @@
 """What is held up on its way from the page passes no later stop, and a stop does nothing else."""
 
 import json
-from contextlib import closing
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -10,9 +8,8 @@ from playwright.sync_api import expect
 from access.web import call
 from console.cart import cart
 from console.lab import held
-from console.page import card, form, press, type_key
+from console.page import card, form, press, signed_in_by_forwarder
 from harness import running, wait_until
-from hosts.forwarder import Forwarder
 from missions.lab import step
 
 SLOW = {"pace": {"speed": {"minimum": 0.5}}}
@@ -31,9 +28,7 @@ def fleet(tmp_path):
 
 @pytest.fixture
 def link(page, fleet):
-    with closing(Forwarder(urlsplit(fleet.status()["url"]).port)) as forwarder:
-        page.goto(f"http://{forwarder.address}/console/")
-        type_key(page, fleet.key)
+    with signed_in_by_forwarder(page, fleet, fleet.key) as forwarder:
         expect(card(page, "cart")).to_be_visible()
         yield forwarder
 

@@ -2,8 +2,7 @@
 
 import re
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
-from urllib.parse import urlsplit
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 from playwright.sync_api import expect
@@ -11,9 +10,9 @@ from playwright.sync_api import expect
 from console.agent import agents, join, said, say
 from console.cart import cart
 from console.lab import held
-from console.page import card, form, frozen, press, type_key
+from console.page import card, form, frozen, press, signed_in_by_forwarder
 from harness import running, simulator, wait_until
-from hosts.forwarder import DOWN, UP, Forwarder
+from hosts.forwarder import DOWN, UP
 
 # Longer than the page waits for the fleet before it gives a connection up.
 NAP_SECONDS = 9
@@ -31,9 +30,7 @@ def fleet(tmp_path_factory):
 def link(page, fleet):
     """The page's way to the fleet, with the page signed in over it."""
     fleet.run("resume")
-    with closing(Forwarder(urlsplit(fleet.status()["url"]).port)) as forwarder:
-        page.goto(f"http://{forwarder.address}/console/")
-        type_key(page, fleet.key)
+    with signed_in_by_forwarder(page, fleet, fleet.key) as forwarder:
         expect(card(page, "drone")).to_contain_text("device online")
         yield forwarder
 

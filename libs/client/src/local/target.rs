@@ -86,6 +86,11 @@ impl Target {
         }
     }
 
+    /// Finds the fleet both from another folder and with its state elsewhere.
+    pub fn find(self) -> Result<Self, Error> {
+        self.or_only_running()?.wherever_its_state()
+    }
+
     /// Fails if the fleet runs, but its state folder was not found.
     pub fn check_state(&self) -> Result<(), Error> {
         if self.address.is_some() && self.state.connect().is_err() {
