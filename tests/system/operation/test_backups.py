@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from harness import wait_until
+from harness import simulator, wait_until
 
 
 @pytest.fixture
@@ -100,3 +100,12 @@ def test_the_summary_counts_and_the_csv_keeps_text_as_text(lab):
         2,
         1,
     ]
+
+
+def test_no_flood_that_the_robot_itself_refuses_displaces_an_action(lab):
+    lab.start_with({"tello": simulator("tello")}, limits={"max_audit": "1MiB"})
+    lab.call("tello", "tello_set_speed", speed=50)
+    for _ in range(600):
+        lab.call("tello", "tello_move", direction="x" * 900)
+    assert (lab.folder / ".fleet/audit/actions.jsonl").exists()
+    assert [it["outcome"] for it in lab.audit() if it["tool"] == "tello_set_speed"] == ["begun", "ok"]

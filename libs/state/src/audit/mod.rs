@@ -53,8 +53,12 @@ impl Trail {
 
     /// The last `most` bytes of the trail. The first line and the last may be incomplete.
     pub fn tail(self, state: &StateDir, most: usize) -> Vec<u8> {
+        self.tail_in(&state.audit(), most)
+    }
+
+    fn tail_in(self, folder: &Path, most: usize) -> Vec<u8> {
         let mut tail = Vec::new();
-        for file in (0..FILES).filter_map(|age| File::open(self.path(&state.audit(), age)).ok()) {
+        for file in (0..FILES).filter_map(|age| File::open(self.path(folder, age)).ok()) {
             let size = file.metadata().map_or(0, |file| file.len());
             let mut part = vec![0; size.min((most - tail.len()) as u64) as usize];
             let start = size - part.len() as u64;
