@@ -263,8 +263,8 @@ async fn announce(target: &Target) -> Result<(), Error> {
     }
 }
 
-fn describe(Key { name, role, robots, tools, topics, rate, created, bounds, .. }: &Key) -> Value {
-    let mut described = json!({"name": name, "role": role, "robots": robots, "tools": tools, "topics": topics, "rate": rate, "created": created});
+fn describe(key @ Key { name, role, robots, tools, topics, rate, bounds, .. }: &Key) -> Value {
+    let mut described = json!({"name": name, "role": role, "robots": robots, "tools": tools, "topics": topics, "rate": rate, "created": key.created_second()});
     json!(bounds).as_object().into_iter().flatten().for_each(|(name, bound)| described[name] = bound.clone());
     described
 }
@@ -297,7 +297,7 @@ fn list(keys: &[Key], is_closed: bool, json: bool) -> Result<(), Error> {
             tools,
             topics,
             rate,
-            key.created.clone(),
+            key.created_second(),
             describe_bounds(key),
         ]
     };

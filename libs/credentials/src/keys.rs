@@ -141,7 +141,7 @@ pub struct Key {
 impl Key {
     /// A key with no bounds, whose token is `token`.
     pub fn new(name: Name, role: Role, token: &str) -> Self {
-        let created = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let created = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
         Self {
             name,
             role,
@@ -153,6 +153,11 @@ impl Key {
             sha256: hash_of(token),
             bounds: Bounds::default(),
         }
+    }
+
+    /// When it was made, to the second.
+    pub fn created_second(&self) -> String {
+        self.created.split_once('.').map_or_else(|| self.created.clone(), |(whole, _)| format!("{whole}Z"))
     }
 
     /// Tells this key from any other that has had its name.

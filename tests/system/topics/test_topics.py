@@ -285,3 +285,16 @@ def test_a_tool_named_twice_does_not_pass_the_keys_tools(gateway):
         request = narrow.envelope({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": 0}, [bob.id])
         narrow.socket.send(json.dumps(request).replace('"params": 0', f'"params": {params}'))
     assert bob.heard_from(narrow) == []
+
+
+def test_a_new_key_does_not_get_the_private_history_of_its_name(gateway):
+    old, other = gateway.join(), gateway.join()
+    old.chat("for all")
+    old.chat("private", [other.id])
+    other.hear_chat("private")
+    gateway.fleet.run("key", "revoke", old.id)
+    new = gateway.join(gateway.key(name=old.id))
+    new.chat("own", [other.id])
+    other.hear_chat("own")
+    assert texts(gateway.history(new)) == ["own", "for all"]
+    assert texts(gateway.history(other)) == ["own", "private", "for all"]

@@ -144,6 +144,8 @@ pub type Mark = Option<String>;
 pub struct Query {
     topic: String,
     reader: String,
+    /// When the reader's key was made. What was addressed to its name before that was for another key.
+    reader_since: i64,
     robots: Option<String>,
     lanes: &'static [HistoryKind],
     before: Mark,
@@ -154,15 +156,17 @@ pub struct Query {
     is_only_talk: bool,
 }
 
-const VISIBLE: &str = "topic = :topic AND (parties IS NULL OR instr(parties, :reader))
+const VISIBLE: &str = "topic = :topic AND (parties IS NULL OR (instr(parties, :reader) AND time >= :since))
     AND (robot IS NULL OR :robots IS NULL OR instr(:robots, ' ' || robot || ' '))";
 
 impl Query {
     /// A page of a topic's history, newest first.
     pub fn history(caller: &Caller, topic: &str, before: Mark, after: Mark, limit: usize) -> Self {
         let robots = caller.key.as_ref().and_then(|key| key.robots.as_ref());
+        let created = caller.key.as_ref().and_then(|key| key.created.parse().ok());
         Self {
             topic: topic.to_owned(),
+            reader_since: created.map_or(0, jiff::Timestamp::as_microsecond),
             reader: spaced(&[&caller.name]),
             robots: robots.map(|robots| spaced(robots)),
             lanes: &[HistoryKind::Addressed, HistoryKind::Broadcasts, HistoryKind::Events],
@@ -208,8 +212,8 @@ impl Query {
         let mut found = Vec::<(i64, u32)>::new();
         for lane in self.lanes {
             let bounds = named_params! {
-                ":topic": topic, ":reader": reader, ":robots": robots, ":lane": *lane as i64,
-                ":before": before, ":after": after, ":limit": self.limit as i64,
+                ":topic": topic, ":reader": reader, ":since": self.reader_since, ":robots": robots,
+                ":lane": *lane as i64, ":before": before, ":after": after, ":limit": self.limit as i64,
             };
             found.extend(of_lane.query_map(bounds, |row| row.try_into())?.collect::<Result<Vec<(_, _)>>>()?);
         }
@@ -236,7 +240,10 @@ impl Query {
 
     /// When the envelope with this id or `ts` arrived, or else the mark read as a time.
     fn time_of(&self, database: &Connection, mark: &str) -> Result<i64> {
-        let terms = named_params! {":topic": self.topic, ":reader": self.reader, ":robots": self.robots, ":mark": mark};
+        let terms = named_params! {
+            ":topic": self.topic, ":reader": self.reader, ":since": self.reader_since, ":robots": self.robots,
+            ":mark": mark,
+        };
         for column in ["id", "ts"] {
             let mut marked = database.prepare_cached(&format!(
                 "SELECT min(time) FROM envelopes WHERE {VISIBLE} AND {column} = :mark"
