@@ -38,6 +38,12 @@ pub fn problems(status: &Status) -> Vec<String> {
                 let place = if member.estop_on_host { " on its host" } else { "" };
                 format!("{name} is in e-stop; once that is safe, run `fleet resume {name}`{place}")
             }),
+            // In an e-stop, one of the warnings says so.
+            member
+                .unconfirmed
+                .as_ref()
+                .filter(|_| !member.estop)
+                .map(|why| format!("{name} is not confirmed at rest: {why}; check the device")),
         ]
     };
     let hosts = status.hosts.iter().filter(|host| !host.connected).map(|host| {

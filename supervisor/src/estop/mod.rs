@@ -30,6 +30,8 @@ pub struct Estop {
     /// is running or has succeeded.
     pub allowed_action: Option<AllowedAction>,
     pub retry_at: Option<Instant>,
+    /// When to look whether a process that is starting, and that a stop waits for, has been frozen.
+    pub check_start_at: Option<Instant>,
     /// When to try again to bring the robot to rest, after its commander is gone and a stop was not confirmed.
     pub rest_again_at: Option<Instant>,
     /// Its commander is gone, and it has not been at rest since.
@@ -57,6 +59,7 @@ impl Estop {
         [
             self.ack_deadline,
             self.retry_at,
+            self.check_start_at,
             self.rest_again_at,
             self.pending.as_ref().map(|pending| pending.deadline),
         ]

@@ -151,6 +151,23 @@ def test_each_kind_of_trouble_is_posted_once_and_a_dead_receiver_holds_nothing_u
     )
 
 
+def test_a_stop_that_latches_nothing_is_not_well_either_if_it_is_unconfirmed(lab, webhook):
+    url, next_post = webhook
+    ana, receiver = lab.add_key("ana"), {"url": url, "events": ["unconfirmed"]}
+    robots = {name: getattr(lab, name).robot(stop_tool={"name": "halt"}) for name in ("arm", "cart")}
+    lab.start_with(robots, notify=[receiver])
+    lab.call("arm", "move", ana)
+    lab.run("status", "--check")
+    for device in (lab.arm, lab.cart):
+        device.file.with_suffix(".heard.jammed").touch()
+    lab.run("key", "revoke", "ana")
+    assert "arm" in next_post()["text"]
+    assert "arm is not confirmed at rest" in lab.attempt("status", "--check").stderr
+    assert "arm is not confirmed at rest" in doctor(lab)
+    assert lab.attempt("stop", "cart").returncode == 1
+    assert "cart is not confirmed at rest" in next_post()["text"]
+
+
 def test_a_receiver_gets_only_its_events(lab, webhook):
     url, next_post = webhook
     robots = {"rover": dead_devices()["rover"], "tello": simulator("tello", "--sim-battery", "15")}

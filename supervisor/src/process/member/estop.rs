@@ -11,6 +11,7 @@ use fleet_ipc::channel::Sender;
 use fleet_ipc::command::{HaltResult, State};
 use fleet_ipc::link::{AllowedAction, Fault, ToProxy};
 use fleet_lifeline::{Order, Report};
+use fleet_os::processes::Process;
 use tokio::sync::oneshot;
 
 use super::Member;
@@ -24,6 +25,7 @@ const ACK_TIMEOUT: Duration = Duration::from_secs(1);
 const REPORT_MARGIN: Duration = Duration::from_millis(250);
 /// How long a repeated stop waits for its answer.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
+const START_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 impl Member {
     /// Brings the robot to rest. Unless it is latched, actions are refused only until the result is known.
@@ -216,11 +218,28 @@ impl Member {
             let why = format!("no confirmation came in time; it is {}", self.life.state());
             self.on_halted(self.estop.count, HaltResult::Unconfirmed(why), context);
         }
+        self.replace_if_frozen_at_start(now, context);
         self.estop.retry_at = match self.estop.retry_at {
             _ if !self.needs_follow_up() && self.unfinished.stops.is_empty() => None,
             Some(time) if time <= now => Some(now + self.retry_stop(context) + self.estop.retry_pause()),
             time => time.or(Some(now + self.estop.retry_pause())),
         };
+    }
+
+    /// Without this, a stop would wait for the whole `start_timeout` of a process that cannot become ready.
+    fn replace_if_frozen_at_start(&mut self, now: Instant, context: &mut Context) {
+        let has_stop_waiting =
+            self.estop.pending.is_some() || self.estop.needs_repeating() || !self.unfinished.stops.is_empty();
+        let Some(group) = self.group().filter(|_| has_stop_waiting && self.life.state() == State::Starting)
+        else {
+            return self.estop.check_start_at = None;
+        };
+        let is_due = self.estop.check_start_at.take_if(|time| *time <= now).is_some();
+        self.estop.check_start_at.get_or_insert(now + START_CHECK_INTERVAL);
+        if is_due && Process::with_pid(group.pid).is_some_and(|process| process.frozen) {
+            let fault = Fault::Wedged("was frozen while a stop waited, and was killed".to_owned());
+            self.handle(Event::Unusable(fault), context);
+        }
     }
 
     /// Retries an undelivered e-stop, or a stop that the proxy keeps for the next process. Returns how long

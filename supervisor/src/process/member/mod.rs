@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use fleet_config::Name;
+use fleet_config::{AlertKind, Name};
 use fleet_ipc::claim::{Claim, Lease};
 use fleet_ipc::command::State;
 use fleet_ipc::health::Device;
@@ -232,6 +232,7 @@ impl Member {
             Action::Unconfirmed(why) => {
                 let doubt = format!("{} is not confirmed at rest: {why}; check the device", self.name());
                 tracing::warn!(log = self.name().as_str(), "{doubt}");
+                context.alert(AlertKind::Unconfirmed, self.name().as_str(), doubt.clone());
                 answer(&mut self.stoppers, &Err(doubt));
             }
             Action::Down { reason, retry } => self.report_down(reason, retry, context),
