@@ -290,3 +290,39 @@ fn connect_forwards_a_stop_for_a_client_that_has_stopped_reading() {
     connect.kill().unwrap();
     connect.wait().unwrap();
 }
+
+#[test]
+fn no_stop_waits_for_a_process_that_was_frozen_while_starting() {
+    for stop in ["estop", "call arm halt"] {
+        let folder = Folder::with(&arm_with("args: [--gated], start_timeout: 10m"));
+        folder.write("gate", "");
+        let fleet = folder.up();
+        std::fs::remove_file(fleet.path("gate")).unwrap();
+        let first = fleet.pid("arm");
+        signal(first, SIGKILL);
+        until("its successor runs", || {
+            fleet.member("arm")["pid"].as_i64().is_some_and(|pid| pid != i64::from(first))
+        });
+        signal(fleet.pid("arm"), SIGSTOP);
+        fleet.write("gate", "");
+        fleet.ok(stop);
+        assert!(!fleet.heard("halt").is_empty());
+    }
+}
+
+#[test]
+fn no_odd_json_makes_a_client_drop_a_stop_or_its_answer() {
+    let fleet = TestFleet::up(&arm_with("restart: always"));
+    let odd = r#"{"id":$ID,"result":{"content":[{"type":"text","text":"cut \ud83d"}],"far":1e999}}"#;
+    let said = Folder::finish(fleet.command("call arm say").arg(format!("text={odd}\n")));
+    assert_has(&said.stdout, &["cut \u{fffd}"]);
+
+    let mut connect =
+        fleet.command("connect arm").stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    let meta = r#"{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}"#;
+    let params = format!(r#"{{"name":"halt","arguments":{{"why":"cut \ud83d"}},"_meta":{meta}}}"#);
+    let stop = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#);
+    writeln!(connect.stdin.as_ref().unwrap(), "{stop}").unwrap();
+    fleet.wait_until_heard("halt", 1);
+    connect.wait().unwrap();
+}

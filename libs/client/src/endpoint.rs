@@ -30,6 +30,9 @@ const MAY_MEAN_NO_SESSION: [StatusCode; 5] = [
     StatusCode::PRECONDITION_FAILED,
     StatusCode::UNPROCESSABLE_ENTITY,
 ];
+/// The statuses that refuse a request for its address, its headers or its size. After any other, such as 400 or 422,
+/// a server may have acted.
+const REFUSED_UNREAD: [u16; 15] = [301, 302, 307, 308, 404, 405, 406, 407, 411, 413, 414, 415, 421, 429, 431];
 const HARMLESS_METHODS: [&str; 4] = ["ping", "tools/list", "resources/list", "prompts/list"];
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -150,7 +153,7 @@ impl Endpoint {
             return Ok(None);
         }
         while let Some(text) = messages.next().await.transpose()? {
-            let Ok(mut incoming) = serde_json::from_str::<Value>(&text) else { continue };
+            let Some(mut incoming) = crate::lossy::parse(&text) else { continue };
             if incoming["method"].is_string() {
                 on_message(&incoming, &text);
             } else if incoming["id"] == message["id"] {
@@ -165,7 +168,10 @@ impl Endpoint {
         }
         let why = format!("{} answered HTTP {status} with no MCP reply", self.host());
         if status.is_client_error() || status.is_redirection() {
-            return Err(SendError::not_sent(Kind::Rejected, why));
+            let may_have_run =
+                message["method"] == "tools/call" && !REFUSED_UNREAD.contains(&status.as_u16());
+            let failure = if may_have_run { Failure::unknown(why) } else { Failure::not_sent(why) };
+            return Err(SendError { failure, kind: Kind::Rejected });
         }
         Err(SendError { failure: Failure::unknown(why), kind: Kind::Barred })
     }

@@ -79,7 +79,7 @@ async fn forward(forwarder: &Forwarder<'_>, mut lines: mpsc::Receiver<Line>) -> 
             }
         };
         let Some(line) = line else { break };
-        let Ok(message) = serde_json::from_str::<Value>(&line.text) else { continue };
+        let Some(message) = crate::lossy::parse(&line.text) else { continue };
 
         // Awaited here, since the messages that follow need the session.
         if message["method"] == "initialize" {

@@ -128,6 +128,8 @@ class Forgetful:
             self.ran.append(message["params"]["name"])
             if self.ran[-1] == "crash":
                 self.session = None
+            if self.ran[-1].isdigit():
+                return Reply(status=int(self.ran[-1]))
             if self.ran[-1] in ("jam", "crash"):
                 return json_reply(reply | {"error": {"code": -32000, "message": "it jammed"}}, 400)
         return (
@@ -149,6 +151,13 @@ def test_a_session_that_is_refused_with_400_is_opened_again_and_nothing_is_repea
         wait_until(lambda: not call(url, None, "second").get("isError"), "a call passes again")
     assert server.handshakes == 2
     assert server.ran == ["jam", *([] if first.get("isError") else ["first"]), "second"]
+
+
+def test_a_bare_http_error_means_not_sent_only_if_it_refuses_the_request_unread(tmp_path, serve):
+    expected = {"400": "unknown", "422": "unknown", "303": "unknown", "413": "not_sent", "429": "not_sent"}
+    with running(tmp_path, remote(serve(Forgetful()).server_port)) as fleet:
+        answers = {status: call(fleet.url("remote"), None, status) for status in expected}
+    assert {status: it["_meta"]["fleet/delivery"] for status, it in answers.items()} == expected
 
 
 @pytest.mark.parametrize("client", ["py-mcp1"])
