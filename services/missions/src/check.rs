@@ -56,16 +56,22 @@ async fn judge_each(proxy: &Proxy, calls: &[Option<&Call>]) -> Vec<Option<Verdic
     keys.iter().map(|key| verdicts.get(key.as_ref()?).cloned()).collect()
 }
 
-/// A step that edits the map may make or move a place, so a later `go_to` is looked up only when it runs.
+/// A step that edits the map may move a place, or make one that it names, so a later `go_to` is looked up only
+/// when it runs.
 async fn defer_places(
     proxy: &Proxy,
     calls: &[Option<&Call>],
     verdicts: &mut [Option<Verdict>],
 ) -> Vec<String> {
-    let edits = |verdict: &Option<Verdict>| matches!(verdict, Some(Ok(it)) if it.is_action && !it.moves);
-    let (first_edit, mut notes) = (verdicts.iter().position(edits).unwrap_or(calls.len()), Vec::new());
-    for (call, verdict) in calls.iter().zip(verdicts).skip(first_edit) {
+    let (mut edits, mut notes) = (String::new(), Vec::new());
+    for (call, verdict) in calls.iter().zip(verdicts) {
+        if matches!(verdict, Some(Ok(it)) if it.is_action && !it.moves) {
+            edits += &letters_of(&json!(call).to_string());
+        }
         let Some(Call { robot, action: Action::GoTo(Some(place)) }) = call else { continue };
+        if edits.is_empty() || (matches!(verdict, Some(Err(_))) && !edits.contains(&letters_of(place))) {
+            continue;
+        }
         let deferred: Verdict =
             proxy.ask(Question::Judge(Call { robot: robot.clone(), action: Action::GoTo(None) })).await;
         // A person approves a goal, and not whatever the map may say later.
@@ -78,6 +84,11 @@ async fn defer_places(
         *verdict = Some(deferred);
     }
     notes
+}
+
+/// A name without what the map ignores in it.
+fn letters_of(text: &str) -> String {
+    text.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "")
 }
 
 async fn check_schema(

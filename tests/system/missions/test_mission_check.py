@@ -25,6 +25,10 @@ def move(direction, distance):
     return step("tello", "tello_move", direction=direction, distance=distance)
 
 
+def mark_place(name):
+    return {"robot": "site", "tool": "mark_place", "arguments": {"name": name, "robot": "base"}}
+
+
 def state(lab, robot):
     return lab.call(robot, f"{robot}_get_status")["structuredContent"]
 
@@ -52,6 +56,16 @@ def test_every_mistake_is_named_with_its_line_and_step_and_run_refuses_them(site
     causes = ("tello", "tello_move", "distance", "moon", "finally")
     assert all(cause in it["message"] for cause, it in zip(causes, found["problems"], strict=True)), found
     assert not state(site_lab, "tello")["is_flying"]
+
+
+def test_an_edit_of_the_map_excuses_only_a_place_that_it_names(site_lab):
+    mark = mark_place("Bay 2")
+    for place, status in (("bay-2", 0), ("kitchen", 0), ("moon", 2)):
+        assert site_lab.mission("check", site_lab.save(mark, {"robot": "base", "go_to": place}))[0] == status
+
+
+def test_a_rehearsal_marks_the_place_of_a_robot_outside_the_mission(site_lab):
+    assert outcomes(site_lab.mission("rehearse", site_lab.save(mark_place("Bay")))[1]["rehearsal"]) == ["ok"]
 
 
 def test_a_robot_in_two_lanes_and_a_missing_right_are_found(lab):

@@ -67,6 +67,8 @@ def test_outside_its_hours_a_key_only_stops_and_an_edit_keeps_its_token(lab):
     assert "works only at" in text(lab.call("arm", "move", ana))
     assert [delivery(lab.call("arm", tool, ana)) for tool in ("get_caller", "halt")] == ["not_sent", "ok"]
     assert not lab.call("fleet", "fleet_estop", ana, robot="cart").get("isError")
+    assert "works only at" in text(lab.submit(lab.save({"wait": "1s"}), ana))
+    assert not lab.call("fleet", "fleet_get_mission", ana).get("isError")
     lab.run("key", "edit", "ana", "--hours", hours(-1, 1))
     assert delivery(lab.call("arm", "move", ana)) == "ok"
     lab.run("key", "edit", "ana", "--clear", "hours", "--expires", "1s")

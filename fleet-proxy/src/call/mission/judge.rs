@@ -82,8 +82,7 @@ pub async fn original(path: &CallPath, caller: &Caller, robot: &str) -> Result<O
     let Ok(Reply::Twin(twin)) = path.robots.supervisor.keep_awake(twin).await else {
         return Err("the supervisor did not say how its twin is started".to_owned());
     };
-    let sample = if twin.is_some() { robot.fresh_sample().await } else { None };
-    let state = sample.map(|sample| sample.state.tree()).unwrap_or_default();
+    let state = robot.fresh_sample().await.map(|sample| sample.state.tree()).unwrap_or_default();
     Ok(Original {
         twin,
         state,

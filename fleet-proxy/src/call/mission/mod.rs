@@ -191,10 +191,12 @@ pub fn serve(path: &Rc<CallPath>, fleet: &Rc<Bridge>, tool: &str, mut incoming: 
         _ if arguments.as_bytes().len() > 2 * MAX_MISSION => {
             Err(Failure::denied("a mission may have 4 MiB; use repeat, or split it"))
         }
-        _ => path.missions.make_room(
-            &caller,
-            recorded.text("id").filter(|_| verb == Verb::Run).map(|id| id.trim().to_owned()),
-        ),
+        // A key whose hours have ended its mission can still read how that went.
+        _ if verb == Verb::Get => path.missions.make_room(&caller, None),
+        _ => caller.check_time().and_then(|()| {
+            let id = recorded.text("id").filter(|_| verb == Verb::Run);
+            path.missions.make_room(&caller, id.map(|id| id.trim().to_owned()))
+        }),
     };
     let place = match admitted {
         Ok(place) => place,

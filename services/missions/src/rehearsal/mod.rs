@@ -38,6 +38,7 @@ enum Outcome {
 }
 
 pub struct Rehearsal<'a> {
+    proxy: &'a Proxy,
     checked: &'a Checked,
     caller: &'a Requester,
     twins: BTreeMap<String, Twin>,
@@ -52,11 +53,12 @@ pub struct Rehearsal<'a> {
     length: Duration,
 }
 
-pub async fn rehearse<'a>(proxy: &Proxy, checked: &'a Checked, caller: &'a Requester) -> Rehearsal<'a> {
+pub async fn rehearse<'a>(proxy: &'a Proxy, checked: &'a Checked, caller: &'a Requester) -> Rehearsal<'a> {
     let (twins, robots, warnings, moved, length) = Default::default();
     let (steps, deadline) =
         (vec![(Outcome::NotRun, None, None); checked.plan.steps.len()], Instant::now() + MAX_REAL_TIME);
     let mut rehearsal = Rehearsal {
+        proxy,
         checked,
         caller,
         twins,
@@ -68,7 +70,7 @@ pub async fn rehearse<'a>(proxy: &Proxy, checked: &'a Checked, caller: &'a Reque
         deadline,
         length,
     };
-    rehearsal.start_twins(proxy).await;
+    rehearsal.start_twins().await;
     let end = rehearsal.lane(&checked.plan.main, Duration::ZERO).await;
     rehearsal.length = rehearsal.lane(&checked.plan.finally, end).await;
     rehearsal.end_twins().await;
@@ -76,7 +78,8 @@ pub async fn rehearse<'a>(proxy: &Proxy, checked: &'a Checked, caller: &'a Reque
 }
 
 impl Rehearsal<'_> {
-    async fn start_twins(&mut self, proxy: &Proxy) {
+    async fn start_twins(&mut self) {
+        let proxy = self.proxy;
         let start = async |robot: &str| {
             let original: Original = proxy.ask(Question::Original(robot.to_owned())).await?;
             let mut twin = Twin::start(&original).await?;
@@ -208,10 +211,18 @@ impl Rehearsal<'_> {
     async fn params(&mut self, robot: &str, tool: &str, arguments: Value) -> Value {
         let mut meta = json!({key::CALLER: {"name": self.caller.name, "role": self.caller.role}});
         if self.twins.get(robot).is_some_and(|twin| Declaration(&twin.declaration).wants_states(tool)) {
+            let reading =
+                |state| json!({"state": state, "read_ms": fleet_os::time::unix_millis(SystemTime::now())});
             meta[key::STATES] = json!({});
             for (name, twin) in self.twins.iter_mut().filter(|(name, _)| *name != robot) {
-                let read_ms = fleet_os::time::unix_millis(SystemTime::now());
-                meta[key::STATES][name] = json!({"state": twin.state().await, "read_ms": read_ms});
+                meta[key::STATES][name] = reading(twin.state().await);
+            }
+            // A robot that has no twin is taken to stay where it is.
+            if let Some(name) = arguments["robot"].as_str().filter(|name| !self.twins.contains_key(*name))
+                && let Ok(Original { state, .. }) = self.proxy.ask(Question::Original(name.to_owned())).await
+                && state.is_object()
+            {
+                meta[key::STATES][name] = reading(state);
             }
         }
         json!({"name": tool, "arguments": arguments, "_meta": meta})

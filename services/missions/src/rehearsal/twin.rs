@@ -32,7 +32,8 @@ pub struct Twin {
 
 impl Twin {
     pub async fn start(original: &Original) -> Result<Self, String> {
-        let launch = match original.twin.clone().ok_or("it has no twin; give it `rehearse` in fleet.yaml")? {
+        let no_twin = "it has no twin; if it is on this computer, give it `rehearse` in fleet.yaml";
+        let launch = match original.twin.clone().ok_or(no_twin)? {
             mission::Twin::Configured(launch) | mission::Twin::Declared(launch, _) => launch,
             mission::Twin::Far(command) => {
                 bundled(command).ok_or("its twin is on its host, and is not one of fleet's own robots")?
