@@ -76,6 +76,16 @@ def test_nothing_is_sent_when_all_is_current_even_once_the_fleet_runs(user, chai
     assert chain.sent_by(chain.owner) == 2
 
 
+def test_a_tool_that_is_switched_off_by_its_short_name_is_not_published(user, chain, rover):
+    (user.folder / "mcp.json").write_text(
+        json.dumps({"servers": {"rover": rover | {"disabledTools": ["move"]}}})
+    )
+    user.config |= {"robots": {}, "catalog": "mcp.json"}
+    register(user)
+    tools = mcp_service(file_of(chain))["mcpTools"]
+    assert ("fakerover_is_online" in tools, "fakerover_move" in tools) == (True, False)
+
+
 def test_the_provider_and_the_cost_of_a_data_uri_are_told_before_anything_is_sent(user):
     before = user.expect(0, "register", "rover").stderr.partition("sending 1")[0]
     assert 'fleet_provider "yakrover"' in before and "fleet_domain" in before
