@@ -154,6 +154,7 @@ def test_a_call_that_the_host_holds_is_approved_or_denied_on_either_side(lab, ba
         wait_until(lambda: not approvals(hub), "the hub's list is empty")
     approver = "cli" if where == "hub" else "cli@pi"
     assert f"approved by {approver}" in [it.get("detail") for it in hub.audit()]
+    assert [it.get("approver") for it in hub.endings("move")] == [None, approver]
 
 
 def test_a_local_callers_approval_is_not_the_hubs_to_give(lab, background):

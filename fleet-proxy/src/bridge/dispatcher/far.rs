@@ -32,7 +32,7 @@ impl Dispatcher {
     pub(super) fn judge_answer(&self, outcome: &Outcome) -> (Verdict, String) {
         let (verdict, complaint) = (Verdict::of_answer(outcome), outcome.complaint().unwrap_or_default());
         let is_failure = self.robot.far.is_some() && matches!(verdict, Verdict::NotSent | Verdict::Unknown);
-        match Failure::of_text(&complaint).filter(|_| is_failure) {
+        match is_failure.then(|| Failure::of_text(&complaint)).flatten() {
             // The text is the same for a rule as for a robot that is down.
             Some(Failure { why, cause: Cause::Rule, .. }) if self.is_returning() => (Verdict::Refused, why),
             Some(Failure { why, .. }) => (verdict, why),
@@ -69,6 +69,7 @@ impl Dispatcher {
         let (approver, ticket) =
             (name_at_hub(&approver, &self.robot.far.as_ref()?.host), self.sent_as(request)?);
         let call = self.calls.get_mut(&ticket).filter(|call| call.approver.is_none())?;
+        self.call_log.approvers.borrow_mut().insert(ticket, approver.clone());
         let (request, detail) =
             (Rc::clone(&call.request), format!("approved by {}", call.approver.insert(approver)));
         self.record(ticket, &request, Verdict::Begun, &detail, Duration::ZERO);
