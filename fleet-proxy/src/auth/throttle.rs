@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use fleet_credentials::{Caller, RateLimiter};
 use fleet_mcp::endpoint::FLEET;
-use fleet_mcp::wire::Json;
 use hyper::http::request::Parts as Head;
 
 use crate::bridge::Robots;
@@ -52,20 +51,13 @@ impl Throttle {
         let (path, recorder) = (head.uri.path(), &self.robots.recorder);
         let redactor = recorder.redactor.borrow();
         recorder.add_refused_request(&Entry {
-            id: recorder.ids.next(),
             caller,
             robot: path.split('/').nth(1).filter(|name| self.robots.get(name).is_some()).unwrap_or(FLEET),
-            host: None,
             tool: &redactor.text(&format!("{} {path}", head.method)),
             class: "request",
-            arguments: &Json::literal("{}"),
             verdict: Verdict::Refused,
             detail: &redactor.text(detail),
-            answer: None,
-            has_secret: false,
-            approver: None,
-            progress_token: None,
-            took: Duration::ZERO,
+            ..Entry::of_fleet(recorder.ids.next())
         });
     }
 }

@@ -116,29 +116,18 @@ pub fn may_see_call(watcher: &Caller, is_own: bool, robot: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
-    use fleet_mcp::wire::Json;
     use serde_json::json;
 
     use super::*;
 
     fn push(feed: &mut Feed, caller: &Caller, id: u64, verdict: Verdict) {
         let entry = Entry {
-            id,
             caller: Some(caller),
             robot: "arm",
-            host: None,
             tool: "move",
             class: "action",
-            arguments: &Json::NULL,
             verdict,
-            detail: "",
-            took: Duration::ZERO,
-            answer: None,
-            has_secret: false,
-            approver: None,
-            progress_token: None,
+            ..Entry::of_fleet(id)
         };
         feed.push(&entry, json!({"id": id, "outcome": verdict.as_str()}).to_string().into());
     }

@@ -16,6 +16,7 @@ use std::time::{Duration, SystemTime};
 
 use fleet_credentials::keys::builtin::STRANGER;
 use fleet_credentials::{Caller, Redactor};
+use fleet_mcp::endpoint::FLEET;
 use fleet_mcp::wire::{Json, Outcome, Writer};
 use fleet_mcp::{Cause, Delivery, Failure};
 use fleet_state::{StateDir, audit};
@@ -84,6 +85,29 @@ pub struct Entry<'a> {
     pub approver: Option<&'a str>,
     /// For the feed. It is not recorded.
     pub progress_token: Option<&'a Json>,
+}
+
+impl Entry<'_> {
+    /// The base of a line about the fleet itself, which no robot answers.
+    pub fn of_fleet(id: u64) -> Self {
+        static NO_ARGUMENTS: Json = Json::literal("{}");
+        Self {
+            id,
+            caller: None,
+            robot: FLEET,
+            host: None,
+            tool: "",
+            class: "admin",
+            arguments: &NO_ARGUMENTS,
+            verdict: Verdict::Ok,
+            detail: "",
+            took: Duration::ZERO,
+            answer: None,
+            has_secret: false,
+            approver: None,
+            progress_token: None,
+        }
+    }
 }
 
 pub struct Recorder {

@@ -4,7 +4,6 @@ use std::time::{Duration, SystemTime};
 
 use fleet_credentials::Caller;
 use fleet_credentials::keys::hash_of;
-use fleet_mcp::endpoint::FLEET;
 use fleet_mcp::wire::Json;
 use fleet_os::random::random_word;
 use fleet_os::time::unix_millis;
@@ -17,7 +16,7 @@ use url::Url;
 
 use super::{Denial, Server, VOUCHER};
 use crate::auth::grants::Terms;
-use crate::record::{Entry, Verdict};
+use crate::record::Entry;
 use crate::transport::http::rejection::Rejection;
 use crate::transport::http::reply::{self, HttpResponse};
 use crate::transport::http::unauthorized;
@@ -141,20 +140,10 @@ impl Server<'_> {
         let (recorder, terms) = (&self.auth.robots.recorder, &petition.terms);
         let arguments = json!({"client": petition.client_name, "redirect": destination(terms), "path": format!("/{}", terms.audience)});
         recorder.add(&Entry {
-            id: self.auth.robots.recorder.ids.next(),
             caller: Some(holder),
-            robot: FLEET,
-            host: None,
             tool: "oauth allow",
-            class: "admin",
             arguments: &recorder.redactor.borrow().arguments(&Json::of(&arguments)).0,
-            verdict: Verdict::Ok,
-            detail: "",
-            took: Duration::ZERO,
-            answer: None,
-            has_secret: false,
-            approver: None,
-            progress_token: None,
+            ..Entry::of_fleet(recorder.ids.next())
         });
         recorder.calls.flush();
     }
