@@ -1,14 +1,12 @@
 // The credential, and calls. They go to /fleet/mcp, like any other client's.
 
-import { now } from "./clock.js";
+import { askedAt } from "./clock.js";
 
 /** @import { Answer, Block, CallOptions, Tool } from "./types.js" */
 
 const REVISION = "2026-07-28";
 const TOKEN = `fleet token ${location.pathname}`;
 const FROM_LINK = `fleet link ${location.pathname}`;
-/** The fleet takes it for the moment at which the request arrives. */
-const FAR_FUTURE = Number.MAX_SAFE_INTEGER;
 const NOT_A_STOP = -31001;
 const LINK_PATIENCE_MS = 10_000;
 
@@ -89,7 +87,7 @@ export async function call(robot, tool, argumentsJson, { id = newId(), ...option
       headers: {
         ...credential(),
         // A request may wait long in the browser or on its way, and must not then pass a later stop.
-        ...(onceIn && { "fleet-once": `${onceIn}/${id}`, "fleet-asked-at": `${now() * 1000}-${FAR_FUTURE}` }),
+        ...(onceIn && { "fleet-once": `${onceIn}/${id}`, "fleet-asked-at": askedAt() }),
         "content-type": "application/json",
         accept: "application/json, text/event-stream",
         "mcp-protocol-version": REVISION,

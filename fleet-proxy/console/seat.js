@@ -1,7 +1,7 @@
 // This page's seat in a topic: the socket, who is present, and MCP in both directions.
 
 import { failure, getTopics, newId, route, token } from "./api.js";
-import { now } from "./clock.js";
+import { askedAt, now } from "./clock.js";
 import { textOf } from "./text.js";
 
 /** @import { call } from "./api.js" */
@@ -121,7 +121,8 @@ export class Seat {
   /** @type {typeof call} */
   call = async (peer, tool, argumentsJson, options) => {
     const id = options?.id ?? newId();
-    const params = `{"name":${JSON.stringify(tool)},"arguments":${argumentsJson},"_meta":{"progressToken":"${id}"}}`;
+    const meta = JSON.stringify({ progressToken: id, "fleet/askedAt": askedAt() });
+    const params = `{"name":${JSON.stringify(tool)},"arguments":${argumentsJson},"_meta":${meta}}`;
     return answerIn(await this.#ask(peer, "tools/call", params, { ...options, id }));
   };
 

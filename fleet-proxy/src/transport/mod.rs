@@ -19,7 +19,6 @@ use std::time::SystemTime;
 use fleet_config::Limits;
 use fleet_credentials::Caller;
 use fleet_mcp::endpoint::COMBINED;
-use fleet_mcp::header;
 use hyper::body::Incoming;
 use hyper::http::request::Parts as Head;
 use hyper::{Method, Request, StatusCode};
@@ -33,7 +32,7 @@ use http::body::Unread;
 use http::connection::{Connection, Service};
 use http::rejection::Rejection;
 use http::reply::{self, HttpResponse};
-use http::{cors, only_get, page, unauthorized};
+use http::{cors, header, only_get, page, unauthorized};
 
 pub use http::connection::serve;
 pub use hub::HubLink;

@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 
 use hyper::http::request::Parts as Head;
 
-/// Holds `RUN/ID`: the `run` that `/fleet/watch` has told, and an id that the client makes up.
-const HEADER: &str = "fleet-once";
+use super::http::header;
+
 const MAX_TICKET: usize = 128;
 /// A browser repeats a request as soon as its connection breaks. Each kept ticket costs up to `MAX_TICKET` bytes.
 const KEPT: usize = 4096;
@@ -20,7 +20,7 @@ pub struct Tickets(RefCell<VecDeque<String>>);
 impl Tickets {
     /// Whether this proxy has seen the request before, or it was meant for an earlier proxy, which may have.
     pub fn is_repeat(&self, head: &Head, run: &str) -> bool {
-        let Some(ticket) = head.headers.get(HEADER) else { return false };
+        let Some(ticket) = head.headers.get(header::ONCE) else { return false };
         let (ticket, mut used) = (ticket.to_str().unwrap_or_default(), self.0.borrow_mut());
         let is_current = ticket.len() <= MAX_TICKET && ticket.split_once('/').is_some_and(|it| it.0 == run);
         if !is_current || used.iter().any(|it| it == ticket) {

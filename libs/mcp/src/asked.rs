@@ -25,6 +25,12 @@ impl Asked {
         format!("{earliest}-{latest}")
     }
 
+    /// For a request that arrived at this time: when it was asked, which is earlier if its sender says so.
+    pub fn or_as_told(self, told: Option<&str>) -> Self {
+        let told = told.and_then(Self::from_header);
+        told.map_or(self, |told| Self { earliest: told.earliest.min(self.earliest), ..told })
+    }
+
     /// Parses the header that [`Asked::to_header`] writes. A time in the future counts as now.
     pub fn from_header(text: &str) -> Option<Self> {
         const LONG_AGO: Duration = Duration::from_secs(60);

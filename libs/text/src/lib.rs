@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 /// One line that cannot drive a terminal: colours are dropped, and other controls are spelled out.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_control) {
+    // Most text is plain ASCII, and a loop with no early exit can be vectorised.
+    let is_plain = text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(is_control) {
         return text.into();
     }
     let (mut safe, mut rest) = (String::with_capacity(text.len()), text);

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from access.web import call
+from console.agent import join
 from console.cart import cart
 from console.lab import held
 from console.page import card, form, press, signed_in_by_forwarder
@@ -63,6 +64,17 @@ def test_a_move_that_is_held_up_does_not_pass_a_later_stop(page, fleet, link):
     wait_until(lambda: page.title() and requests, "the page has asked")
     fleet.run("call", "cart", "halt")
     requests[0].continue_()
+    expect(roll.locator(".result .pill")).to_have_text("not sent")
+
+
+def test_a_move_in_a_topic_that_is_held_up_does_not_pass_a_later_stop(page, fleet, link):
+    join(page)
+    press(page, "cart robot")
+    roll = page.locator("#topic").get_by_role("form", name="roll", exact=True)
+    page.locator("#topic summary", has_text="roll").click()
+    with link.stalled():
+        press(roll, "Call")
+        fleet.run("call", "cart", "halt")
     expect(roll.locator(".result .pill")).to_have_text("not sent")
 
 

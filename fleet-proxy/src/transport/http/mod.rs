@@ -4,6 +4,7 @@ pub mod arrivals;
 pub mod body;
 pub mod connection;
 pub mod cors;
+pub mod header;
 pub mod rejection;
 pub mod reply;
 pub mod socket;

@@ -37,6 +37,10 @@ pub enum Accepts {
 
 impl Accepts {
     pub fn of(headers: &HeaderMap) -> Self {
+        // What the official SDKs send.
+        if headers.get(ACCEPT).is_some_and(|value| value == "application/json, text/event-stream") {
+            return Self::Both;
+        }
         let names = |wanted: &str| {
             let types = headers
                 .get_all(ACCEPT)

@@ -7,13 +7,14 @@ use std::rc::Rc;
 use bytes::Bytes;
 use fleet_credentials::Caller;
 use fleet_mcp::wire::{Invalid, Json, Message, Outcome, Response, is_deeper_than};
-use fleet_mcp::{Asked, Revision, code, header};
+use fleet_mcp::{Asked, Revision, code};
 use futures_util::stream::{self, StreamExt};
 use hyper::http::request::Parts as Head;
 use hyper::{HeaderMap, Method, StatusCode};
 use tokio::sync::Semaphore;
 
 use super::http::body::{SMALL, Unread};
+use super::http::header;
 use super::http::rejection::Rejection;
 use super::http::reply::{self, Accepts, HttpResponse, Part, Parts};
 use crate::bridge::{Bridge, Client, Session};
@@ -62,7 +63,8 @@ pub async fn handle(
                 }
                 None => body.gather(limits.max_request).await?,
             };
-            let asked = asked(body.connection.asked(), headers);
+            let told = headers.get(header::ASKED_AT).and_then(|value| value.to_str().ok());
+            let asked = body.connection.asked().or_as_told(told);
             let parsed = match bytes.len() > MAX_INLINE {
                 true => Box::pin(parse_elsewhere(bytes, limits.max_depth)).await?,
                 false => parse(&bytes, limits.max_depth)?,
@@ -90,12 +92,6 @@ pub async fn handle(
             "this is an MCP endpoint (Streamable HTTP); POST a JSON-RPC message to it",
         )),
     }
-}
-
-/// When the request was asked: on arrival, or earlier if a relay's header says so.
-fn asked(arrival: Asked, headers: &HeaderMap) -> Asked {
-    let relayed = headers.get(header::ASKED_AT).and_then(|value| Asked::from_header(value.to_str().ok()?));
-    relayed.map_or(arrival, |relayed| Asked { earliest: relayed.earliest.min(arrival.earliest), ..relayed })
 }
 
 fn parse(body: &Bytes, max_depth: usize) -> Result<Parsed, Rejection> {

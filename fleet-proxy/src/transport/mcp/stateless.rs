@@ -2,12 +2,13 @@
 //! order it requires them.
 
 use fleet_mcp::wire::Request;
-use fleet_mcp::{Revision, code, header, key, mirror};
-use hyper::HeaderMap;
+use fleet_mcp::{Revision, code, key, mirror};
+use hyper::header::{HeaderMap, HeaderName};
 
+use crate::transport::http::header;
 use crate::transport::http::rejection::Rejection;
 
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use fleet_mcp::endpoint::FLEET;
 use fleet_mcp::topic::{Envelope, GATEWAY};
 use fleet_mcp::wire::{Json, Message, Object, Outcome, Request, Response};
-use fleet_mcp::{Asked, Revision, code};
+use fleet_mcp::{Asked, Revision, code, key};
 use fleet_topics::{Cause, Frame, Handover, Participant, Refusal, tools};
 use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
@@ -157,6 +157,7 @@ impl Peers {
         }
         let restriction = refusal.as_ref().map(|refusal| Restriction::StopsOnly(Some(refusal.as_failure())));
         let id = Request { id: request.id.clone(), ..Request::default() };
+        let asked = asked.or_as_told(request.meta.text(key::ASKED_AT).as_deref());
         let events = call::submit(
             &self.gateway.path,
             &bridge,
@@ -268,20 +269,14 @@ fn record(
         arguments.set("space", Json::of(&participant.topic()));
     }
     recorder.add(&Entry {
-        id: recorder.ids.next(),
         caller: Some(&participant.caller),
-        robot: FLEET,
-        host: None,
         tool: &redactor.text(tool),
         class: if tools::is_read(tool) { Class::ReadOnly } else { Class::Action }.as_str(),
         arguments: &redactor.arguments(&arguments.to_json()).0,
         verdict: if refusal.is_some() { Verdict::Refused } else { Verdict::Ok },
         detail: &redactor.text(refusal.as_ref().map_or("", |refusal| &refusal.why)),
         took,
-        answer: None,
-        has_secret: false,
-        approver: None,
-        progress_token: None,
+        ..Entry::of_fleet(recorder.ids.next())
     });
     recorder.calls.flush();
 }

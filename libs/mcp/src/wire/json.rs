@@ -1,11 +1,12 @@
 //! JSON that is parsed one level at a time, as slices of the bytes that it came in.
 
 use std::borrow::Cow;
-use std::fmt;
+use std::{fmt, io};
 
 use bytes::Bytes;
 use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
+use serde_json::de::StrRead;
 use serde_json::value::RawValue;
 
 use super::Writer;
@@ -96,7 +97,7 @@ impl Json {
             }
         }
 
-        let mut deserializer = serde_json::Deserializer::from_slice(bytes);
+        let mut deserializer = deserializer_of(bytes)?;
         let items = deserializer.deserialize_seq(Items(bytes))?;
         deserializer.end().map(|()| items)
     }
@@ -184,7 +185,7 @@ impl Object {
             }
         }
 
-        let mut deserializer = serde_json::Deserializer::from_slice(bytes);
+        let mut deserializer = deserializer_of(bytes)?;
         let object = deserializer.deserialize_map(Members(bytes))?;
         deserializer.end().map(|()| object)
     }
@@ -262,6 +263,12 @@ impl Object {
         writer.members(self.iter());
         Json(writer.finish().into())
     }
+}
+
+/// Checks the UTF-8 once, which is quicker than for each key and value.
+fn deserializer_of(bytes: &[u8]) -> serde_json::Result<serde_json::Deserializer<StrRead<'_>>> {
+    let text = str::from_utf8(bytes).map_err(|error| serde_json::Error::io(io::Error::other(error)))?;
+    Ok(serde_json::Deserializer::from_str(text))
 }
 
 /// A static copy of a common key, which costs no reference counting.

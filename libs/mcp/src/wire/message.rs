@@ -348,5 +348,7 @@ mod tests {
             assert_eq!(again(json), Err(code::INVALID_REQUEST), "{json}");
         }
         assert_eq!(again("{} x"), Err(code::PARSE_ERROR));
+        let not_utf8 = Bytes::from_static(b"{\"id\":1,\"method\":\"caf\xe9\"}");
+        assert_eq!(Message::parse(&not_utf8).unwrap_err().code, code::PARSE_ERROR);
     }
 }
