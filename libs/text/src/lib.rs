@@ -1,6 +1,10 @@
-//! Text from a robot or a client, made safe to show.
+//! Text from a robot or a client, made safe to show or fit to compare.
+
+mod name;
 
 use std::borrow::Cow;
+
+pub use name::fold;
 
 /// One line that cannot drive a terminal: colours are dropped, and other controls are spelled out.
 pub fn printable(text: &str) -> Cow<'_, str> {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use fleet_ipc::mission::{Action, Call, Judgement, Question};
+use fleet_text::fold;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
@@ -65,11 +66,16 @@ async fn defer_places(
 ) -> Vec<String> {
     let (mut edits, mut notes) = (String::new(), Vec::new());
     for (call, verdict) in calls.iter().zip(verdicts) {
-        if matches!(verdict, Some(Ok(it)) if it.is_action && !it.moves) {
-            edits += &letters_of(&json!(call).to_string());
+        if let Some(Call { action: Action::Tool { arguments, .. }, .. }) = call
+            && matches!(verdict, Some(Ok(it)) if it.is_action && !it.moves)
+        {
+            edits.extend(
+                arguments.values().map(|it| fold(&it.as_str().map_or_else(|| it.to_string(), String::from))),
+            );
+            edits.push('\n');
         }
         let Some(Call { robot, action: Action::GoTo(Some(place)) }) = call else { continue };
-        if edits.is_empty() || (matches!(verdict, Some(Err(_))) && !edits.contains(&letters_of(place))) {
+        if edits.is_empty() || (matches!(verdict, Some(Err(_))) && !edits.contains(&fold(place))) {
             continue;
         }
         let deferred: Verdict =
@@ -84,11 +90,6 @@ async fn defer_places(
         *verdict = Some(deferred);
     }
     notes
-}
-
-/// A name without what the map ignores in it.
-fn letters_of(text: &str) -> String {
-    text.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "")
 }
 
 async fn check_schema(

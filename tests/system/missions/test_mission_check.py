@@ -59,8 +59,8 @@ def test_every_mistake_is_named_with_its_line_and_step_and_run_refuses_them(site
 
 
 def test_an_edit_of_the_map_excuses_only_a_place_that_it_names(site_lab):
-    mark = mark_place("Bay 2")
-    for place, status in (("bay-2", 0), ("kitchen", 0), ("moon", 2)):
+    mark = mark_place("Café 2")
+    for place, status in (("cafe-2", 0), ("kitchen", 0), ("moon", 2), ("place", 2)):
         assert site_lab.mission("check", site_lab.save(mark, {"robot": "base", "go_to": place}))[0] == status
 
 
