@@ -1,5 +1,6 @@
 //! The loop that owns every process.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::net::TcpListener;
 use std::os::fd::AsFd;
@@ -14,6 +15,7 @@ use fleet_ipc::command::{Answer, Command, Refusal, Reply};
 use fleet_ipc::health::Waiting;
 use fleet_ipc::link::{Setup, ToProxy};
 use fleet_lifeline::Report;
+use fleet_os::processes::{Group, Process};
 use fleet_state::audit::Act;
 pub use fleet_state::audit::FLEET;
 use fleet_state::logs::PROXY;
@@ -249,7 +251,11 @@ impl Fleet {
                 member.handle(lifecycle::Event::Timeout, &mut self.context);
             }
         }
-        self.members.iter_mut().for_each(|member| member.check_estop(now, &mut self.context));
+        // All members share one reading of the processes, since each takes milliseconds.
+        let frozen =
+            LazyCell::new(|| Vec::from_iter(Process::all().filter(|it| it.frozen).map(|it| it.group)));
+        let is_frozen = |group: Group| frozen.contains(&group.pid);
+        self.members.iter_mut().for_each(|member| member.check_estop(now, is_frozen, &mut self.context));
         self.check_hosts(now);
         // The proxy's pings bring this round twice a second.
         if self.keys.keys.iter().any(|key| key.bounds.is_timed()) {

@@ -11,7 +11,7 @@ use fleet_ipc::channel::Sender;
 use fleet_ipc::command::{HaltResult, State};
 use fleet_ipc::link::{AllowedAction, Fault, ToProxy};
 use fleet_lifeline::{Order, Report};
-use fleet_os::processes::Process;
+use fleet_os::processes::Group;
 use tokio::sync::oneshot;
 
 use super::Member;
@@ -207,7 +207,7 @@ impl Member {
         self.tell_latch(context);
     }
 
-    pub fn check_estop(&mut self, now: Instant, context: &mut Context) {
+    pub fn check_estop(&mut self, now: Instant, is_frozen: impl Fn(Group) -> bool, context: &mut Context) {
         if self.estop.ack_deadline.take_if(|deadline| *deadline <= now).is_some() {
             self.handle(
                 Event::Unusable(Fault::Wedged("did not acknowledge an e-stop, and was killed".to_owned())),
@@ -218,7 +218,7 @@ impl Member {
             let why = format!("no confirmation came in time; it is {}", self.life.state());
             self.on_halted(self.estop.count, HaltResult::Unconfirmed(why), context);
         }
-        self.replace_if_frozen_at_start(now, context);
+        self.replace_if_frozen_at_start(now, is_frozen, context);
         self.estop.retry_at = match self.estop.retry_at {
             _ if !self.needs_follow_up() && self.unfinished.stops.is_empty() => None,
             Some(time) if time <= now => Some(now + self.retry_stop(context) + self.estop.retry_pause()),
@@ -227,16 +227,23 @@ impl Member {
     }
 
     /// Without this, a stop would wait for the whole `start_timeout` of a process that cannot become ready.
-    fn replace_if_frozen_at_start(&mut self, now: Instant, context: &mut Context) {
-        let has_stop_waiting =
-            self.estop.pending.is_some() || self.estop.needs_repeating() || !self.unfinished.stops.is_empty();
+    fn replace_if_frozen_at_start(
+        &mut self,
+        now: Instant,
+        is_frozen: impl Fn(Group) -> bool,
+        context: &mut Context,
+    ) {
+        let has_stop_waiting = self.estop.pending.is_some()
+            || self.estop.needs_repeating()
+            || !self.unfinished.stops.is_empty()
+            || self.life.is_started_to_stop();
         let Some(group) = self.group().filter(|_| has_stop_waiting && self.life.state() == State::Starting)
         else {
             return self.estop.check_start_at = None;
         };
         let is_due = self.estop.check_start_at.take_if(|time| *time <= now).is_some();
         self.estop.check_start_at.get_or_insert(now + START_CHECK_INTERVAL);
-        if is_due && Process::with_pid(group.pid).is_some_and(|process| process.frozen) {
+        if is_due && is_frozen(group) {
             let fault = Fault::Wedged("was frozen while a stop waited, and was killed".to_owned());
             self.handle(Event::Unusable(fault), context);
         }
