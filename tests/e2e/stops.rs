@@ -293,20 +293,23 @@ fn connect_forwards_a_stop_for_a_client_that_has_stopped_reading() {
 
 #[test]
 fn no_stop_waits_for_a_process_that_was_frozen_while_starting() {
-    for stop in ["estop", "call arm halt"] {
-        let folder = Folder::with(&arm_with("args: [--gated], start_timeout: 10m"));
+    for (stop, status) in [("estop", 0), ("call arm halt", 0), ("stop arm", 1)] {
+        let folder = Folder::with(
+            "robots: {arm: {command: [sh, wrapper, $PUPPET], stop_tool: {name: halt}, start_timeout: 10m}}",
+        );
+        // Only the server will be frozen, and not the leader of its group.
+        folder.write("wrapper", "exec 3<&0; $1 --gated <&3 & echo $! > pid; wait $!");
         folder.write("gate", "");
         let fleet = folder.up();
         std::fs::remove_file(fleet.path("gate")).unwrap();
-        let first = fleet.pid("arm");
+        let server = || fleet.read("pid").trim().parse::<i32>().ok();
+        let first = server().unwrap();
         signal(first, SIGKILL);
-        until("its successor runs", || {
-            fleet.member("arm")["pid"].as_i64().is_some_and(|pid| pid != i64::from(first))
-        });
-        signal(fleet.pid("arm"), SIGSTOP);
+        until("its successor runs", || server().is_some_and(|pid| pid != first));
+        signal(server().unwrap(), SIGSTOP);
         fleet.write("gate", "");
-        fleet.ok(stop);
-        assert!(!fleet.heard("halt").is_empty());
+        let ran = fleet.run(stop);
+        assert_eq!((ran.code, fleet.heard("halt").is_empty()), (status, status != 0), "{}", ran.stderr);
     }
 }
 
@@ -325,4 +328,27 @@ fn no_odd_json_makes_a_client_drop_a_stop_or_its_answer() {
     writeln!(connect.stdin.as_ref().unwrap(), "{stop}").unwrap();
     fleet.wait_until_heard("halt", 1);
     connect.wait().unwrap();
+}
+
+#[test]
+fn a_kit_robot_obeys_a_stop_with_odd_meta_and_answers_an_action_with_an_odd_number() {
+    let fleet = flying();
+    let session = fleet.session("t1");
+    let post = |params: &str| {
+        session
+            .post(format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#))
+            .result()
+    };
+    let refused = post(r#"{"name":"tello_move","arguments":{"direction":"up","distance":1e999}}"#);
+    assert_eq!(delivery(&refused), "not_sent");
+    post(r#"{"name":"tello_land","requestState":5,"_meta":{"note":"cut \ud83d","far":1e999}}"#);
+    assert!(!is_flying(&fleet));
+}
+
+#[test]
+fn a_strict_server_can_read_a_stop_with_odd_meta() {
+    let fleet = TestFleet::up(&arm_with("restart: always"));
+    let stop =
+        r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"halt","_meta":{"a":"\ud83d"}}}"#;
+    assert_eq!(text(&fleet.session("arm").post(stop).result()), "ok");
 }

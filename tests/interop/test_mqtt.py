@@ -270,6 +270,10 @@ def test_an_estop_and_a_revoked_key_refuse_calls(fleet, runtime):
     assert fleet.calls() == ["note resumed"]
 
 
+def test_half_an_emoji_loses_no_request(runtime):
+    assert "result" in runtime.call(NOTE, "cut \ud83d")
+
+
 def test_it_outlasts_the_broker_and_the_proxy(broker, fleet, runtime):
     pid = bridge_pid(fleet)
     runtime.call(NOTE, "once", "first")

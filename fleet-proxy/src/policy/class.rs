@@ -53,10 +53,16 @@ pub(super) fn reads(robot: &Robot, tool: Option<&Tool>, name: &str) -> bool {
     tool.is_some_and(|tool| tool.is_read_only) || robot.read_only_tools.iter().any(|read| read == name)
 }
 
-/// Strips an oversized stop of what could make a robot slow to read it, since no stop is
-/// refused for its size.
+/// Strips a stop of what could make a robot refuse it or, if it is oversized, be slow to read it. Other callers'
+/// stops may be merged with it, and would share its fate.
 fn trim(stop: &mut Request) {
     const MAX_META_VALUE: usize = 256;
+    stop.extra = Object::default();
+    stop.params.retain(|key, value| match key {
+        b"requestState" => value.as_bytes().starts_with(b"\""),
+        b"inputResponses" | b"task" => value.as_bytes().starts_with(b"{"),
+        _ => key == b"name" || key == b"arguments",
+    });
     if stop.size() > 2 * MAX_STOP_ARGUMENTS {
         stop.params.retain(|key, _| key == b"name" || key == b"arguments");
         stop.meta.retain(|key, value| key.len() + value.as_bytes().len() <= MAX_META_VALUE);
@@ -64,7 +70,6 @@ fn trim(stop: &mut Request) {
         {
             stop.meta.set(key::CLIENT_CAPABILITIES, Json::literal("{}"));
         }
-        stop.extra = Object::default();
     }
 }
 

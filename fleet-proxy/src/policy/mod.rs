@@ -126,7 +126,7 @@ fn read_unambiguous(arguments: &Json, depth: usize) -> Result<Value, &'static st
     if depth == 0 || arguments.as_bytes().len() > MAX_LIMITED_SIZE {
         return Err("its arguments are over 64 KiB, or nest over 16 deep");
     }
-    let Some(object) = arguments.object() else { return Ok(arguments.tree()) };
+    let Some(object) = arguments.object() else { return Ok(arguments.read().unwrap_or_default()) };
     if object.len() > 256 || object.repeated_key().is_some() {
         return Err("its arguments repeat a key, or have over 256");
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use fleet_mcp::mirror::{self, Parameter};
+use fleet_mcp::wire::parse_lossy;
 use fleet_mcp::{Asked, Failure, header, key};
 use futures_util::stream::{self, LocalBoxStream, StreamExt, TryStreamExt};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
@@ -153,7 +154,7 @@ impl Endpoint {
             return Ok(None);
         }
         while let Some(text) = messages.next().await.transpose()? {
-            let Some(mut incoming) = crate::lossy::parse(&text) else { continue };
+            let Ok(mut incoming) = parse_lossy::<Value>(&text) else { continue };
             if incoming["method"].is_string() {
                 on_message(&incoming, &text);
             } else if incoming["id"] == message["id"] {

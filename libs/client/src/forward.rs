@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use fleet_mcp::wire::parse_lossy;
 use fleet_mcp::{Asked, Delivery, STOP_METHOD, code, key};
 use futures_util::future::{AbortHandle, Abortable, FutureExt, LocalBoxFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -79,7 +80,7 @@ async fn forward(forwarder: &Forwarder<'_>, mut lines: mpsc::Receiver<Line>) -> 
             }
         };
         let Some(line) = line else { break };
-        let Some(message) = crate::lossy::parse(&line.text) else { continue };
+        let Ok(message) = parse_lossy::<Value>(&line.text) else { continue };
 
         // Awaited here, since the messages that follow need the session.
         if message["method"] == "initialize" {

@@ -7,7 +7,6 @@ mod endpoint;
 mod forward;
 #[cfg(feature = "local")]
 pub mod local;
-mod lossy;
 pub mod stdio;
 mod stdout;
 pub mod web;

@@ -6,6 +6,9 @@
 //! A robot is built apart from its supervisor, so these messages never change; each side skips those
 //! that it does not know.
 
+#[doc(hidden)]
+pub mod json;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};

@@ -106,6 +106,10 @@ pub(crate) fn close_on_signals(helm: &Arc<Helm>) -> io::Result<()> {
 fn read_input(lines: &mpsc::Sender<Vec<u8>>, helm: &Helm, on_line: impl Fn(&[u8])) {
     let (mut input, mut line) = (io::stdin().lock(), Vec::new());
     while input.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
+        // rmcp drops a line that it cannot parse, without an answer.
+        if let Ok(text) = str::from_utf8(&line) {
+            line = fleet_lifeline::json::readable(text).into();
+        }
         on_line(&line);
         _ = lines.blocking_send(std::mem::take(&mut line));
     }

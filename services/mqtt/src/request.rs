@@ -58,7 +58,7 @@ fn parse(message: &Publish) -> (Value, Option<Failure>) {
         let ids: Ids = serde_json::from_str(text).unwrap_or_default();
         return (json!(ids), Some(Failure::not_sent("a request may have 1 MiB")));
     }
-    match serde_json::from_str(text) {
+    match fleet_mcp::wire::parse_lossy(text) {
         Ok(body) => (body, None),
         Err(error) => (Value::Null, Some(Failure::not_sent(format!("the request is not JSON ({error})")))),
     }

@@ -93,7 +93,7 @@ impl Topics {
             return 1;
         };
         for event in events {
-            match serde_json::from_str(event.get()) {
+            match serde_json::from_str(&fleet_mcp::wire::readable(event.get())) {
                 Ok(event) => self.add_event(file, event),
                 Err(_) => dropped += 1,
             }

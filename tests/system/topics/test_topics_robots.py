@@ -48,6 +48,15 @@ def approvals(fleet) -> list[dict]:
     return json.loads(fleet.run("approvals", "--json"))["approvals"]
 
 
+def test_only_a_stop_passes_with_half_an_emoji(gateway, fleet, ran):
+    me = gateway.join()
+    me.attempt("bot", "move", text="cut \ud83d")
+    me.call("bot", "halt", why="cut \ud83d")
+    assert [it.split()[0] for it in ran()] == ["halt"]
+    me.attempt(GATEWAY, "fleet_estop", robot="rover", reason="cut \ud83d")
+    assert fleet.run("resume", "rover") == "resumed rover\n"
+
+
 def test_the_captured_frames_drive_a_robot(gateway, ran):
     me = gateway.join(gateway.key(name="me"))
     initialize, _, move, *_ = map(json.loads, CAPTURED)

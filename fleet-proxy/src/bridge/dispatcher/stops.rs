@@ -162,7 +162,8 @@ impl Dispatcher {
         let Some(stop) = self.calls.get_mut(&ticket) else { return };
         (stop.stage, stop.actions_before) = (first.map_or(Stage::Sent(now), Stage::Joined), actions_before);
         if first.is_none() {
-            link.outbox.push_stop(stop.id, line);
+            // Many servers drop a line that they cannot parse, without an answer.
+            link.outbox.push_stop(stop.id, fleet_mcp::wire::readable(&String::from_utf8_lossy(&line)).into());
         }
     }
 

@@ -141,7 +141,7 @@ impl Link {
             (connection, self);
         let read = async {
             while let Some(frame) = incoming.next().await {
-                match serde_json::from_str(&frame?) {
+                match fleet_mcp::wire::parse_lossy(&frame?) {
                     Ok(envelope) => event_sender.report(shared.state().handle(envelope)),
                     Err(error) => event_sender.report([Event::Error(error.into())]),
                 }

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::{fmt, io};
 
 use bytes::Bytes;
-use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::de::StrRead;
 use serde_json::value::RawValue;
 
-use super::Writer;
+use super::{Writer, readable};
 
 /// A parsed value takes up to 40 times the bytes of its text, so no more than this many are ever parsed.
 pub const MAX_VALUES: usize = 1 << 16;
@@ -47,9 +47,10 @@ impl Json {
         (!has_too_many_values(&self.0)).then(|| serde_json::from_slice(&self.0).ok())?
     }
 
-    /// The whole value as a tree, for what is small or rare.
+    /// The whole value as a tree, as [`parse_lossy`] reads it, for what is small or rare.
     pub fn tree(&self) -> serde_json::Value {
-        self.read().unwrap_or_default()
+        let text = str::from_utf8(&self.0).ok().filter(|_| !has_too_many_values(&self.0));
+        text.and_then(|text| parse_lossy(text).ok()).unwrap_or_default()
     }
 
     pub fn text(&self) -> Option<Cow<'_, str>> {
@@ -284,22 +285,9 @@ pub(super) fn are_alike(a: &[u8], b: &[u8]) -> bool {
     a.eq_ignore_ascii_case(b) || (!(a.is_ascii() && b.is_ascii()) && upper(a) == upper(b))
 }
 
-/// Replaces each escape of half a surrogate pair. JavaScript writes one when it cuts a text inside an emoji, and
-/// Rust's JSON readers refuse it.
-pub fn without_lone_surrogates(json: &str) -> String {
-    let escape_at = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let (mut mended, mut from) = (json.to_owned(), 0);
-    while let Some(at) =
-        json.as_bytes().get(from..).and_then(|rest| memchr::memchr(b'\\', rest)).map(|it| from + it)
-    {
-        from = at + 2;
-        match (escape_at(at), escape_at(at + 6)) {
-            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => from = at + 12,
-            (Some(0xd800..=0xdfff), _) => mended.replace_range(at..at + 6, "\\ufffd"),
-            _ => {}
-        }
-    }
-    mended
+/// Parses any valid JSON, after making it [`readable`] if it must.
+pub fn parse_lossy<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
+    serde_json::from_str(json).or_else(|error| serde_json::from_str(&readable(json)).map_err(|_| error))
 }
 
 pub fn is_deeper_than(json: &[u8], limit: usize) -> bool {
@@ -382,9 +370,20 @@ mod tests {
     }
 
     #[test]
-    fn half_a_surrogate_pair_is_replaced() {
-        let mended = without_lone_surrogates(r#""\ud83d\ude00 \ud83d é\\ud83d \ude00""#);
-        assert_eq!(serde_json::from_str::<String>(&mended).unwrap(), "😀 \u{fffd} é\\ud83d \u{fffd}");
+    fn any_valid_json_is_parsed_and_what_needs_no_mending_gets_none() {
+        let pieces = r#"[ ] { } , : " " " \ \ud83d \ude00 \u00e9 é 1 - e999 .5 true"#;
+        let (pieces, mut random, mut mended) =
+            (Vec::from_iter(pieces.split(' ')), fastrand::Rng::with_seed(7), 0);
+        for _ in 0..50_000 {
+            let text: String =
+                (0..random.usize(1..7)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let is_json = serde_json::from_str::<&RawValue>(&text).is_ok();
+            assert_eq!(parse_lossy::<serde_json::Value>(&text).is_ok(), is_json, "{text}");
+            let is_clean = text.parse::<serde_json::Value>().is_ok();
+            assert!(!is_clean || readable(&text) == text, "{text}");
+            mended += usize::from(is_json && !is_clean);
+        }
+        assert!(mended > 20, "{mended}");
     }
 
     #[test]

@@ -94,6 +94,8 @@ impl Message {
         };
         let method =
             method.text().ok_or_else(|| invalid(code::INVALID_REQUEST, "\"method\" must be a string"))?;
+        // A client with one type for all messages may send these as null, and a server would see a response.
+        envelope.retain(|key, _| key != b"result" && key != b"error");
         let section = |parent: &mut Object, key: &str| match parent.take(key).filter(|value| !value.is_null())
         {
             None => Ok(Object::default()),
@@ -334,6 +336,12 @@ mod tests {
         assert!(
             again(r#"{"id":1,"error":"jammed"}"#).unwrap().contains(r#"{"code":-32603,"message":"jammed"}"#)
         );
+    }
+
+    #[test]
+    fn a_request_loses_the_members_of_a_response() {
+        let request = again(r#"{"id":1,"method":"ping","result":null,"error":null}"#).unwrap();
+        assert_eq!(request, r#"{"jsonrpc":"2.0","id":1,"method":"ping","params":{}}"#);
     }
 
     #[test]

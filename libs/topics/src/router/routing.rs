@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use fleet_mcp::topic::{GATEWAY, Permission, method};
-use fleet_mcp::wire::{Json, Message, Request};
+use fleet_mcp::wire::{Json, Message, Request, readable};
 
 use super::{Call, Router};
 use crate::frame::ids_in;
@@ -38,12 +38,42 @@ impl Router {
         if !self.is_member(participant) || participant.caller.is_revoked() {
             return None;
         }
-        let routed =
-            Frame::read(bytes, participant.id()).and_then(|frame| self.route(participant, frame, now));
+        let routed = match Frame::read(bytes, participant.id()) {
+            Ok(frame) => self.route(participant, frame, now),
+            Err(refusal) => self.hand_over_mended(participant, bytes, refusal).map(Some),
+        };
         routed.unwrap_or_else(|refusal| {
             self.refuse(participant, ids_in(bytes), &refusal);
             None
         })
+    }
+
+    /// A call that is refused for an odd value may be a stop, which passes with that value mended.
+    fn hand_over_mended(
+        &self,
+        participant: &Participant,
+        bytes: &Bytes,
+        refusal: Refusal,
+    ) -> Result<Handover, Refusal> {
+        let frame = Frame::read(&readable(&String::from_utf8_lossy(bytes)).into(), participant.id()).ok();
+        let call = frame.filter(|frame| frame.request().is_some_and(|request| request.id.is_some()));
+        match call.and_then(|frame| Some((self.served_addressee(participant, &frame)?, frame))) {
+            Some((addressee, frame)) => {
+                Ok(Handover { frame, addressee, refusal: Some(refusal), is_kept: false })
+            }
+            None => Err(refusal),
+        }
+    }
+
+    /// The frame's only addressee, if that is the gateway or a robot that its sender reaches.
+    fn served_addressee(&self, participant: &Participant, frame: &Frame) -> Option<String> {
+        let is_robot = |id: &str| {
+            // A call can still be cancelled when its robot has left the space.
+            let is_here = self.spaces.has_robot(&participant.topic(), id)
+                || frame.request().is_none_or(|request| request.id.is_none());
+            self.robots.contains_key(id) && is_here && participant.caller.reaches(id)
+        };
+        frame.only_addressee().filter(|id| *id == GATEWAY || is_robot(id)).map(String::from)
     }
 
     fn route(
@@ -53,17 +83,8 @@ impl Router {
         now: Instant,
     ) -> Result<Option<Handover>, Refusal> {
         let (topic, size) = (&participant.topic(), frame.envelope.payload.as_bytes().len());
-        let is_robot = |id: &str| {
-            // A call can still be cancelled when its robot has left the space.
-            let is_here = self.spaces.has_robot(topic, id)
-                || frame.request().is_none_or(|request| request.id.is_none());
-            self.robots.contains_key(id) && is_here && participant.caller.reaches(id)
-        };
         let is_chat = frame.request().is_some_and(|request| request.method == method::CHAT);
-        if let Some(addressee) =
-            frame.only_addressee().filter(|id| !is_chat && (*id == GATEWAY || is_robot(id)))
-        {
-            let addressee = addressee.to_owned();
+        if let Some(addressee) = self.served_addressee(participant, &frame).filter(|_| !is_chat) {
             // Handshakes and pings are not rate-limited, since a client may need them before
             // it can stop a robot.
             let is_free = frame
