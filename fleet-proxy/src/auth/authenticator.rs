@@ -158,7 +158,7 @@ pub mod tests {
     use super::*;
 
     pub fn key(name: &str, role: Role) -> Key {
-        Key::new(name.to_owned().try_into().unwrap(), role, name)
+        Key { created: String::new(), ..Key::new(name.to_owned().try_into().unwrap(), role, name) }
     }
 
     fn identify(authenticator: &Authenticator, authorization: &str) -> Result<Rc<Caller>, AuthError> {
