@@ -337,7 +337,9 @@ def test_a_key_ends_the_tries_of_a_link_that_gets_no_answer(page, lab):
     type_key(page, f"Bearer {key}")
     expect(page.locator("#you")).to_have_text("patient · operator")
     expect(page).to_have_url(re.compile("/console/$"))
-    page.clock.run_for(2500)
+    # The jump also makes the page take its link for lost, until the next message.
+    page.clock.run_for(5000)
+    expect(page.locator("#link")).to_have_text("live")
     press(page, "Open cart")
     expect(state(start(page, "look"))).to_have_text("ok")
     expect(page.locator("#notice")).to_be_hidden()

@@ -236,6 +236,8 @@ def test_the_hubs_log_tells_a_hosts_callers_from_its_own(lab):
     assert sorted(sources) == ["call:", "pi/call:"]
 
 
+# A host reconnects if its uplink stalls for a few seconds, and on shared cores the flood takes that long.
+@pytest.mark.alone
 def test_a_flood_of_progress_is_thinned_and_costs_no_reply(lab, background):
     hub, pi, device = with_arm(lab)
     with pi.forwarder.stalled(UP):
