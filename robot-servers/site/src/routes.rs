@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-// With the standard hasher, a route through 10,000 rooms takes three times as long.
+// Routes look up every room that they reach, which is slow with the standard hasher.
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -214,16 +214,16 @@ impl Layout {
 
     /// The passages of the shortest route, in order.
     pub fn route(&self, from: usize, to: usize, caller: &Caller) -> Option<Vec<&Passage>> {
-        // A search is at a room, and is bound to the graph of the first imported passage that it took.
-        let mut best = HashMap::from_iter([((from, None), (0, None))]);
+        let mut best = Arrivals { unbound: vec![UNREACHED; self.places.len()], bound: HashMap::new() };
+        best.at((from, None)).0 = 0;
         let mut frontier = BinaryHeap::from([Reverse((0, (from, None)))]);
         while let Some(Reverse((distance, here @ (room, graph)))) = frontier.pop() {
             if room == to {
-                let steps = std::iter::successors(best[&here].1, |(earlier, _): &(_, _)| best[earlier].1);
+                let steps = std::iter::successors(best.at(here).1, |(earlier, _)| best.at(*earlier).1);
                 return Some(
                     steps.map(|(_, passage)| passage).collect::<Vec<_>>().into_iter().rev().collect(),
                 );
-            } else if distance > best[&here].0 {
+            } else if distance > best.at(here).0 {
                 continue;
             }
             for passage in
@@ -231,7 +231,7 @@ impl Layout {
             {
                 let (further, next) =
                     (distance + passage.millimetres(), (passage.to, graph.or(passage.graph)));
-                let known = best.entry(next).or_insert((u64::MAX, None));
+                let known = best.at(next);
                 if further < known.0 {
                     *known = (further, Some((here, passage)));
                     frontier.push(Reverse((further, next)));
@@ -239,6 +239,29 @@ impl Layout {
             }
         }
         None
+    }
+}
+
+/// A search is at a room, and is bound to the graph of the first imported passage that it took.
+type Position = (usize, Option<usize>);
+/// The least distance to a position so far, and the last step of that route.
+type Arrival<'a> = (u64, Option<(Position, &'a Passage)>);
+
+const UNREACHED: Arrival<'_> = (u64::MAX, None);
+
+struct Arrivals<'a> {
+    /// Indexed like the places.
+    unbound: Vec<Arrival<'a>>,
+    /// A map, since there may be many graphs that each have few rooms.
+    bound: HashMap<(usize, usize), Arrival<'a>>,
+}
+
+impl<'a> Arrivals<'a> {
+    fn at(&mut self, (room, graph): Position) -> &mut Arrival<'a> {
+        match graph {
+            None => &mut self.unbound[room],
+            Some(graph) => self.bound.entry((room, graph)).or_insert(UNREACHED),
+        }
     }
 }
 
