@@ -1,4 +1,6 @@
-//! One running mission: the robots that it has claimed and moved, its approval, and its interruption.
+//! One running mission: the robots that it has claimed and moved, and its interruption.
+
+mod approval;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,7 +18,6 @@ use fleet_mcp::{Asked, Failure};
 use futures_util::future::{LocalBoxFuture, OptionFuture, Shared, join_all, select_all};
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::judge::incoming;
@@ -24,10 +25,10 @@ use crate::bridge::Bridge;
 use crate::call::{CallPath, Event, Events, classify, places, send};
 use crate::policy::Class;
 use crate::record::{Verdict, split_images};
+use approval::Waiting;
 
 /// A mission ends before its claims do.
 const LONGEST: Duration = Claim::LONGEST.saturating_sub(Duration::from_secs(600));
-const APPROVAL_TIMEOUT: Duration = Duration::from_secs(600);
 /// After this long, `finally` only sends its stops.
 const LONGEST_FINALLY: Duration = Duration::from_secs(120);
 /// How long a step of `finally` waits for the halt of its robot.
@@ -63,13 +64,6 @@ pub struct Run {
 
 /// Gives the failure of a stop.
 type Halting = Shared<LocalBoxFuture<'static, Option<String>>>;
-
-struct Waiting {
-    id: String,
-    arguments: Value,
-    deadline: Instant,
-    decided: oneshot::Sender<Result<String, String>>,
-}
 
 impl Run {
     pub fn new(
@@ -384,22 +378,6 @@ impl Run {
         Some(Ending::Skipped(skipped.to_owned()))
     }
 
-    /// Gives the name of the admin who approves.
-    pub async fn approve(&self, id: String, arguments: Value) -> Result<String, String> {
-        let ((decided, decision), deadline) = (oneshot::channel(), Instant::now() + APPROVAL_TIMEOUT);
-        self.waiting.replace(self.interruption().is_none().then_some(Waiting {
-            id,
-            arguments,
-            deadline,
-            decided,
-        }));
-        let decision = tokio::time::timeout(APPROVAL_TIMEOUT, decision).await;
-        self.waiting.take();
-        let decision = decision.map_err(|_| "nobody approved it within 10 minutes")?;
-        let approver = decision.map_err(|_| self.interruption().map(|it| it.why).unwrap_or_default())??;
-        Ok(self.approver.borrow_mut().insert(approver).clone())
-    }
-
     pub fn progress(&self) -> Value {
         let mut progress = json!(self.overview);
         let state = match self.approval_id() {
@@ -410,24 +388,6 @@ impl Run {
         (progress["id"], progress["caller"], progress["state"]) =
             (json!(self.id), json!(self.caller.name), json!(state));
         progress
-    }
-
-    pub fn approval_id(&self) -> Option<String> {
-        Some(self.waiting.borrow().as_ref()?.id.clone())
-    }
-
-    pub fn approval(&self) -> Option<Value> {
-        self.waiting.borrow().as_ref().map(|Waiting { id, arguments, deadline, .. }| {
-            json!({
-                "id": id, "robot": FLEET, "tool": super::RUN, "caller": self.caller.name, "arguments": arguments,
-                "arguments_text": arguments.to_string(), "seconds_left": (*deadline - Instant::now()).as_secs(),
-            })
-        })
-    }
-
-    pub fn decide(&self, is_approved: bool, admin: &str) {
-        let decision = if is_approved { Ok(admin.to_owned()) } else { Err(format!("{admin} denied it")) };
-        self.waiting.take().into_iter().for_each(|waiting| drop(waiting.decided.send(decision.clone())));
     }
 }
 
