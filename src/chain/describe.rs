@@ -32,7 +32,7 @@ pub async fn describe(target: &Target, member: &Member, robot: &Robot) -> Result
         metadata[key] = value.clone();
     }
     let prefix = metadata["prefix"].as_str().unwrap_or_default();
-    tools.retain(|tool| robot.offers(tool) && !robot.denies(tool.strip_prefix(prefix).unwrap_or(tool)));
+    tools.retain(|tool| robot.offers(tool) && !robot.denies_either_name(tool, prefix));
     let mut description: Description = serde_json::from_value(metadata).map_err(|error| {
         Error::failed(format!("{name} describes itself wrongly ({error}); set its metadata"))
     })?;

@@ -99,9 +99,7 @@ impl Gate<'_> {
             tool.map_or(class == Class::ReadOnly || caller.has_all_tools(), |tool| caller.has_tool(tool));
         if class == Class::Stop {
             None
-        } else if tool
-            .is_some_and(|tool| robot.denies(tool) || robot.denies(self.profile.without_prefix(tool)))
-        {
+        } else if tool.is_some_and(|tool| robot.denies_either_name(tool, self.profile.prefix())) {
             Some("is switched off in the catalog's file; tools/list shows what is on")
         } else if tool.is_some_and(|tool| !robot.offers(tool)) {
             Some("is not in this robot's allowed_tools; tools/list shows what is")
@@ -126,6 +124,7 @@ fn read_unambiguous(arguments: &Json, depth: usize) -> Result<Value, &'static st
     if depth == 0 || arguments.as_bytes().len() > MAX_LIMITED_SIZE {
         return Err("its arguments are over 64 KiB, or nest over 16 deep");
     }
+    // Not `tree`, which mends odd values: a limit must judge what the robot gets.
     let Some(object) = arguments.object() else { return Ok(arguments.read().unwrap_or_default()) };
     if object.len() > 256 || object.repeated_key().is_some() {
         return Err("its arguments repeat a key, or have over 256");

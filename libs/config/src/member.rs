@@ -111,6 +111,11 @@ impl Robot {
         self.denied_tools.iter().flat_map(|denied| &denied.names).any(|name| name == tool)
     }
 
+    /// Whether the tool is denied by its own name, or by that name without the robot's `prefix`.
+    pub fn denies_either_name(&self, tool: &str, prefix: &str) -> bool {
+        self.denies(tool) || tool.strip_prefix(prefix).is_some_and(|short| self.denies(short))
+    }
+
     /// Whether clients may see and call the tool. A stop passes even if not.
     pub fn offers(&self, tool: &str) -> bool {
         self.allowed_tools.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == tool))

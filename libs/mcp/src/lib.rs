@@ -61,8 +61,6 @@ pub mod key {
     pub const DEADLINE: &str = "fleet/deadline";
     /// On such an action: the Unix time in milliseconds at which its caller asked.
     pub const ASKED: &str = "fleet/asked";
-    /// From a client in a topic, which has no headers: the same as [`ASKED_AT`](crate::header::ASKED_AT).
-    pub const ASKED_AT: &str = "fleet/askedAt";
     /// On such an action: `true`, if `allowed_in_estop` lets it run during an e-stop.
     pub const ALLOWED_IN_ESTOP: &str = "fleet/allowed_in_estop";
     /// On a failure: `not_sent` or `unknown`.
@@ -78,6 +76,8 @@ pub mod key {
     pub const STATES: &str = "fleet/states";
     /// On a tool: `admin`, if only an admin may see and call it. `viewer` opens one of fleet's own to all.
     pub const ROLE: &str = "fleet/role";
+    /// From a client in a topic, which has no headers: the same as [`ASKED_AT`](crate::header::ASKED_AT).
+    pub const ASKED_AT: &str = "fleet/askedAt";
 }
 
 pub mod header {

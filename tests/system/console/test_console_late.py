@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from access.web import call
-from console.agent import join
+from console.agent import join, tool_form
 from console.cart import cart
 from console.lab import held
 from console.page import card, form, press, signed_in_by_forwarder
@@ -70,8 +70,7 @@ def test_a_move_that_is_held_up_does_not_pass_a_later_stop(page, fleet, link):
 def test_a_move_in_a_topic_that_is_held_up_does_not_pass_a_later_stop(page, fleet, link):
     join(page)
     press(page, "cart robot")
-    roll = page.locator("#topic").get_by_role("form", name="roll", exact=True)
-    page.locator("#topic summary", has_text="roll").click()
+    roll = tool_form(page, "roll")
     with link.stalled():
         press(roll, "Call")
         fleet.run("call", "cart", "halt")
